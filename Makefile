@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-peers bench lint lock
+
+run: .venv/.runtime
+	@exec $(BIN)/manyroom serve $(ARGS)
+
+test: .venv/.development
+	$(BIN)/pytest $(ARGS)
+
+test-peers: .venv/.development
+	$(BIN)/pytest -m peers tests/peers $(ARGS)
+
+bench: .venv/.development
+	$(BIN)/python -m tests.bench $(ARGS)
+
+lint: .venv/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m tests.check_migrations
+
+# Needs uv. Add ARGS=--upgrade to move to newer releases.
+COMPILE := uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate -q
+lock:
+	$(COMPILE) -o requirements.txt $(ARGS)
+	$(COMPILE) --extra dev -c requirements.txt -o requirements-dev.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Manyroom needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: requirements.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -r requirements.txt -e .
+	@touch $@
+
+.venv/.development: requirements-dev.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -r requirements-dev.txt -e .
+	@touch $@ .venv/.runtime
