@@ -1,0 +1,72 @@
+"""Every failure as `{"error": {"code", "message", ...}}`."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.exceptions import NON_FIELD_ERRORS
+from django.core.exceptions import ValidationError as ModelValidationError
+from django.db import IntegrityError, OperationalError
+from django.http import Http404
+from rest_framework.exceptions import APIException, ValidationError
+from rest_framework.response import Response
+from rest_framework.serializers import as_serializer_error
+
+from tenants.errors import NotFound, Refusal
+
+logger = logging.getLogger(__name__)
+
+
+class Invalid(Refusal):
+    status = 400
+    code = "invalid"
+
+
+class Unavailable(Refusal):
+    status = 503
+    code = "unavailable"
+
+
+def as_refusal(error: Exception) -> Refusal | None:
+    """What to tell a client about an exception, or None if it is a fault of ours."""
+    match error:
+        case Refusal():
+            return error
+        case ValidationError() | ModelValidationError():
+            fields = dict(_by_field(as_serializer_error(error)))
+            field, problem = next(iter(fields.items()))
+            message = f"{field}: {problem}" if field else problem
+            return Invalid(message, field=field or None, fields=fields)
+        case APIException():
+            refusal = Refusal(str(error.detail))
+            refusal.status, refusal.code = error.status_code, error.default_code
+            return refusal
+        case Http404():
+            return NotFound("There is no such object in this workspace.")
+        case IntegrityError():
+            return Refusal("Another request changed the same thing meanwhile. Try again.")
+        case OperationalError():
+            logger.warning("The database is unreachable: %s", error)
+            return Unavailable("The database is not available. Send the request again.")
+    return None
+
+
+def handle_exception(error: Exception, context: Any) -> Response | None:
+    refusal = as_refusal(error)
+    if refusal is None:
+        return None
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(refusal.status)
+    return Response({"error": refusal.describe()}, refusal.status, headers=headers)
+
+
+def _by_field(detail: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(detail, dict):
+        for name, inner in detail.items():
+            whole = name in ("non_field_errors", NON_FIELD_ERRORS)
+            yield from _by_field(inner, path if whole else f"{path}.{name}".lstrip("."))
+    elif isinstance(detail, str):
+        yield path, str(detail)
+    elif detail and all(isinstance(item, str) for item in detail):
+        yield path, " ".join(detail)
+    else:
+        yield from _by_field(dict(enumerate(detail)), path)

@@ -1,0 +1,24 @@
+from typing import Any
+
+
+class Refusal(Exception):
+    """A request that cannot be granted, worded for the person who made it."""
+
+    status = 409
+    code = "conflict"
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.details = details
+
+    def describe(self) -> dict[str, Any]:
+        return {"code": self.code, "message": str(self), **self.details}
+
+
+class NotFound(Refusal):
+    status = 404
+    code = "not_found"
+
+
+class Fenced(Refusal):
+    """The caller has lost its right to commit. Background work stops quietly on this."""

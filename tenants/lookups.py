@@ -1,0 +1,54 @@
+"""Every query that crosses workspaces. Each returns ids only."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+
+from tenants.connections import borrowed_connection
+from tenants.context import ExecutionContext
+from tenants.work.models import DueWork
+
+
+def find_key(digest: str) -> tuple[UUID, UUID] | None:
+    """The workspace and the id of the API key with this digest."""
+    rows = _across_workspaces(
+        "SELECT workspace_id, id FROM tenants_apikey WHERE digest = %s", [digest]
+    )
+    return rows[0] if rows else None
+
+
+def find_overdue(
+    kind: type[DueWork], cell: str, by: timedelta, limit: int
+) -> list[tuple[ExecutionContext, UUID]]:
+    """A cell's longest overdue work, each with its workspace's current context."""
+    rows = _across_workspaces(
+        f"""
+        SELECT workspace.id, workspace.generation, work.id
+        FROM {kind._meta.db_table} work
+        JOIN tenants_workspace workspace ON workspace.id = work.workspace_id
+        WHERE work.due_at <= now() - %s AND workspace.cell = %s AND workspace.state = 'active'
+        ORDER BY work.due_at LIMIT %s
+        """,
+        [by, cell, limit],
+    )
+    return [(ExecutionContext(space, cell, generation), work) for space, generation, work in rows]
+
+
+def find_workspaces_with(kind: type[DueWork]) -> list[UUID]:
+    """The workspaces that have work of this kind on a timer, due or not."""
+    rows = _across_workspaces(
+        f"SELECT DISTINCT workspace_id FROM {kind._meta.db_table} WHERE due_at IS NOT NULL", []
+    )
+    return [workspace_id for (workspace_id,) in rows]
+
+
+def _across_workspaces(query: str, parameters: list[Any]) -> list[Any]:
+    if connection.in_atomic_block:
+        raise RuntimeError("A look-up would leave its access open to the rest of the transaction.")
+    # Statements sent together are one transaction, and the setting ends with it.
+    with borrowed_connection(), connection.cursor() as cursor:
+        cursor.execute(f"SELECT set_config('manyroom.lookup', 'on', true); {query}", parameters)
+        cursor.nextset()
+        return list(cursor.fetchall())

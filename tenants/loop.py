@@ -1,0 +1,44 @@
+"""One event loop per process does the network I/O, and a few threads do its database work."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+from uuid import UUID
+
+import uvloop
+from django.conf import settings
+
+from tenants.context import ExecutionContext
+from tenants.unit_of_work import unit_of_work
+
+T = TypeVar("T")
+
+_database_threads = ThreadPoolExecutor(settings.DATABASE_THREADS, "database")
+_starting = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def use_running_loop() -> None:
+    """Make the caller's loop the process's loop, in a server that has one already."""
+    global _loop
+    _loop = asyncio.get_running_loop()
+
+
+def run_on_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    global _loop
+    with _starting:
+        if _loop is None:
+            _loop = uvloop.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="loop", daemon=True).start()
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop)
+
+
+async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_database_threads, work, *arguments)
+
+
+async def in_unit(scope: ExecutionContext | UUID, work: Callable[..., T], *arguments: Any) -> T:
+    """Call `work` in a unit of work of its own, without blocking the loop."""
+    return await in_thread(unit_of_work(scope)(work), *arguments)

@@ -1,0 +1,25 @@
+from django.db import migrations
+
+# The placement is read in a statement of its own, after the lock: its snapshot then shows
+# any move that the lock had to wait for.
+ENTER_WORKSPACE = """
+CREATE FUNCTION enter_workspace(target uuid, exclusive boolean)
+RETURNS TABLE (cell text, state text, generation bigint, now timestamptz)
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    PERFORM set_config('manyroom.workspace', target::text, true),
+            -- A process that freezes in mid-transaction must not keep its locks.
+            set_config('idle_in_transaction_session_timeout', '10s', true);
+    IF exclusive THEN
+        PERFORM pg_advisory_xact_lock(hashtextextended(target::text, 0));
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(hashtextextended(target::text, 0));
+    END IF;
+    RETURN QUERY SELECT w.cell::text, w.state::text, w.generation, clock_timestamp()
+                 FROM tenants_workspace w WHERE w.id = target;
+END $$
+"""
+
+
+class Migration(migrations.Migration):
+    operations = [migrations.RunSQL([ENTER_WORKSPACE], "DROP FUNCTION enter_workspace")]

@@ -1,0 +1,39 @@
+"""The ORM's half of isolation. Row-level security, in `constraints`, is the other half."""
+
+from typing import Any
+
+from django.db import models
+
+from tenants.unit_of_work import current_unit, current_workspace_id
+
+
+class _CurrentWorkspace(models.Expression):
+    """Read when the query runs, since forms and views build querysets at import time."""
+
+    output_field = models.UUIDField()
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        return "%s", [current_workspace_id()]
+
+
+class TenantManager(models.Manager):
+    def get_queryset(self) -> models.QuerySet:
+        return super().get_queryset().filter(workspace_id=_CurrentWorkspace())
+
+
+class TenantRouter:
+    """Django asks its router before every query, so none gets by without a unit of work."""
+
+    def db_for_read(self, model: type[models.Model], **hints: Any) -> str:
+        if isinstance(model._meta.default_manager, TenantManager):
+            current_unit()
+        return "default"
+
+    db_for_write = db_for_read
+
+
+class TenantForeignKey(models.ForeignKey):
+    """A link between a workspace's rows. Name it in the model's `tenant_constraints()`."""
+
+    def __init__(self, to: Any, on_delete: Any = models.DO_NOTHING, **options: Any) -> None:
+        super().__init__(to, on_delete, **{"db_index": False, **options, "db_constraint": False})

@@ -1,0 +1,121 @@
+"""The only way to a workspace's rows: one transaction, bound to one execution context."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from uuid import UUID
+
+from django.db import connection, transaction
+
+from tenants.connections import borrowed_connection
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+
+
+class NoUnitOfWork(RuntimeError):
+    pass
+
+
+class WrongWorkspace(RuntimeError):
+    pass
+
+
+class StalePlacement(Fenced):
+    code = "stale_placement"
+
+
+class WorkspaceGone(Fenced):
+    status = 404
+    code = "not_found"
+
+
+class WorkspaceSuspended(Fenced):
+    status = 403
+    code = "workspace_suspended"
+
+
+@dataclass(slots=True)
+class UnitOfWork:
+    context: ExecutionContext
+    suspended: bool
+    now: datetime
+    """The database's clock when the unit began."""
+    after_commit: list[Callable[[], object]] = field(default_factory=list)
+    """Run once the connection is back in the pool, so they may use the network."""
+
+    def narrow(self, *, bot_id: UUID | None, pipeline_id: UUID | None) -> None:
+        self.context = replace(self.context, bot_id=bot_id, pipeline_id=pipeline_id)
+
+
+# Not a context variable: tasks and coroutines would inherit that from whoever started them.
+class _ThisThread(threading.local):
+    unit: UnitOfWork | None = None
+
+
+_this_thread = _ThisThread()
+
+
+def current_unit() -> UnitOfWork:
+    if _this_thread.unit is None:
+        raise NoUnitOfWork("A workspace's rows can be touched only inside its unit_of_work().")
+    return _this_thread.unit
+
+
+def current_workspace_id() -> UUID:
+    return current_unit().context.workspace_id
+
+
+def database_now() -> datetime:
+    return current_unit().now
+
+
+def in_unit_of_work() -> bool:
+    return _this_thread.unit is not None
+
+
+@contextmanager
+def unit_of_work(
+    scope: ExecutionContext | UUID, *, exclusive: bool = False, even_if_suspended: bool = False
+) -> Iterator[UnitOfWork]:
+    """Open a transaction that sees one workspace, whose placement cannot change meanwhile.
+
+    Given a workspace's id, it runs under the current placement. Given a context captured
+    earlier, it raises `StalePlacement` unless that placement still holds. `exclusive` waits
+    for the workspace's other units and keeps new ones out.
+    """
+    workspace_id = scope if isinstance(scope, UUID) else scope.workspace_id
+    outer = _this_thread.unit
+    if outer and outer.context.workspace_id != workspace_id:
+        raise WrongWorkspace("A unit of work cannot be nested in another workspace's.")
+
+    with borrowed_connection(), transaction.atomic(durable=outer is None):
+        unit = _enter(workspace_id, exclusive)
+        if isinstance(scope, ExecutionContext):
+            if (scope.cell, scope.generation) != (unit.context.cell, unit.context.generation):
+                raise StalePlacement("The workspace has moved since this work began.")
+            unit.context = scope
+        if unit.suspended and not even_if_suspended:
+            raise WorkspaceSuspended("This workspace is suspended.")
+        _this_thread.unit = unit
+        try:
+            yield unit
+        finally:
+            _this_thread.unit = outer
+
+    if outer:
+        outer.after_commit += unit.after_commit
+    else:
+        for hook in unit.after_commit:
+            hook()
+
+
+def _enter(workspace_id: UUID, exclusive: bool) -> UnitOfWork:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT * FROM enter_workspace(%s, %s)", [workspace_id, exclusive])
+        placement = cursor.fetchone()
+    if placement is None:
+        raise WorkspaceGone("There is no such workspace.")
+    cell, state, generation, now = placement
+    return UnitOfWork(ExecutionContext(workspace_id, cell, generation), state != "active", now)

@@ -1,0 +1,59 @@
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models.functions import Now
+
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+from tenants.unit_of_work import current_unit, database_now
+from tenants.work.models import LeasedWork
+from tenants.work.wakeups import wake
+
+
+class LeaseLost(Fenced):
+    code = "lease_lost"
+
+
+def is_due(work: LeasedWork) -> bool:
+    """Whether the work may be claimed: it waits for a worker, or its lease has run out."""
+    return work.due_at is not None and work.due_at <= database_now()
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """One worker's right to one piece of work. Use it in `unit_of_work(claim.context)`."""
+
+    context: ExecutionContext
+    kind: type[LeasedWork]
+    work_id: UUID
+    token: UUID
+
+    def renew(self, **changes: Any) -> None:
+        """Extend the lease and write `changes`, or raise `LeaseLost`."""
+        self._write(due_at=Now() + timedelta(seconds=settings.LEASE_SECONDS), **changes)
+
+    def settle(self, **changes: Any) -> None:
+        """End the lease and write `changes`, or raise `LeaseLost`."""
+        self._write(**{"lease_token": None, "due_at": None, **changes})
+
+    def hand_back(self) -> None:
+        """Let another worker begin at once. This spends no retry."""
+        self.settle(due_at=database_now())
+        wake(self.kind(id=self.work_id, due_at=database_now()))
+
+    def _write(self, **changes: Any) -> None:
+        held = self.kind.objects.filter(id=self.work_id, lease_token=self.token, due_at__gt=Now())
+        if not held.update(**changes):
+            raise LeaseLost("The lease has run out, or the work was taken over.")
+
+
+def take(work: LeasedWork, *changed_fields: str) -> Claim:
+    """Claim due work, and save `changed_fields` with it. Needs a lock that covers the row."""
+    work.lease_token = uuid.uuid4()
+    work.due_at = database_now() + timedelta(seconds=settings.LEASE_SECONDS)
+    work.save(update_fields=["lease_token", "due_at", *changed_fields])
+    return Claim(current_unit().context, type(work), work.id, work.lease_token)

@@ -1,0 +1,63 @@
+"""Broker messages. Each says only "look at this row", so losing or repeating one is harmless."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from celery import Task, current_app, shared_task
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+from tenants.unit_of_work import current_unit
+from tenants.work.models import DueWork
+
+# Workers hold a countdown in memory, so longer waits are left to the sweeper.
+LONGEST_COUNTDOWN_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+def queue_of(cell: str) -> str:
+    return f"manyroom.{cell}"
+
+
+def wake(work: DueWork) -> None:
+    """Once this unit of work commits, have a worker look at the row when it is due."""
+    assert work.due_at is not None
+    unit = current_unit()
+    wait = (work.due_at - unit.now).total_seconds()
+    if wait <= LONGEST_COUNTDOWN_SECONDS:
+        unit.after_commit.append(partial(send_wakeup, type(work), unit.context, work.id, wait))
+
+
+def send_wakeup(
+    kind: type[DueWork], context: ExecutionContext, work_id: UUID, wait: float = 0
+) -> bool:
+    try:
+        current_app.send_task(
+            kind.task_name,
+            args=[context.to_json(), str(work_id)],
+            queue=queue_of(context.cell),
+            countdown=wait if wait > 0 else None,
+            ignore_result=True,
+        )
+    except (KombuError, RedisError, OSError) as error:
+        logger.warning("The broker took no wake-up, which is left to the sweeper: %s", error)
+        return False
+    return True
+
+
+def task_for(kind: type[DueWork], handler: Callable[[ExecutionContext, UUID], object]) -> Task:
+    """The Celery task that answers wake-ups for one kind of work."""
+
+    @shared_task(name=kind.task_name)
+    def task(context: dict[str, Any], work_id: str) -> None:
+        with suppress(Fenced):
+            handler(ExecutionContext.from_json(context), UUID(work_id))
+
+    return task
