@@ -1,0 +1,81 @@
+"""Messages come in by REST, and replies go to a callback, signed as Standard Webhooks."""
+
+import json
+
+import aiohttp
+from django import forms
+from django.core.serializers.json import DjangoJSONEncoder
+from django.utils import timezone
+from standardwebhooks import Webhook
+
+from bots.adapters.protocol import Adapter, SendFailed
+from bots.messages import Outbound
+from tenants import outbound
+
+TIMEOUT_SECONDS = 15
+
+
+class HttpConfig(forms.Form):
+    callback_url = forms.CharField(
+        label="Callback URL",
+        required=False,
+        validators=[outbound.validate_public_url],
+        help_text="Where replies are posted. Without it, read them by REST or websocket.",
+    )
+
+
+class HttpAdapter(Adapter):
+    label = "HTTP: REST in, signed callback out"
+    config_form = HttpConfig
+
+    def can_send(self) -> bool:
+        return bool(self.bot.config.get("callback_url"))
+
+    async def send(self, message: Outbound) -> None:
+        body, now, webhook_id = _body(message), timezone.now(), str(message.delivery_id)
+        try:
+            async with outbound.request(
+                "POST",
+                self.bot.config["callback_url"],
+                data=body.encode(),
+                headers={
+                    "content-type": "application/json",
+                    "webhook-id": webhook_id,
+                    "webhook-timestamp": str(int(now.timestamp())),
+                    "webhook-signature": Webhook(self.bot.signing_secret).sign(
+                        webhook_id, now, body
+                    ),
+                },
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+            ) as response:
+                if not 200 <= response.status < 300:
+                    raise SendFailed(
+                        f"The callback answered {response.status}.",
+                        permanent=response.status == 410,
+                        retry_after=outbound.retry_after(response),
+                    )
+        except outbound.Unreachable as error:
+            raise SendFailed(
+                f"The callback was not reached. {error}",
+                permanent=isinstance(error, outbound.Forbidden),
+            ) from None
+
+
+def _body(message: Outbound) -> str:
+    return json.dumps(
+        {
+            "type": "message.created",
+            "timestamp": message.created_at,
+            "data": {
+                "chat": {"type": message.chat.type, "id": message.chat.id},
+                "session_id": message.session_id,
+                "attempt_id": message.attempt_id,
+                "message_id": message.message_id,
+                "reply_to": message.reply_to,
+                "role": message.role,
+                "text": message.text,
+                "segments": message.segments,
+            },
+        },
+        cls=DjangoJSONEncoder,
+    )

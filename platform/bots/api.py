@@ -1,0 +1,45 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import serializers
+from rest_framework.serializers import BaseSerializer
+
+from bots.models import Bot, checked_config
+from tenants.api.fields import TenantSerializer
+from tenants.api.viewsets import ConfigurationViewSet
+
+
+class BotSerializer(TenantSerializer):
+    config = serializers.DictField(
+        required=False,
+        help_text="The adapter's settings: `callback_url` for `http`. A change keeps the rest.",
+    )
+
+    class Meta:
+        model = Bot
+        fields = ["id", "name", "adapter", "pipeline", "config", "created_at"]
+
+
+class NewBotSerializer(BotSerializer):
+    signing_secret = serializers.CharField(read_only=True, help_text="Shown only in this reply.")
+
+    class Meta(BotSerializer.Meta):
+        fields = [*BotSerializer.Meta.fields, "signing_secret"]
+
+
+@extend_schema_view(create=extend_schema(responses={201: NewBotSerializer}))
+class BotViewSet(ConfigurationViewSet):
+    """Presences on chat networks. Deleting a bot keeps its sessions."""
+
+    queryset = Bot.objects.all()
+
+    def get_serializer_class(self) -> type[BaseSerializer]:
+        return NewBotSerializer if self.action == "create" else BotSerializer
+
+    def perform_update(self, serializer: BaseSerializer) -> None:
+        bot: Any = serializer.instance
+        changes = serializer.validated_data
+        adapter = changes.get("adapter", bot.adapter)
+        kept = bot.config if adapter == bot.adapter else {}
+        changes["config"] = checked_config(adapter, kept | changes.get("config", {}))
+        super().perform_update(serializer)

@@ -1,0 +1,54 @@
+"""Messages as adapters see them, free of any network's wire format."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from uuid import UUID
+
+Segment = dict[str, str]
+"""A `type` (text, mention, image or file) and that type's fields."""
+
+
+@dataclass(frozen=True, slots=True)
+class Chat:
+    type: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    id: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Inbound:
+    text: str
+    segments: list[Segment] = field(default_factory=list)
+    """Empty for plain text."""
+    sender: Sender = Sender()
+    id: str | None = None
+    """The sender's own id for the message, by which a repeat is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outbound:
+    delivery_id: UUID
+    chat: Chat
+    session_id: UUID
+    attempt_id: UUID | None
+    message_id: UUID
+    reply_to: list[UUID]
+    role: str
+    text: str
+    segments: list[Segment]
+    created_at: datetime
+
+
+def text_of(segments: Iterable[Segment]) -> str:
+    """The words of a message, without its images and files."""
+    return "".join(
+        segment["text"] if segment["type"] == "text" else f"@{segment.get('name') or segment['id']}"
+        for segment in segments
+        if segment["type"] in ("text", "mention")
+    )

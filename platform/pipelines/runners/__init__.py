@@ -1,0 +1,11 @@
+from pipelines.runners import agent, echo
+from pipelines.runners.protocol import Runner
+
+RUNNERS: dict[str, Runner] = {
+    "agent": Runner("Agent: answer with a model", agent.run, needs_model=True),
+    "echo": Runner("Echo: repeat the message", echo.run),
+}
+
+
+def runner_choices() -> list[tuple[str, str]]:
+    return [(name, runner.label) for name, runner in RUNNERS.items()]

@@ -1,0 +1,56 @@
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models
+
+from tenants.constraints import tenant_constraints
+from tenants.encryption import EncryptedTextField
+from tenants.models import TenantModel
+from tenants.outbound import MAX_URL_LENGTH, validate_http_url, validate_public_url
+
+
+class Provider(TenantModel):
+    """A server that runs models."""
+
+    class Kind(models.TextChoices):
+        OPENAI = "openai", "OpenAI-compatible"
+
+    name = models.CharField(max_length=200)
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.OPENAI)
+    base_url = models.CharField(
+        "base URL",
+        max_length=MAX_URL_LENGTH,
+        help_text="What the vendor's SDK takes, such as https://api.openai.com/v1.",
+    )
+    api_key = EncryptedTextField(
+        "API key",
+        blank=True,
+        validators=[
+            RegexValidator(r"\A[!-~]{0,8192}\Z", "A key is printable ASCII, without spaces.")
+        ],
+        help_text="Stored encrypted, and never shown again.",
+    )
+    timeout_seconds = models.PositiveSmallIntegerField(
+        default=60,
+        validators=[MinValueValidator(1), MaxValueValidator(600)],
+        help_text="How long the model may stay silent before the request is given up.",
+    )
+    operator_url = models.CharField(max_length=MAX_URL_LENGTH, blank=True, editable=False)
+    """The URL given on the command line. It may be private, but a tenant's edit of it may not."""
+
+    class Meta:
+        constraints = tenant_constraints(target=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def guarded(self) -> bool:
+        return self.base_url != self.operator_url
+
+    def clean(self) -> None:
+        validate = validate_public_url if self.guarded else validate_http_url
+        try:
+            if self.base_url:
+                validate(self.base_url)
+        except ValidationError as error:
+            raise ValidationError({"base_url": error}) from None
