@@ -1,0 +1,71 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import HttpRequest
+from django.template.loader import render_to_string
+from django.utils.text import Truncator
+
+from chat.deliveries import send_again
+from chat.models import Attempt, Delivery, Message, Session
+from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
+
+TRANSCRIPT_LENGTH = 100
+
+
+def _transcript(rows: Any) -> str:
+    newest = list(rows.order_by("-position")[:TRANSCRIPT_LENGTH])
+    return render_to_string("chat/transcript.html", {"transcript": newest[::-1]})
+
+
+@admin.register(Session)
+class SessionAdmin(ReadOnlyMixin, TenantAdmin):
+    list_display = ["__str__", "bot", "chat_type", "message_count", "status", "created_at"]
+    list_filter = ["status", "chat_type"]
+    list_select_related = ["bot"]
+    search_fields = ["title", "chat_id"]
+    fields = ["id", "bot", "pipeline", "chat_type", "chat_id", "status", "latest_messages"]
+
+    def latest_messages(self, session: Session) -> str:
+        return _transcript(Message.objects.filter(session=session))
+
+
+@admin.register(Attempt)
+class AttemptAdmin(ReadOnlyMixin, TenantAdmin):
+    list_display = ["__str__", "session", "status", "reason", "created_at"]
+    list_filter = ["status"]
+    list_select_related = ["session"]
+    fields = [
+        *("id", "session", "pipeline", "status", "error", "progress", "transcript"),
+        *("model", "input_tokens", "output_tokens", "created_at", "started_at", "finished_at"),
+    ]
+
+    def reason(self, attempt: Attempt) -> str:
+        return Truncator(attempt.error).chars(80)
+
+    def progress(self, attempt: Attempt) -> str:
+        return "\n".join(f"{step.kind}: {step.text}" for step in attempt.steps.all()) or "-"
+
+    def transcript(self, attempt: Attempt) -> str:
+        return _transcript(Message.objects.filter(attempt=attempt))
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(ReadOnlyMixin, TenantAdmin):
+    list_display = ["__str__", "session", "status", "tries", "error", "next_try", "created_at"]
+    list_filter = ["status"]
+    list_select_related = ["session"]
+    fields = ["id", "session", "status", "tries", "error", "next_try", "delivered_at", "text"]
+    actions = ["send_selected_again"]
+
+    @admin.display(ordering="due_at")
+    def next_try(self, delivery: Delivery) -> Any:
+        return delivery.due_at
+
+    def text(self, delivery: Delivery) -> str:
+        return str(delivery.message.text)
+
+    @admin.action(description="Send again")
+    def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:
+        for delivery in deliveries.order_by("session_id", "position"):
+            send_again(delivery)
+        messages.success(request, "Queued to be sent again.")

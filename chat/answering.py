@@ -1,0 +1,85 @@
+"""Running an attempt: from its claim, through its runner, to its end."""
+
+import asyncio
+import logging
+from concurrent.futures import Future
+from contextlib import aclosing
+from uuid import UUID
+
+from django.db import OperationalError
+
+from chat.attempts import Run, claim_attempt, complete_attempt, fail_attempt
+from chat.drafts import Draft
+from chat.models import Attempt
+from pipelines.runners import RUNNERS
+from pipelines.runners.protocol import Restart, RunFailed
+from providers.protocol import Text, Usage
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+from tenants.text import storable
+from tenants.unit_of_work import unit_of_work
+from tenants.work.running import carry_out, commit, has_room_for
+
+LONGEST_RUN_SECONDS = 30 * 60
+MAX_REPLY_CHARACTERS = 2_000_000
+
+logger = logging.getLogger(__name__)
+
+
+def run_attempt(context: ExecutionContext, attempt_id: UUID) -> Future[None] | None:
+    if not has_room_for(Attempt):
+        return None
+    with unit_of_work(context):
+        run = claim_attempt(attempt_id)
+    return carry_out(run.claim, _answer(run)) if run else None
+
+
+async def _answer(run: Run) -> None:
+    draft = Draft(run)
+    try:
+        usage = await _write(run, draft)
+    except RunFailed as failure:
+        await commit(run.claim, fail_attempt, run, failure)
+    except (Fenced, OperationalError):
+        raise
+    except Exception:
+        logger.exception("The runner of attempt %s crashed", run.attempt.id)
+        crash = RunFailed("internal_error", "The runner crashed. The server's log has the details.")
+        await commit(run.claim, fail_attempt, run, crash)
+    else:
+        await commit(run.claim, complete_attempt, run, draft.text, usage)
+
+
+async def _write(run: Run, draft: Draft) -> Usage:
+    tasks = [
+        asyncio.create_task(_follow_runner(run, draft)),
+        asyncio.create_task(draft.keep_saved()),
+    ]
+    try:
+        done, _ = await asyncio.wait(
+            tasks, timeout=LONGEST_RUN_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+    finally:
+        for task in tasks:
+            task.cancel()
+        draft.close()
+    if not done:
+        raise RunFailed("timeout", f"There was no answer in {LONGEST_RUN_SECONDS // 60} minutes.")
+    return done.pop().result()
+
+
+async def _follow_runner(run: Run, draft: Draft) -> Usage:
+    usage = Usage()
+    async with aclosing(RUNNERS[run.prompt.pipeline.runner].run(run.prompt)) as events:
+        async for event in events:
+            match event:
+                case Text(text):
+                    if len(draft.text) + len(text) > MAX_REPLY_CHARACTERS:
+                        limit = f"{MAX_REPLY_CHARACTERS:,} characters"
+                        raise RunFailed("reply_too_long", f"The reply grew past {limit}.")
+                    draft.append(storable(text))
+                case Restart(reason):
+                    await draft.restart(storable(reason))
+                case Usage():
+                    usage += event
+    return usage

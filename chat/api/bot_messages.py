@@ -1,0 +1,46 @@
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from bots.messages import Chat
+from bots.models import Bot
+from chat.accepting import accept_from_chat
+from chat.api import requests
+from chat.models import ChatType, Message
+from chat.shapes import MessageShape
+from tenants.api.viewsets import TenantViewSet
+
+
+class BotMessageFilter(filters.FilterSet):
+    chat_type = filters.ChoiceFilter("session__chat_type", choices=ChatType.choices)
+    chat_id = filters.CharFilter("session__chat_id")
+    role = filters.ChoiceFilter(choices=Message.Role.choices)
+
+
+class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
+    """The messages to and from a bot, in all of its chats."""
+
+    queryset = Message.objects.all()
+    serializer_class = MessageShape
+    filterset_class = BotMessageFilter
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        bot = get_object_or_404(Bot, id=self.kwargs["bot_id"])
+        return super().filter_queryset(queryset.filter(session__bot=bot))
+
+    @extend_schema(
+        request=requests.ChatMessageSerializer, responses={202: requests.AcceptedSerializer}
+    )
+    def create(self, request: Request, bot_id: UUID, **kwargs: Any) -> Response:
+        """Hand the bot a message. The 202 comes after the commit: the message will be answered."""
+        bot = get_object_or_404(Bot.objects.select_related("pipeline"), id=bot_id)
+        body = requests.read_chat_message(request.data)
+        accepted = accept_from_chat(bot, Chat(**body["chat"]), requests.inbound_from(body))
+        return Response(requests.describe_accepted(accepted), 202)

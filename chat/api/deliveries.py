@@ -1,0 +1,33 @@
+from typing import Any
+
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat.deliveries import send_again
+from chat.models import Delivery
+from chat.shapes import DeliveryShape
+from tenants.api.viewsets import TenantViewSet
+
+
+class DeliveryFilter(filters.FilterSet):
+    status = filters.ChoiceFilter(choices=Delivery.Status.choices)
+    session = filters.UUIDFilter("session_id")
+    bot = filters.UUIDFilter("session__bot_id")
+
+
+class DeliveryViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantViewSet):
+    """The outbox: each reply on its way to a bot's callback. The id is the `webhook-id`."""
+
+    queryset = Delivery.objects.all()
+    serializer_class = DeliveryShape
+    filterset_class = DeliveryFilter
+
+    @extend_schema(request=None, responses={202: DeliveryShape})
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, **kwargs: Any) -> Response:
+        """Send it again under the same `webhook-id`, with another day of tries."""
+        return Response(DeliveryShape(send_again(self.get_object())).data, 202)

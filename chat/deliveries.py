@@ -1,0 +1,133 @@
+"""The outbox: each reply reaches its network at least once, in order within its session."""
+
+import random
+from concurrent.futures import Future
+from datetime import timedelta
+from uuid import UUID
+
+from bots.adapters.protocol import SendFailed
+from bots.messages import Chat, Outbound
+from chat.log import locked
+from chat.models import Delivery, Message, Session
+from tenants.context import ExecutionContext
+from tenants.errors import Refusal
+from tenants.unit_of_work import database_now, unit_of_work
+from tenants.work.leases import Claim, is_due, take
+from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.wakeups import wake
+
+GIVE_UP_AFTER = timedelta(days=1)
+LONGEST_BACKOFF_SECONDS = 600
+LONGEST_RETRY_AFTER_SECONDS = 3600
+
+
+class StillPending(Refusal):
+    code = "delivery_pending"
+
+
+def enqueue(session: Session, message: Message, reply_to: list[UUID]) -> None:
+    """Put a message in the outbox, if its bot has anywhere to send it. Needs the session's lock."""
+    if session.bot is None or not session.bot.connect().can_send():
+        return
+    is_head = not _has_head(session)
+    delivery = Delivery.objects.create(
+        session_id=session.id,
+        message=message,
+        position=message.position,
+        reply_to=reply_to,
+        due_at=database_now() if is_head else None,
+    )
+    if is_head:
+        wake(delivery)
+
+
+def send_again(delivery: Delivery) -> Delivery:
+    """Give a delivery another day of tries, or cut its backoff short. Locks the session."""
+    with locked(id=delivery.session_id) as session:
+        delivery = Delivery.objects.select_for_update(no_key=True).get(id=delivery.id)
+        if delivery.status != Delivery.Status.PENDING:
+            delivery.status, delivery.queued_at = Delivery.Status.PENDING, database_now()
+            delivery.tries, delivery.delivered_at = 0, None
+        elif delivery.due_at is None or delivery.lease_token:
+            raise StillPending("This delivery is being sent, or waits for an earlier one.")
+        if delivery.due_at or not _has_head(session):
+            delivery.due_at = database_now()
+            wake(delivery)
+        delivery.save()
+    return delivery
+
+
+def deliver(context: ExecutionContext, delivery_id: UUID) -> Future[None] | None:
+    if not has_room_for(Delivery):
+        return None
+    with unit_of_work(context):
+        rows = Delivery.objects.select_for_update(of=["self"], no_key=True).filter(id=delivery_id)
+        delivery = next(iter(rows.select_related("message", "session__bot")), None)
+        if delivery is None or not is_due(delivery):
+            return None
+        delivery.tries += 1
+        claim = take(delivery, "tries")
+    return carry_out(claim, _send(claim, delivery))
+
+
+def advance_queue(session: Session) -> None:
+    """Make the oldest pending delivery the head, when there is none. Needs the session's lock."""
+    pending = Delivery.objects.filter(session_id=session.id, status=Delivery.Status.PENDING)
+    if head := pending.order_by("position").only("due_at").first():
+        head.due_at = database_now()
+        head.save(update_fields=["due_at"])
+        wake(head)
+
+
+async def _send(claim: Claim, delivery: Delivery) -> None:
+    bot = delivery.session.bot
+    try:
+        if bot is None or not (adapter := bot.connect()).can_send():
+            raise SendFailed("The bot was deleted, or has nowhere to send to.", permanent=True)
+        await adapter.send(_outbound(delivery))
+    except SendFailed as failure:
+        await commit(claim, _record_failure, claim, delivery, failure)
+    else:
+        await commit(claim, _record_success, claim, delivery)
+
+
+def _record_success(claim: Claim, delivery: Delivery) -> None:
+    with locked(id=delivery.session_id) as session:
+        claim.settle(status=Delivery.Status.DELIVERED, delivered_at=database_now(), error="")
+        advance_queue(session)
+
+
+def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> None:
+    with locked(id=delivery.session_id) as session:
+        if failure.permanent or database_now() - delivery.queued_at >= GIVE_UP_AFTER:
+            claim.settle(status=Delivery.Status.FAILED, error=str(failure))
+            advance_queue(session)
+        else:
+            delivery.due_at = database_now() + _backoff(delivery.tries, failure.retry_after)
+            claim.settle(due_at=delivery.due_at, error=str(failure))
+            wake(delivery)
+
+
+def _backoff(tries: int, retry_after: float) -> timedelta:
+    doubled = min(2 ** (tries - 1), LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1)
+    return timedelta(seconds=max(doubled, min(retry_after, LONGEST_RETRY_AFTER_SECONDS)))
+
+
+def _has_head(session: Session) -> bool:
+    return Delivery.objects.filter(session_id=session.id, due_at__isnull=False).exists()
+
+
+def _outbound(delivery: Delivery) -> Outbound:
+    session, message = delivery.session, delivery.message
+    return Outbound(
+        delivery_id=delivery.id,
+        chat=Chat(session.chat_type, session.chat_id),
+        session_id=session.id,
+        attempt_id=message.attempt_id,
+        message_id=message.id,
+        reply_to=delivery.reply_to,
+        role=message.role,
+        text=message.text,
+        segments=message.segments,
+        created_at=message.created_at,
+    )

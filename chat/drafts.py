@@ -1,0 +1,66 @@
+"""A reply while it is being written: told to listeners at once, and saved now and then."""
+
+import asyncio
+from functools import partial
+from typing import NoReturn
+
+from chat.attempts import Run, restart_attempt
+from chat.live.notifications import announce
+from tenants.work.running import commit
+
+DELTA_SECONDS = 0.1
+CHECKPOINT_SECONDS = 1
+
+
+class Draft:
+    def __init__(self, run: Run) -> None:
+        self.text = ""
+        self._run = run
+        self._number = run.attempt.draft
+        self._announced = self._saved = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing = asyncio.Lock()
+
+    def append(self, text: str) -> None:
+        self.text += text
+        if self._timer is None:
+            self._announce_news()
+
+    async def restart(self, reason: str) -> None:
+        async with self._writing:
+            self.text, self._announced, self._saved = "", 0, 0
+            self._number = await commit(self._run.claim, restart_attempt, self._run, reason)
+
+    async def keep_saved(self) -> NoReturn:
+        claim = self._run.claim
+        while True:
+            await asyncio.sleep(CHECKPOINT_SECONDS)
+            async with self._writing:
+                if len(text := self.text) > self._saved:
+                    await commit(claim, partial(claim.renew, partial_text=text))
+                    self._saved = len(text)
+                    self._announce()  # Whoever joined while the model was silent learns of it.
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if len(self.text) > self._announced:
+            self._announce()
+
+    def _announce_news(self) -> None:
+        self._timer = None
+        if len(self.text) > self._announced:
+            self._announce()
+            self._timer = asyncio.get_running_loop().call_later(DELTA_SECONDS, self._announce_news)
+
+    def _announce(self) -> None:
+        """Send all that follows the checkpoint, so that a listener can mend any gap from there."""
+        attempt = self._run.attempt
+        delta = {
+            "attempt_id": str(attempt.id),
+            "draft": self._number,
+            "offset": self._saved,
+            "text": self.text[self._saved :],
+        }
+        announce(attempt.workspace_id, attempt.session_id, delta=delta)
+        self._announced = len(self.text)

@@ -1,0 +1,135 @@
+"""A session's frames for one reader: every event once and in order, with the reply as it grows."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+from uuid import UUID
+
+from django.db import OperationalError
+
+from chat.live.hub import hub
+from chat.log import SessionGone
+from chat.models import Attempt, Event, Session
+from tenants.keys import Access
+from tenants.loop import in_unit
+
+Frame = dict[str, Any]
+
+PAGE = 200
+# Older notifications are dropped for a reader that lags. The log has what they said.
+INBOX = 100
+_ENDINGS = {"attempt.completed", "attempt.failed", "attempt.cancelled"}
+
+
+class UnservableCursor(Exception):
+    pass
+
+
+class Feed:
+    def __init__(self, access: Access, session_id: UUID, after: int) -> None:
+        self.access = access
+        self.session_id = session_id
+        self.cursor = after
+        self._inbox: deque[dict[str, Any]] = deque(maxlen=INBOX)
+        self._has_news = asyncio.Event()
+        self._draft = 0
+        """No draft older than this is shown."""
+        self._shown = 0
+        """How many characters of that draft the reader has."""
+
+    def notify(self, news: dict[str, Any]) -> None:
+        self._inbox.append(news)
+        self._has_news.set()
+
+    async def frames(self) -> AsyncGenerator[Frame, None]:
+        """Ends only after a `reset`. Raises a `Refusal` once the session is out of reach."""
+        async with hub.subscribed(self):
+            self.notify({"behind": True})
+            try:
+                while await self._has_news.wait():
+                    while self._inbox:
+                        async for frame in self._handle(self._inbox.popleft()):
+                            yield frame
+                    self._has_news.clear()
+            except UnservableCursor:
+                yield {"type": "reset"}
+
+    async def _handle(self, news: dict[str, Any]) -> AsyncIterator[Frame]:
+        if self._has_gap_before(news):
+            async for frame in self._catch_up():
+                yield frame
+        for event in news.get("events", ()):
+            if event["seq"] == self.cursor + 1:
+                yield self._pass(event)
+        if "delta" in news and (delta := self._unseen_part(news["delta"])):
+            yield delta
+
+    def _has_gap_before(self, news: dict[str, Any]) -> bool:
+        if "events" in news:
+            return bool(news["events"][0]["seq"] > self.cursor + 1)
+        if delta := news.get("delta"):
+            shown = self._shown if delta["draft"] == self._draft else 0
+            current = delta["draft"] >= self._draft
+            return bool(current and (delta["draft"] > self.cursor or delta["offset"] > shown))
+        return True
+
+    async def _catch_up(self) -> AsyncIterator[Frame]:
+        while True:
+            try:
+                head, events, checkpoint = await in_unit(self.access.workspace_id, self._read_log)
+            except OperationalError:
+                await asyncio.sleep(1)
+                continue
+            for event in events:
+                yield self._pass(event)
+            if self.cursor == head:
+                break
+        if checkpoint is None:
+            self._draft = self.cursor + 1
+            self._shown = 0
+        elif delta := self._unseen_part(checkpoint):
+            yield delta
+
+    def _read_log(self) -> tuple[int, list[Frame], dict[str, Any] | None]:
+        session = Session.objects.filter(id=self.session_id).first()
+        if session is None:
+            raise SessionGone("There is no such session in this workspace.")
+        if not 0 <= self.cursor <= session.last_seq:
+            raise UnservableCursor
+        last = min(self.cursor + PAGE, session.last_seq)
+        events = Event.objects.filter(session=session, seq__gt=self.cursor, seq__lte=last)
+        frames = [event.frame() for event in events.order_by("seq")]
+        if len(frames) != last - self.cursor:
+            raise UnservableCursor
+        checkpoint = None
+        drafts = Attempt.objects.values("draft", "partial_text")
+        if session.active_attempt_id and (
+            row := drafts.filter(id=session.active_attempt_id).first()
+        ):
+            checkpoint = {
+                "attempt_id": str(session.active_attempt_id),
+                "draft": row["draft"],
+                "offset": 0,
+                "text": row["partial_text"],
+            }
+        return session.last_seq, frames, checkpoint
+
+    def _pass(self, event: Frame) -> Frame:
+        self.cursor = event["seq"]
+        is_restart = event["type"] == "attempt.step" and event["data"].get("kind") == "restart"
+        if is_restart or event["type"] in _ENDINGS:
+            self._draft, self._shown = self.cursor, 0
+        return event
+
+    def _unseen_part(self, delta: dict[str, Any]) -> Frame | None:
+        if not self._draft <= delta["draft"] <= self.cursor:
+            return None
+        if delta["draft"] > self._draft:
+            self._draft, self._shown = delta["draft"], 0
+        offset, skip = self._shown, self._shown - delta["offset"]
+        if skip < 0 or not (text := delta["text"][skip:]):
+            return None
+        self._shown += len(text)
+        data = {"attempt_id": delta["attempt_id"], "offset": offset, "text": text}
+        return {"type": "attempt.delta", "data": data}

@@ -1,0 +1,108 @@
+"""One listener per process, which hands notifications to the feeds that want them."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Protocol
+from uuid import UUID
+
+from django.db import OperationalError
+
+from chat.live.notifications import BROKER_ERRORS, BROKER_SECONDS, channel_layer, group_of
+from chat.models import Session
+from tenants.errors import Fenced
+from tenants.keys import Access
+from tenants.loop import in_unit
+
+CHECK_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    access: Access
+    session_id: UUID
+    cursor: int
+
+    def notify(self, news: dict[str, Any]) -> None: ...
+
+
+class Hub:
+    def __init__(self) -> None:
+        self._listeners: dict[str, set[Listener]] = {}
+        self._joined: set[str] = set()
+        self._channel: str | None = None
+        self._opening = asyncio.Lock()
+        self._checker: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def subscribed(self, listener: Listener) -> AsyncIterator[None]:
+        self._checker = self._checker or asyncio.create_task(self._keep_checking())
+        group = group_of(listener.access.workspace_id, listener.session_id)
+        self._listeners.setdefault(group, set()).add(listener)
+        try:
+            await self._join(group)
+            yield
+        finally:
+            self._listeners[group].remove(listener)
+            if not self._listeners[group]:
+                del self._listeners[group]
+                self._joined.discard(group)
+                with suppress(*BROKER_ERRORS):
+                    await channel_layer().group_discard(group, self._channel)
+
+    async def _join(self, group: str) -> bool:
+        """While the broker is down, listeners live on the periodic check alone."""
+        try:
+            async with asyncio.timeout(BROKER_SECONDS), self._opening:
+                if self._channel is None:
+                    self._channel = await channel_layer().new_channel()
+                    self._receiver = asyncio.create_task(self._keep_receiving())
+                if group in self._listeners and group not in self._joined:
+                    await channel_layer().group_add(group, self._channel)
+                    self._joined.add(group)
+        except BROKER_ERRORS:
+            return False
+        return True
+
+    async def _keep_receiving(self) -> None:
+        while True:
+            news = await channel_layer().receive(self._channel)
+            for listener in self._listeners.get(news["group"], ()):
+                listener.notify(news)
+
+    async def _keep_checking(self) -> None:
+        """A lost last notification leaves no gap to notice, so look at the logs' heads too."""
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            by_workspace = defaultdict(list)
+            for listeners in self._listeners.values():
+                for listener in listeners:
+                    by_workspace[listener.access.workspace_id].append(listener)
+            try:
+                for workspace_id, alike in by_workspace.items():
+                    await _check(workspace_id, alike)
+            except OperationalError as error:
+                logger.warning("The database is unreachable: %s", error)
+            for group in self._listeners.keys() - self._joined:
+                if not await self._join(group):
+                    break
+
+
+async def _check(workspace_id: UUID, listeners: list[Listener]) -> None:
+    try:
+        heads = await in_unit(workspace_id, _heads, {each.session_id for each in listeners})
+    except Fenced:
+        heads = {}
+    for listener in listeners:
+        if heads.get(listener.session_id, float("inf")) > listener.cursor:
+            listener.notify({"behind": True})
+
+
+def _heads(session_ids: set[UUID]) -> dict[UUID, int]:
+    return dict(Session.objects.filter(id__in=session_ids).values_list("id", "last_seq"))
+
+
+hub = Hub()

@@ -1,0 +1,71 @@
+"""A session's lock and its event log. Every change to a session happens in `locked()`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from chat.live.notifications import announce
+from chat.models import Event, Message, Session
+from chat.shapes import describe_message
+from tenants.errors import Fenced
+from tenants.unit_of_work import current_unit
+
+_KEPT_UNDER_LOCK = ["title", "active_attempt_id", "message_count", "buffer_count", "last_seq"]
+
+
+class SessionGone(Fenced):
+    status = 404
+    code = "not_found"
+
+
+def lock_row(**lookup: Any) -> Session | None:
+    rows = Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")
+    return next(iter(rows.filter(**lookup)), None)
+
+
+@contextmanager
+def locked(**lookup: Any) -> Iterator[Session]:
+    """Lock the session that matches until the unit of work ends, and keep its log meanwhile."""
+    session = lock_row(**lookup)
+    if session is None:
+        raise SessionGone("There is no such session in this workspace.")
+    with logging_events(session):
+        yield session
+
+
+@contextmanager
+def logging_events(session: Session) -> Iterator[None]:
+    """Write the block's events and counters at its end, and announce the events on commit."""
+    before = {name: getattr(session, name) for name in _KEPT_UNDER_LOCK}
+    events: list[Event] = []
+    session.unsaved_events = events
+    yield
+    del session.unsaved_events
+    session.save(update_fields=[n for n, value in before.items() if getattr(session, n) != value])
+    if events:
+        Event.objects.bulk_create(events)
+        frames = [event.frame() for event in events]
+        current_unit().after_commit.append(
+            partial(announce, session.workspace_id, session.id, events=frames)
+        )
+
+
+def next_seq(session: Session) -> int:
+    return session.last_seq + 1
+
+
+def record(session: Session, event_type: str, data: dict[str, Any]) -> None:
+    """Needs the session's lock."""
+    session.last_seq += 1
+    session.unsaved_events.append(
+        Event(session_id=session.id, seq=session.last_seq, type=event_type, data=data)
+    )
+
+
+def append_message(session: Session, **fields: Any) -> Message:
+    """Needs the session's lock."""
+    message = Message.objects.create(session_id=session.id, position=next_seq(session), **fields)
+    session.message_count += 1
+    record(session, "message.created", {**describe_message(message), "message_id": str(message.id)})
+    return message

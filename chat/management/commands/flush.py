@@ -1,0 +1,13 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from chat.aggregation import flush_all
+
+
+class Command(BaseCommand):
+    help = "Flush every aggregation buffer now. A restart does not need this: buffers are stored."
+    requires_system_checks = ()
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.stdout.write(f"Buffers flushed: {flush_all()}")

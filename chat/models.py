@@ -1,0 +1,264 @@
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from bots.models import Bot
+from pipelines.models import Pipeline
+from tenants.constraints import tenant_constraints
+from tenants.models import TenantModel
+from tenants.scoping import TenantForeignKey
+from tenants.unit_of_work import database_now
+from tenants.work.models import DueWork, LeasedWork, due_index, sweepable
+
+MAX_ID_LENGTH = 255
+LIVE_STATUSES = ["queued", "running", "cancelling"]
+
+
+class ChatType(models.TextChoices):
+    PERSON = "person"
+    GROUP = "group"
+
+
+class Session(TenantModel):
+    """One conversation. Its row is the lock for everything in it: see `chat.log`."""
+
+    class Status(models.TextChoices):
+        ACTIVE = "active"
+        ARCHIVED = "archived"
+
+    bot = TenantForeignKey(Bot, models.SET_NULL, null=True, related_name="+")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    chat_type = models.CharField(max_length=20, choices=ChatType, blank=True)
+    chat_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    title = models.CharField(max_length=200, blank=True)
+    status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
+    active_attempt_id = models.UUIDField(null=True)
+    message_count = models.PositiveIntegerField(default=0)
+    buffer_count = models.PositiveIntegerField(default=0)
+    last_seq = models.PositiveBigIntegerField(default=0)
+
+    unsaved_events: list["Event"]
+    """Present only while the session is locked."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(refers_to=["bot", "pipeline"], target=True),
+            models.UniqueConstraint(
+                fields=["workspace", "bot", "chat_type", "chat_id"], name="one_session_per_chat"
+            ),
+        ]
+        indexes = [models.Index(fields=["workspace", "created_at"], name="session_listing")]
+
+    def __str__(self) -> str:
+        return self.title or self.chat_id or "Untitled session"
+
+
+class Attempt(LeasedWork):
+    """One run of a pipeline, to answer one or more messages."""
+
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        CANCELLING = "cancelling"
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    task_name = "chat.run_attempt"
+
+    session = TenantForeignKey(Session, related_name="attempts")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    turn = models.PositiveBigIntegerField()
+    """Orders a session's attempts. Taken from the event counter, so never reused."""
+    message_ids = ArrayField(models.UUIDField())
+    """The messages that it answers, in order."""
+    status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
+    error_code = models.CharField(max_length=50, blank=True)
+    error = models.TextField(blank=True)
+    draft = models.PositiveBigIntegerField(default=0)
+    """The number of the event at which `partial_text` last began afresh."""
+    partial_text = models.TextField(blank=True)
+    workers_lost = models.PositiveSmallIntegerField(default=0)
+    model = models.CharField(max_length=200, blank=True)
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"], refers_to=["pipeline"], target=True),
+            sweepable(),
+            models.UniqueConstraint(fields=["workspace", "session", "turn"], name="attempt_order"),
+            models.UniqueConstraint(
+                fields=["workspace", "session"],
+                condition=Q(status__in=LIVE_STATUSES),
+                name="one_live_attempt",
+            ),
+        ]
+        indexes = [due_index()]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.id.hex[:8]}"
+
+
+class Step(TenantModel):
+    """Something that happened on the way to an answer."""
+
+    attempt = TenantForeignKey(Attempt, related_name="steps")
+    position = models.PositiveBigIntegerField()
+    kind = models.CharField(max_length=50)
+    text = models.TextField()
+
+    class Meta:
+        ordering = ["position"]
+        constraints = [
+            *tenant_constraints(owned_by=["attempt"]),
+            models.UniqueConstraint(fields=["workspace", "attempt", "position"], name="step_order"),
+        ]
+
+
+class Message(TenantModel):
+    class Role(models.TextChoices):
+        USER = "user"
+        ASSISTANT = "assistant"
+        PEER = "peer"
+        NOTICE = "notice"
+
+    session = TenantForeignKey(Session, related_name="messages")
+    attempt = TenantForeignKey(Attempt, null=True, related_name="messages")
+    position = models.PositiveBigIntegerField()
+    """Its place in the transcript: the number of its `message.created` event."""
+    turn = models.PositiveBigIntegerField(null=True)
+    """Its place in the model's history. NULL while it waits, and if it is kept out."""
+    role = models.CharField(max_length=20, choices=Role)
+    text = models.TextField()
+    segments: "models.JSONField[Any]" = models.JSONField(default=list)
+    sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    sender_name = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    routed_by_rule = models.BooleanField(default=False)
+    partial = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session", "attempt"], target=True),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "position"], name="message_order"
+            ),
+        ]
+        indexes = [
+            models.Index(
+                fields=["workspace", "session", "turn", "position"], name="message_history"
+            ),
+            models.Index(fields=["workspace", "attempt"], name="message_attempt"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Message {self.id.hex[:8]}"
+
+
+class Receipt(TenantModel):
+    """That a sender's id was acknowledged. It outlives the message, so a repeat stays a repeat."""
+
+    session = TenantForeignKey(Session, related_name="+")
+    client_id = models.CharField(max_length=MAX_ID_LENGTH)
+    digest = models.CharField(max_length=64)
+    message_id = models.UUIDField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "client_id"], name="one_receipt_per_id"
+            ),
+        ]
+
+
+class Buffer(DueWork):
+    """Messages that one attempt will answer. It is open until `due_at`, then waits its turn."""
+
+    task_name = "chat.flush_buffer"
+
+    session = TenantForeignKey(Session, related_name="buffers")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    message_ids = ArrayField(models.UUIDField(), default=list)
+    position = models.PositiveBigIntegerField()
+    """Its place in line: that of its last message."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"], refers_to=["pipeline"]),
+            sweepable(),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "position"], name="buffer_order"
+            ),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "pipeline", "sender_id"],
+                condition=Q(due_at__isnull=False),
+                name="one_open_buffer",
+            ),
+        ]
+        indexes = [due_index()]
+
+
+class Event(TenantModel):
+    session = TenantForeignKey(Session, related_name="events")
+    seq = models.PositiveBigIntegerField()
+    type = models.CharField(max_length=50)
+    data: "models.JSONField[Any]" = models.JSONField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(fields=["workspace", "session", "seq"], name="event_order"),
+        ]
+
+    def frame(self) -> dict[str, Any]:
+        return {"seq": self.seq, "type": self.type, "data": self.data}
+
+
+class Delivery(LeasedWork):
+    """The outbox. Of a session's pending deliveries only the head has a `due_at`."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    task_name = "chat.deliver"
+
+    session = TenantForeignKey(Session, related_name="deliveries")
+    message = TenantForeignKey(Message, related_name="deliveries")
+    position = models.PositiveBigIntegerField()
+    reply_to = ArrayField(models.UUIDField())
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    tries = models.PositiveIntegerField(default=0)
+    error = models.TextField(blank=True)
+    queued_at = models.DateTimeField(default=database_now)
+    delivered_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name_plural = "deliveries"
+        constraints = [
+            *tenant_constraints(owned_by=["session", "message"]),
+            sweepable(),
+            models.UniqueConstraint(
+                fields=["workspace", "session"],
+                condition=Q(due_at__isnull=False),
+                name="one_delivery_at_a_time",
+            ),
+        ]
+        indexes = [
+            due_index(),
+            models.Index(
+                fields=["workspace", "session", "status", "position"], name="delivery_order"
+            ),
+            models.Index(fields=["workspace", "message"], name="delivery_message"),
+            models.Index(fields=["workspace", "created_at"], name="delivery_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Delivery {self.id.hex[:8]}"

@@ -1,0 +1,148 @@
+"""How sessions and their parts look to clients, in REST replies and in events alike."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from bots.segments import SegmentSerializer
+from chat.models import Attempt, ChatType, Delivery, Message, Session, Step
+
+
+class TextOrNull(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(read_only=True, allow_null=True, **options)
+
+    def to_representation(self, value: str) -> Any:
+        return value or None
+
+
+class ChatShape(serializers.Serializer):
+    type = serializers.ChoiceField(ChatType.choices, source="chat_type")
+    id = serializers.CharField(source="chat_id")
+
+    def get_attribute(self, session: Session) -> Session | None:
+        return session if session.chat_id else None
+
+
+class SenderShape(serializers.Serializer):
+    id = serializers.CharField(source="sender_id")
+    name = serializers.CharField(source="sender_name")
+
+    def get_attribute(self, message: Message) -> Message | None:
+        return message if message.sender_id else None
+
+
+class UsageShape(serializers.Serializer):
+    input_tokens = serializers.IntegerField()
+    output_tokens = serializers.IntegerField()
+
+
+class SessionShape(serializers.ModelSerializer):
+    bot = serializers.UUIDField(source="bot_id", allow_null=True)
+    pipeline = serializers.UUIDField(source="pipeline_id", allow_null=True)
+    chat = ChatShape(allow_null=True)
+
+    class Meta:
+        model = Session
+        fields = [
+            "id",
+            "title",
+            "status",
+            "bot",
+            "pipeline",
+            "chat",
+            "message_count",
+            "active_attempt_id",
+            "last_seq",
+            "created_at",
+        ]
+
+
+class MessageShape(serializers.ModelSerializer):
+    session_id = serializers.UUIDField()
+    attempt_id = serializers.UUIDField(allow_null=True)
+    sender = SenderShape(allow_null=True)
+    segments = SegmentSerializer(many=True)
+
+    class Meta:
+        model = Message
+        fields = [
+            "id",
+            "session_id",
+            "position",
+            "role",
+            "text",
+            "segments",
+            "sender",
+            "attempt_id",
+            "partial",
+            "created_at",
+        ]
+
+
+class StepShape(serializers.ModelSerializer):
+    class Meta:
+        model = Step
+        fields = ["id", "kind", "text", "created_at"]
+
+
+class AttemptStateShape(serializers.ModelSerializer):
+    error = TextOrNull()
+    error_code = TextOrNull()
+    usage = UsageShape(source="*")
+
+    class Meta:
+        model = Attempt
+        fields = [
+            "id",
+            "status",
+            "message_ids",
+            "error",
+            "error_code",
+            "model",
+            "usage",
+            "created_at",
+            "started_at",
+            "finished_at",
+        ]
+
+
+class AttemptShape(AttemptStateShape):
+    steps = StepShape(many=True)
+
+    class Meta(AttemptStateShape.Meta):
+        fields = [*AttemptStateShape.Meta.fields, "steps"]
+
+
+class EventShape(serializers.Serializer):
+    seq = serializers.IntegerField()
+    type = serializers.CharField()
+    data = serializers.JSONField()  # type: ignore[assignment]
+
+
+class DeliveryShape(serializers.ModelSerializer):
+    session_id = serializers.UUIDField()
+    message_id = serializers.UUIDField()
+    error = TextOrNull(help_text="Why the last try failed.")
+    next_try_at = serializers.DateTimeField(source="due_at", allow_null=True)
+
+    class Meta:
+        model = Delivery
+        fields = [
+            "id",
+            "session_id",
+            "message_id",
+            "status",
+            "tries",
+            "error",
+            "next_try_at",
+            "created_at",
+            "delivered_at",
+        ]
+
+
+# Shared instances: building a serializer's fields costs far more than using them.
+describe_session = SessionShape().to_representation
+describe_message = MessageShape().to_representation
+describe_attempt = AttemptStateShape().to_representation
+describe_step = StepShape().to_representation

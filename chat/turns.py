@@ -1,0 +1,52 @@
+"""Whose turn it is: a session runs one attempt at a time. All of this needs the session's lock."""
+
+from typing import Any
+from uuid import UUID
+
+from chat.log import append_message, next_seq, record
+from chat.models import Attempt, Buffer, Message, Session
+from chat.shapes import describe_attempt
+from tenants.unit_of_work import database_now
+from tenants.work.wakeups import wake
+
+
+def start_with(session: Session, pipeline_id: UUID | None, message: dict[str, Any]) -> Attempt:
+    """Store a message together with its attempt, in a session that has nothing else to do."""
+    attempt = _create_attempt(session, pipeline_id, [message["id"]])
+    append_message(session, attempt_id=attempt.id, turn=attempt.turn, **message)
+    record_attempt(session, "attempt.queued", attempt)
+    return attempt
+
+
+def start_next(session: Session) -> Attempt | None:
+    """If the session is free, give the first flushed buffer its attempt."""
+    if session.active_attempt_id or session.buffer_count == 0:
+        return None
+    in_line = Buffer.objects.filter(session_id=session.id, due_at=None).order_by("position")
+    buffer = in_line.first()
+    if buffer is None:
+        return None
+    attempt = _create_attempt(session, buffer.pipeline_id, buffer.message_ids)
+    Message.objects.filter(id__in=buffer.message_ids).update(attempt=attempt, turn=attempt.turn)
+    buffer.delete()
+    session.buffer_count -= 1
+    record_attempt(session, "attempt.queued", attempt)
+    return attempt
+
+
+def record_attempt(session: Session, event_type: str, attempt: Attempt, **more: Any) -> None:
+    data = {**describe_attempt(attempt), "attempt_id": str(attempt.id), **more}
+    record(session, event_type, data)
+
+
+def _create_attempt(session: Session, pipeline_id: UUID | None, message_ids: list[UUID]) -> Attempt:
+    attempt = Attempt.objects.create(
+        session_id=session.id,
+        pipeline_id=pipeline_id,
+        turn=next_seq(session),
+        message_ids=message_ids,
+        due_at=database_now(),
+    )
+    session.active_attempt_id = attempt.id
+    wake(attempt)
+    return attempt
