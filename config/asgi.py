@@ -1,0 +1,46 @@
+"""Websockets go to Channels. HTTP goes to Django's WSGI handler, which costs half its ASGI one."""
+
+import os
+from typing import Any
+
+from a2wsgi import WSGIMiddleware
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.urls import get_resolver, path, re_path
+
+from config.whole_body import WholeBody
+from tenants.loop import use_running_loop
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+wsgi_application: Any = get_wsgi_application()
+
+from chat.live.consumer import SessionConsumer  # noqa: E402 - needs the apps loaded
+
+
+async def lifespan(scope: Any, receive: Any, send: Any) -> None:
+    await receive()
+    use_running_loop()
+    get_resolver().url_patterns  # noqa: B018 - imported now, not during the first request
+    await send({"type": "lifespan.startup.complete"})
+    await receive()
+    await send({"type": "lifespan.shutdown.complete"})
+
+
+async def refuse_socket(scope: Any, receive: Any, send: Any) -> None:
+    await receive()
+    await send({"type": "websocket.close"})
+
+
+sockets: list[Any] = [
+    path("ws/v1/sessions/<uuid:session_id>", SessionConsumer.as_asgi()),  # type: ignore[arg-type]
+    re_path("", refuse_socket),  # type: ignore[arg-type]
+]
+
+application = ProtocolTypeRouter(
+    {
+        "lifespan": lifespan,
+        "http": WholeBody(WSGIMiddleware(wsgi_application, workers=2 * settings.DATABASE_THREADS)),
+        "websocket": URLRouter(sockets),
+    }
+)

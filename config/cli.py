@@ -1,0 +1,77 @@
+"""The `manyroom` command: Django's command line, with the local runtime around it."""
+
+import os
+import sys
+from contextlib import ExitStack
+from importlib.metadata import version
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import execute_from_command_line
+from django.db import OperationalError
+
+from config.runtime.data_dir import DataDir
+from config.runtime.errors import SetupError
+from config.runtime.servers import private_servers
+from tenants.connections import close_pool
+
+USAGE = """\
+usage: manyroom COMMAND [--help]
+
+  serve            run everything, with a private database and broker unless told otherwise
+  workspace        create, list, move, suspend or resume workspaces
+  flush            flush every aggregation buffer now
+
+  web, worker, scheduler
+                   run one role, for a deployment on several machines
+
+Django's commands work too, such as migrate, createsuperuser and changepassword.
+`manyroom help --commands` lists them all.
+"""
+
+# While nothing is serving, these bring up the private database for as long as they run.
+_ONE_OFF_COMMANDS = {
+    "changepassword",
+    "createsuperuser",
+    "dbshell",
+    "flush",
+    "migrate",
+    "shell",
+    "showmigrations",
+    "workspace",
+}
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+    arguments = sys.argv[1:]
+    if arguments in ([], ["help"], ["-h"], ["--help"]):
+        print(USAGE, end="")
+        return
+    if arguments in (["version"], ["--version"]):
+        print(version("manyroom"))
+        return
+    try:
+        with ExitStack() as stack:
+            if not {"-h", "--help"} & set(arguments):
+                _prepare_for(arguments[0], stack)
+            execute_from_command_line(["manyroom", *arguments])
+    except (SetupError, ImproperlyConfigured) as error:
+        sys.exit(f"manyroom: {error}")
+    except OperationalError as error:
+        sys.exit(f"manyroom: the database cannot be reached: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _prepare_for(command: str, stack: ExitStack) -> None:
+    """Settings read the data directory, so this comes before Django starts."""
+    data_dir = DataDir.from_environment()
+    if command == "serve":
+        stack.enter_context(data_dir.claimed())
+    elif command in _ONE_OFF_COMMANDS and not os.environ.get("DATABASE_URL"):
+        if not data_dir.has_database():
+            raise SetupError(f"{data_dir.path} holds no database yet. Run `manyroom serve` first.")
+        if not data_dir.is_claimed():
+            stack.enter_context(data_dir.claimed())
+            stack.enter_context(private_servers(data_dir))
+            stack.callback(close_pool)

@@ -1,0 +1,101 @@
+"""What a new deployment begins with: an admin, a workspace, a key and a bot."""
+
+import json
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+
+from bots.models import Bot
+from config.runtime.data_dir import DataDir
+from config.runtime.errors import SetupError
+from pipelines.models import Pipeline
+from providers.models import Provider
+from tenants.configuration import save_configuration
+from tenants.errors import Refusal
+from tenants.keys import issue_key
+from tenants.models import ApiKey, Workspace
+from tenants.outbound import validate_http_url
+from tenants.unit_of_work import unit_of_work
+from tenants.workspaces import workspace_named
+
+ADMIN = "admin"
+WORKSPACE = "default"
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    url: str
+    name: str
+    api_key: str
+
+    @classmethod
+    def from_options(cls, url: str | None, name: str | None) -> Self | None:
+        if not url and not name:
+            return None
+        if not (url and name):
+            raise SetupError("--model-url and --model go together: give both, or neither.")
+        choice = cls(url, name, os.environ.get("OPENAI_API_KEY", "").strip())
+        try:
+            Provider._meta.get_field("api_key").run_validators(choice.api_key)
+            validate_http_url(url)
+        except ValidationError as error:
+            raise SetupError(f"Check --model-url and OPENAI_API_KEY. {error.messages[0]}") from None
+        return choice
+
+
+@dataclass(frozen=True)
+class FirstBot:
+    bot: Bot
+    """With its pipeline loaded."""
+    credentials: dict[str, str]
+    is_new: bool
+
+
+def ensure_first_bot(data_dir: DataDir, model: ModelChoice | None) -> FirstBot | None:
+    """Make the first bot, or find it again. None if it was deleted, or made on another machine."""
+    is_new = not User.objects.exists()
+    if is_new:
+        _create_all(data_dir)
+    with suppress(FileNotFoundError, Refusal, Bot.DoesNotExist):
+        credentials = json.loads(data_dir.credentials.read_text())
+        with unit_of_work(workspace_named(credentials["workspace"]).id):
+            bot = Bot.objects.select_related("pipeline__provider").get(id=credentials["bot"])
+            if model:
+                _use_model(bot.pipeline, model)
+        return FirstBot(bot, credentials, is_new)
+    if model:
+        raise SetupError("--model is for the first bot, which is gone or suspended. Leave it out.")
+    return None
+
+
+def _create_all(data_dir: DataDir) -> None:
+    """The admin commits last, so a start that is killed before then simply does this again."""
+    workspace, _ = Workspace.objects.get_or_create(slug=WORKSPACE, defaults={"name": "Default"})
+    password = secrets.token_urlsafe(18)
+    with unit_of_work(workspace.id):
+        User.objects.create_superuser(ADMIN, password=password)
+        pipeline = Pipeline.objects.create(name="First pipeline", runner="echo")
+        bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": pipeline})
+        credentials = {
+            "admin_username": ADMIN,
+            "admin_password": password,
+            "workspace": workspace.slug,
+            "api_key": issue_key(ApiKey(name="First key")),
+            "bot": str(bot.id),
+        }
+        data_dir.write_private(data_dir.credentials.name, json.dumps(credentials, indent=2) + "\n")
+
+
+def _use_model(pipeline: Pipeline, model: ModelChoice) -> None:
+    provider = Provider.objects.exclude(operator_url="").first() or Provider(name="First provider")
+    if model.api_key or provider.base_url != model.url:  # A key never follows to another server.
+        provider.api_key = model.api_key
+    provider.base_url = provider.operator_url = model.url
+    save_configuration(provider)
+    pipeline.runner, pipeline.provider, pipeline.model = "agent", provider, model.name
+    save_configuration(pipeline)

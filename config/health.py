@@ -1,0 +1,39 @@
+from functools import cache
+
+from django.conf import settings
+from django.db import DatabaseError
+from django.http import HttpRequest, JsonResponse
+from redis import Redis, RedisError
+
+from tenants.connections import borrowed_connection
+from tenants.heartbeats import alive
+from tenants.models import Heartbeat
+
+
+def live(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"status": "ok"})
+
+
+def ready(request: HttpRequest) -> JsonResponse:
+    missing = what_is_missing()
+    status = "unavailable" if missing else "ok"
+    return JsonResponse({"status": status, "missing": missing}, status=503 if missing else 200)
+
+
+def what_is_missing() -> list[str]:
+    """The parts, other than the web role, without which a message would not be answered."""
+    try:
+        with borrowed_connection():
+            missing = [role.value for role in Heartbeat.Role if not alive(role).exists()]
+    except DatabaseError:
+        missing = ["database"]
+    try:
+        _broker().ping()
+    except RedisError:
+        missing.append("broker")
+    return missing
+
+
+@cache
+def _broker() -> Redis:
+    return Redis.from_url(settings.REDIS_URL, socket_timeout=2, socket_connect_timeout=2)

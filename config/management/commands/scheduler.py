@@ -1,0 +1,36 @@
+import logging
+import signal
+import threading
+from typing import Any
+
+from django.core.management import BaseCommand
+from django.db import OperationalError
+
+from config import roles
+from tenants.heartbeats import Pulse
+from tenants.models import Heartbeat
+from tenants.work.sweeper import Sweeper
+
+SWEEP_SECONDS = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Command(BaseCommand):
+    help = "Run the sweeper, which re-drives overdue work in every cell. Several may run at once."
+    requires_system_checks = ()
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        roles.prepare_role()
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
+        sweeper, pulse = Sweeper(), Pulse(Heartbeat.Role.SCHEDULER)
+        pulse.start()
+        while not stopping.is_set():
+            try:
+                sweeper.sweep()
+            except OperationalError as error:
+                logger.warning("The database is unreachable: %s", error)
+            stopping.wait(SWEEP_SECONDS)
+        pulse.stop()

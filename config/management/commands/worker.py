@@ -1,0 +1,51 @@
+import os
+import warnings
+from argparse import ArgumentParser
+from typing import Any
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from django.conf import settings
+from django.core.management import BaseCommand
+
+from config import roles
+from config.celery import app
+from tenants.heartbeats import Pulse
+from tenants.loop import run_on_loop
+from tenants.models import DEFAULT_CELL, Heartbeat
+from tenants.outbound import close_clients
+from tenants.work.running import drain
+from tenants.work.wakeups import queue_of
+
+DRAIN_SECONDS = 3
+
+
+class Command(BaseCommand):
+    help = "Flush buffers, run attempts and send deliveries for the workspaces of one cell."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--cell", default=DEFAULT_CELL, help=f"default: {DEFAULT_CELL}")
+
+    def handle(self, *args: Any, cell: str, **options: Any) -> None:
+        os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load the whole web role.
+        warnings.simplefilter("ignore", SecurityWarning)  # Of root with pickle; we take JSON only.
+        pulse = Pulse(Heartbeat.Role.WORKER, cell)
+        signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps our logging.
+        signals.worker_ready.connect(lambda **_: pulse.start(), weak=False)
+        worker = app.Worker(
+            queues=[queue_of(cell)],
+            pool="threads",
+            concurrency=settings.DATABASE_THREADS,
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        roles.prepare_role()
+        try:
+            worker.start()
+        finally:
+            pulse.stop()
+            run_on_loop(drain(DRAIN_SECONDS)).result()
+            run_on_loop(close_clients()).result()

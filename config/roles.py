@@ -1,0 +1,83 @@
+"""What the web, worker and scheduler commands share."""
+
+import gc
+import os
+import resource
+import socket
+from argparse import ArgumentParser
+from contextlib import suppress
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
+
+from config.runtime.errors import SetupError
+from tenants.connections import borrowed_connection
+
+
+def check_setup() -> None:
+    """Refuse to run in a way that would lose secrets or mix workspaces."""
+    if not (settings.ENCRYPTION_KEYS and _has_secret_key()):
+        raise SetupError(
+            "Set MANYROOM_SECRET_KEY and MANYROOM_ENCRYPTION_KEYS, to the same values on every "
+            "machine. `manyroom serve` generates them, as secrets.json in its data directory."
+        )
+    with borrowed_connection(), connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT rolname, rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"
+        )
+        role, bypasses = cursor.fetchone()
+    if bypasses:
+        raise SetupError(
+            f"The database role “{role}” bypasses row-level security, which keeps workspaces "
+            "apart. Make one that does not, and put it in DATABASE_URL:\n"
+            "  CREATE ROLE manyroom LOGIN NOSUPERUSER NOBYPASSRLS PASSWORD '...';\n"
+            "  CREATE DATABASE manyroom OWNER manyroom;"
+        )
+
+
+def _has_secret_key() -> bool:
+    with suppress(ImproperlyConfigured):
+        return bool(settings.SECRET_KEY)
+    return False
+
+
+def prepare_role() -> None:
+    check_setup()
+    # Each stream and websocket is a file, and many systems allow 1,024 until asked for more.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()  # What has been imported stays, so collections need not walk it.
+
+
+def add_address_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 picks a free one")
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Take the address without listening yet, so that clients are refused until web is up."""
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not 0 <= port < 65536:
+            raise OSError(0, "Ports go up to 65535")
+        listener = socket.socket(family)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose with --host and --port."
+        ) from None
+    return listener
+
+
+def allow_host(host: str) -> None:
+    """Accept requests for the address that we listen on, unless the operator named the hosts."""
+    if not os.environ.get("MANYROOM_ALLOWED_HOSTS"):
+        every_address = host in ("0.0.0.0", "::")
+        settings.ALLOWED_HOSTS.append("*" if every_address else in_url(host))
+
+
+def in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

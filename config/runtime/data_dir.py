@@ -1,0 +1,124 @@
+import fcntl
+import json
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from cryptography.fernet import Fernet
+
+from config.runtime import folders
+from config.runtime.errors import SetupError
+
+VARIABLE = "MANYROOM_DATA_DIR"
+# A socket's whole path holds 107 bytes on Linux, and 103 on macOS.
+LONGEST_SOCKET_FOLDER = 80
+
+
+@dataclass(frozen=True)
+class DataDir:
+    """One deployment's local state."""
+
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(folders.chosen_folder(VARIABLE, "/var/lib", "XDG_DATA_HOME", ".local/share"))
+
+    @property
+    def postgres(self) -> Path:
+        return self.path / "postgres"
+
+    @property
+    def sockets(self) -> Path:
+        link = self.path / "run"
+        return Path(os.path.realpath(link))
+
+    @property
+    def valkey_socket(self) -> Path:
+        return self.sockets / "valkey.sock"
+
+    @property
+    def credentials(self) -> Path:
+        return self.path / "credentials.json"
+
+    def has_database(self) -> bool:
+        return os.path.exists(self.postgres)  # noqa: PTH110 - false, not an error, if forbidden
+
+    def read_secrets(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / "secrets.json").read_text()))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return {}
+
+    def write_private(self, name: str, text: str) -> Path:
+        """Replace a file in one durable step. Only this user can read it."""
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        return Path(file.name).replace(self.path / name)
+
+    def is_claimed(self) -> bool:
+        with (self.path / "lock").open("a") as lock:
+            return not _try_lock(lock)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Set the folder up, and keep other processes from it. The lock dies with this one."""
+        folders.make_folder(self.path, VARIABLE, 0o700)
+        is_ours = (self.path / "secrets.json").exists() or not any(self.path.iterdir())
+        if folders.is_root() and is_ours and self.path.stat().st_uid == 0:
+            self.path.chmod(self.path.stat().st_mode | 0o011)
+        with (self.path / "lock").open("a+") as lock:
+            if not _try_lock(lock):
+                lock.seek(0)
+                raise SetupError(
+                    f"Manyroom is already running on {self.path} (process {lock.read()}). "
+                    f"Stop it, or set {VARIABLE} to another folder."
+                )
+            lock.truncate(0)
+            lock.write(str(os.getpid()))
+            lock.flush()
+            self._generate_secrets()
+            with self._socket_folder():
+                yield
+
+    def _generate_secrets(self) -> None:
+        if not (self.path / "secrets.json").exists():
+            keys = [Fernet.generate_key().decode()]
+            generated = {"secret_key": secrets.token_urlsafe(48), "encryption_keys": keys}
+            self.write_private("secrets.json", json.dumps(generated, indent=2))
+
+    @contextmanager
+    def _socket_folder(self) -> Iterator[None]:
+        """`run`, or a link from there to a temporary folder if its path would not suit a socket."""
+        folder = self.path / "run"
+        fits = len(bytes(folder)) <= LONGEST_SOCKET_FOLDER
+        if folder.is_symlink():
+            folder.unlink()
+        if fits and str(folder).isascii() and not set(str(folder)) & set(" ,%?#\"'\\"):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.symlink_to(tempfile.mkdtemp(prefix="manyroom-sockets-", dir="/tmp"))
+        folders.hand_to_server_user(self.sockets)
+        try:
+            yield
+        finally:
+            if folder.is_symlink():
+                shutil.rmtree(self.sockets, ignore_errors=True)
+                folder.unlink()
+
+
+def _try_lock(file: Any) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,2 @@
+class SetupError(Exception):
+    """Manyroom cannot start. The message says why, and what to do about it."""

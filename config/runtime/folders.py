@@ -1,0 +1,60 @@
+"""Where local state goes, and who can reach it. PostgreSQL refuses to run as root."""
+
+import os
+import pwd
+import stat
+from pathlib import Path
+
+from config.runtime.errors import SetupError
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def server_user() -> pwd.struct_passwd | None:
+    """Who the private servers run as, when that cannot be us."""
+    return pwd.getpwnam("nobody") if is_root() else None
+
+
+def chosen_folder(variable: str, for_root: str, xdg_variable: str, in_home: str) -> Path:
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser().resolve()
+    # Root's home is closed to the user that the servers run as.
+    base = for_root if is_root() else os.environ.get(xdg_variable) or Path.home() / in_home
+    return Path(base, "manyroom").resolve()
+
+
+def make_folder(folder: Path, variable: str, mode: int) -> None:
+    """Make a folder and its missing parents. One that exists already is left as it is."""
+    try:
+        for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+            missing.mkdir(exist_ok=True)
+            missing.chmod(mode if missing == folder else 0o755)
+    except OSError as error:
+        raise SetupError(f"Cannot make {folder}: {error.strerror}. Set {variable}.") from None
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise SetupError(f"{folder} is not a folder that this user can write to. Set {variable}.")
+
+
+def check_reachable(folder: Path, variable: str) -> None:
+    if (user := server_user()) is None:
+        return
+    for step in (*reversed(folder.parents), folder):
+        status = step.stat()
+        bit = stat.S_IXOTH
+        if status.st_uid == user.pw_uid:
+            bit = stat.S_IXUSR
+        elif status.st_gid == user.pw_gid:
+            bit = stat.S_IXGRP
+        if not status.st_mode & bit:
+            raise SetupError(
+                f"PostgreSQL cannot run as root, and the user “{user.pw_name}” that it runs as "
+                f"cannot enter {step}. Set {variable} to a folder outside it, or run Manyroom "
+                "as an ordinary user."
+            )
+
+
+def hand_to_server_user(folder: Path) -> None:
+    if user := server_user():
+        os.chown(folder, user.pw_uid, user.pw_gid)

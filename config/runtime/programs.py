@@ -1,0 +1,75 @@
+"""Installing PostgreSQL and Valkey from conda-forge, once for all data directories."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from config.runtime import folders
+from config.runtime.errors import SetupError
+
+VARIABLE = "MANYROOM_CACHE_DIR"
+# A database's files belong to one major version.
+POSTGRES_VERSION = 18
+PACKAGES = [f"postgresql {POSTGRES_VERSION}.*", "pgvector", "valkey-server >=8"]
+
+
+def find_programs() -> Path:
+    """The folder that holds the servers' programs, installing them if need be."""
+    cache = folders.chosen_folder(VARIABLE, "/var/cache", "XDG_CACHE_HOME", ".cache")
+    prefix = cache / f"postgres-{POSTGRES_VERSION}"
+    finished = prefix / ".installed"
+    if not finished.exists():
+        folders.make_folder(cache, VARIABLE, 0o755)
+        folders.check_reachable(cache, VARIABLE)
+        with (cache / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not finished.exists():
+                _install_apart(prefix)
+                finished.touch()
+    folders.check_reachable(prefix, VARIABLE)
+    return prefix / "bin"
+
+
+def _install_apart(prefix: Path) -> None:
+    """In a process of its own, so that the solver's memory and threads go away afterwards."""
+    print(
+        f"Installing PostgreSQL {POSTGRES_VERSION} and Valkey into {prefix} (once, about 200 MB)",
+        file=sys.stderr,
+    )
+    shutil.rmtree(prefix, ignore_errors=True)
+    command = [sys.executable, "-P", "-m", __name__, str(prefix)]
+    if subprocess.run(command, stdout=sys.stderr, umask=0o022, check=False).returncode:
+        raise SetupError(
+            "PostgreSQL and Valkey could not be installed from conda-forge. Check the network, "
+            "or set DATABASE_URL and REDIS_URL to use servers of your own."
+        )
+
+
+async def _install(prefix: Path) -> None:
+    import rattler
+
+    downloads = prefix.with_name("downloads")
+    print("  Choosing packages", flush=True)
+    records = await rattler.solve(
+        ["conda-forge"],
+        PACKAGES,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    megabytes = sum(record.size or 0 for record in records) / 1e6
+    print(f"  Downloading {len(records)} packages, {megabytes:.0f} MB", flush=True)
+    await rattler.install(records, prefix, cache_dir=downloads / "packages")
+    shutil.rmtree(downloads)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(Path(sys.argv[1])))
+    except Exception as error:  # noqa: BLE001 - rattler's errors share no base class
+        print(f"  {error}", flush=True)
+        os._exit(1)
+    os._exit(0)  # rattler's threads can crash an interpreter that shuts down around them.

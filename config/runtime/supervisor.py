@@ -1,0 +1,151 @@
+"""Child processes that are restarted when they die, and never outlive their supervisor."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from config.runtime.data_dir import DataDir
+from config.runtime.errors import SetupError
+
+LONGEST_PAUSE_SECONDS = 5
+STEADY_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str | Path]
+    options: dict[str, Any] = field(default_factory=dict)
+    """For `subprocess.Popen`."""
+    log: Path | None = None
+    before_start: Callable[[], None] = lambda: None
+    stop_signal: signal.Signals = signal.SIGTERM
+    kill_signal: signal.Signals = signal.SIGKILL
+
+    process: subprocess.Popen = field(init=False)
+    started_at: float = field(init=False)
+    restart_at: float | None = None
+    quick_deaths: int = 0
+
+    def start(self) -> None:
+        self.before_start()
+        with (self.log or Path(os.devnull)).open("a") as log:
+            self.process = subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log if self.log else None,
+                stderr=log if self.log else None,
+                start_new_session=True,  # Ctrl-C is for the supervisor, which stops them in order.
+                preexec_fn=_on_orphaning(self.kill_signal),
+                **self.options,
+            )
+        self.started_at, self.restart_at = time.monotonic(), None
+
+    def last_words(self) -> str:
+        lines = self.log.read_text(errors="replace").splitlines()[-8:] if self.log else []
+        return "".join(f"\n  {line}" for line in lines)
+
+
+class Supervisor:
+    def __init__(self, data_dir: DataDir) -> None:
+        self._data_dir = data_dir
+        self._record = data_dir.path / "processes.json"
+        self._tiers: list[Sequence[Child]] = []
+
+    @property
+    def children(self) -> list[Child]:
+        return [child for tier in self._tiers for child in tier]
+
+    def __enter__(self) -> Self:
+        self._end_leftovers()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._tiers:
+            _stop(self._tiers.pop())
+        self._record.unlink(missing_ok=True)
+
+    def start(self, *children: Child) -> None:
+        """Children started together are stopped together, before those started earlier."""
+        tier: list[Child] = []
+        self._tiers.append(tier)
+        for child in children:
+            child.start()
+            tier.append(child)
+        self._write_record()
+
+    def wait_until(self, is_ready: Callable[[], bool], what: str, seconds: float = 120) -> None:
+        deadline = time.monotonic() + seconds
+        while not is_ready():
+            for child in self.children:
+                if child.quick_deaths >= 5:
+                    raise SetupError(f"{child.name} keeps stopping.{child.last_words()}")
+            if time.monotonic() > deadline:
+                raise SetupError(f"{what} did not start within {seconds} s.")
+            self.restart_the_dead()
+            time.sleep(0.05)
+
+    def restart_the_dead(self) -> None:
+        now = time.monotonic()
+        for child in self.children:
+            if child.restart_at is None and child.process.poll() is not None:
+                steady = now - child.started_at > STEADY_SECONDS
+                child.quick_deaths = 0 if steady else child.quick_deaths + 1
+                child.restart_at = now + min(child.quick_deaths / 2, LONGEST_PAUSE_SECONDS)
+                status = child.process.returncode
+                print(f"{child.name} stopped with status {status}; restarting it", file=sys.stderr)
+            if child.restart_at is not None and child.restart_at <= now:
+                child.start()
+                self._write_record()
+
+    def _write_record(self) -> None:
+        record = {}
+        for child in self.children:
+            with suppress(psutil.NoSuchProcess):
+                pid = child.process.pid
+                created, kill = psutil.Process(pid).create_time(), child.kill_signal
+                record[child.name] = {"pid": pid, "created": created, "kill_signal": kill}
+        self._data_dir.write_private(self._record.name, json.dumps(record, indent=2))
+
+    def _end_leftovers(self) -> None:
+        """End the children of a supervisor that was killed, where the system did not."""
+        record = json.loads(self._record.read_text()) if self._record.exists() else {}
+        for entry in record.values():
+            with suppress(psutil.Error):
+                process = psutil.Process(entry["pid"])
+                if process.create_time() == entry["created"]:  # Else the id has been reused.
+                    process.send_signal(entry["kill_signal"])
+                    deadline = time.monotonic() + 10
+                    while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                        time.sleep(0.05)
+
+
+def _on_orphaning(kill_signal: signal.Signals) -> Callable[[], object] | None:
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(kill_signal))
+
+
+def _stop(children: Sequence[Child]) -> None:
+    for child in children:
+        child.process.send_signal(child.stop_signal)
+    deadline = time.monotonic() + 15
+    for child in children:
+        try:
+            child.process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            os.killpg(child.process.pid, signal.SIGKILL)
+            child.process.wait()

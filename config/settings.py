@@ -1,0 +1,189 @@
+"""Settings come from the environment, and what it leaves open from the data directory."""
+
+from functools import partial
+from ipaddress import ip_network
+from typing import Any
+
+import dj_database_url
+from cryptography.fernet import Fernet
+
+from config.admin_theme import UNFOLD  # noqa: F401
+from config.environment import one, positive, several
+from config.runtime.data_dir import DataDir
+
+DATA_DIR = DataDir.from_environment()
+
+
+def _fernet_key(key: str) -> str:
+    Fernet(key)
+    return key
+
+
+# Manyroom
+
+_generated = DATA_DIR.read_secrets()
+SECRET_KEY = one("MANYROOM_SECRET_KEY", str, _generated.get("secret_key", ""))
+ENCRYPTION_KEYS = several("MANYROOM_ENCRYPTION_KEYS", _fernet_key) or tuple(
+    _generated.get("encryption_keys", ())
+)
+ALLOWED_PRIVATE_NETWORKS = several(
+    "MANYROOM_ALLOWED_PRIVATE_NETWORKS", partial(ip_network, strict=False)
+)
+LEASE_SECONDS = one("MANYROOM_LEASE_SECONDS", positive, 15)
+WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 1000)
+DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
+MAX_BODY_BYTES = 1024 * 1024
+
+# Django
+
+DEBUG = False
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *several("MANYROOM_ALLOWED_HOSTS", str)]
+ROOT_URLCONF = "config.urls"
+APPEND_SLASH = False
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+INSTALLED_APPS = [
+    "config",
+    "chat",
+    "bots",
+    "pipelines",
+    "providers",
+    "tenants",
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.postgres",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True  # Served from the packages, so there is nothing to collect.
+
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "NumericPassword")
+]
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": one("MANYROOM_LOG_LEVEL", str.upper, "WARNING")},
+    "loggers": {
+        "django": {"handlers": [], "level": "WARNING"},
+        "django.request": {"level": "ERROR"},  # A 4xx is the client's news, not the operator's.
+    },
+}
+
+# PostgreSQL
+
+_database: Any = one("DATABASE_URL", dj_database_url.parse, None) or {
+    "HOST": str(DATA_DIR.sockets),
+    "PORT": 5432,
+    "NAME": "manyroom",
+    "USER": "manyroom",
+}
+_database["ENGINE"] = "django.db.backends.postgresql"
+_database.setdefault("OPTIONS", {})["pool"] = {
+    "min_size": 1,
+    "max_size": 3 * DATABASE_THREADS + 1,
+    "timeout": 5,
+    "reconnect_timeout": 5,  # Give up early and start afresh, rather than back off for minutes.
+}
+DATABASES = {"default": _database}
+DATABASE_ROUTERS = ["tenants.scoping.TenantRouter"]
+
+# Valkey, as Celery's broker and as the channel layer
+
+REDIS_URL = one("REDIS_URL", str, f"unix://{DATA_DIR.valkey_socket}")
+
+CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1)
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "ack_emulation": False,  # The sweeper repeats a lost wake-up, so the broker need not.
+    "max_retries": 0,
+    "socket_connect_timeout": 2,
+    "socket_timeout": 2,
+}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0  # No limit: a task only claims, and is over at once.
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+
+CHANNEL_LAYERS = {
+    "default": {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [REDIS_URL], "prefix": "manyroom"},
+    }
+}
+
+# REST
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "tenants.api.authentication.KeyAuthentication",
+        "tenants.api.authentication.CookieAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["tenants.api.authentication.HasAccess"],
+    "DEFAULT_PARSER_CLASSES": ["tenants.api.parsing.JSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
+    "DEFAULT_PAGINATION_CLASS": "tenants.api.pagination.CursorPagination",
+    "DEFAULT_SCHEMA_CLASS": "tenants.api.schema.AutoSchema",
+    "DEFAULT_METADATA_CLASS": None,
+    "EXCEPTION_HANDLER": "tenants.api.errors.handle_exception",
+}
+
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Manyroom",
+    "DESCRIPTION": "An acknowledged message is answered once, in order, inside its own workspace.",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SERVE_AUTHENTICATION": [],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "ENUM_NAME_OVERRIDES": {
+        "AttemptStatus": "chat.models.Attempt.Status",
+        "ChatType": "chat.models.ChatType",
+        "DeliveryStatus": "chat.models.Delivery.Status",
+        "SessionStatus": "chat.models.Session.Status",
+    },
+}

@@ -1,0 +1,51 @@
+"""What `serve` prints once it is ready."""
+
+import json
+import shlex
+import sys
+
+from config.first_start import FirstBot
+from config.runtime.data_dir import DataDir
+
+
+def welcome(address: str, data_dir: DataDir, first: FirstBot | None) -> str:
+    lines = [
+        "",
+        f"Manyroom is ready at {address}",
+        f"  Admin site  {address}/admin/",
+        f"  API docs    {address}/api/v1/docs",
+    ]
+    if first:
+        lines += _about_first_bot(address, data_dir, first)
+    return "\n".join([*lines, "", "Ctrl-C stops everything."])
+
+
+def _about_first_bot(address: str, data_dir: DataDir, first: FirstBot) -> list[str]:
+    credentials, pipeline = first.credentials, first.bot.pipeline
+    lines = [f"  Login, key  {data_dir.credentials}"]
+    # Output may be going to a log, so secrets are shown on a terminal only.
+    if first.is_new and sys.stdout.isatty():
+        lines.append(
+            f"  Log in as {credentials['admin_username']}: {credentials['admin_password']}"
+        )
+    if pipeline.runner == "echo":
+        answers = "uses the echo runner. For a model, start with --model-url URL --model NAME"
+    else:
+        answers = f"answers with the model {pipeline.model}"
+
+    headers = data_dir.write_private(
+        "curl-headers",
+        f"Authorization: Bearer {credentials['api_key']}\nContent-Type: application/json\n",
+    )
+    curl = ["curl", "-H", f"@{headers}"]
+    url = f"{address}/api/v1/bots/{first.bot.id}/messages"
+    body = {"chat": {"type": "person", "id": "me"}, "text": "Hello!"}
+    return [
+        *lines,
+        "",
+        f"The first bot {answers}.",
+        "Send it a message, then read the answer:",
+        "",
+        f"  {shlex.join([*curl, url, '-d', json.dumps(body)])}",
+        f"  {shlex.join([*curl, url])}",
+    ]

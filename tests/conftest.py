@@ -1,0 +1,73 @@
+"""Tests commit for real. Each has a workspace of its own, so nothing is rolled back or emptied."""
+
+import pytest
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import Client
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from config.runtime.servers import private_servers
+from tenants.connections import close_pool
+from tenants.loop import run_on_loop
+from tenants.outbound import close_clients
+from tests.support.deployment import Deployment
+from tests.support.servers import CallbackServer, ModelServer
+from tests.support.tenant import Tenant
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def servers(django_db_blocker):
+    with private_servers(settings.DATA_DIR) as supervisor, django_db_blocker.unblock():
+        call_command("migrate", verbosity=0)
+        yield supervisor
+        run_on_loop(close_clients()).result()
+        close_pool()
+
+
+@pytest.fixture
+def tenant(servers):
+    return Tenant()
+
+
+@pytest.fixture
+def stranger(servers):
+    return Tenant()
+
+
+@pytest.fixture
+def operator(tenant):
+    """A browser, logged in as an operator who has entered `tenant`."""
+    browser = Client()
+    browser.force_login(User.objects.create_superuser(f"operator-{tenant.slug}"))
+    browser.get(f"/admin/tenants/workspace/{tenant.workspace.id}/enter/")
+    return browser
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def callback():
+    with CallbackServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def deployment():
+    """Shared by the tests that leave it whole. Its leases are short, to keep them quick."""
+    with Deployment(MANYROOM_LEASE_SECONDS="3") as running:
+        yield running

@@ -1,0 +1,24 @@
+"""The product's own settings, on a data directory that lasts for one test run."""
+
+import atexit
+import os
+import shutil
+from contextlib import ExitStack
+
+from config.runtime.data_dir import DataDir
+from tests.support.deployment import OUTSIDE_SETTINGS, new_folder
+
+for name in list(os.environ):
+    if OUTSIDE_SETTINGS.match(name):
+        del os.environ[name]
+os.environ["MANYROOM_DATA_DIR"] = str(new_folder())
+os.environ["MANYROOM_ALLOWED_PRIVATE_NETWORKS"] = "127.0.0.1/32"
+
+_stack = ExitStack()
+atexit.register(_stack.close)
+_stack.callback(shutil.rmtree, os.environ["MANYROOM_DATA_DIR"])
+_stack.enter_context(DataDir.from_environment().claimed())
+
+from config.settings import *  # noqa: E402, F403
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

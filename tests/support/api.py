@@ -1,0 +1,139 @@
+"""One client for the REST API, over real HTTP or through Django's test client."""
+
+import json
+import uuid
+
+import requests
+from websockets.sync.client import connect
+
+from tests.support.waiting import eventually
+
+
+class Api:
+    def __init__(self, key, address):
+        self.key, self.address = key, address
+        self._http = requests.Session()
+        self._http.trust_env = False
+
+    def request(self, method, path, body=None, headers=None):
+        """`body` is sent as it is if it is bytes, and otherwise as JSON."""
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        defaults = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
+        url = path if "://" in path else f"{self.address}/api/v1{path}"
+        return self._send(method, url, data, defaults | (headers or {}))
+
+    def _send(self, method, url, data, headers):
+        return self._http.request(method, url, data=data, headers=headers, timeout=30)
+
+    def expect(self, status, method, path, body=None):
+        response = self.request(method, path, body)
+        assert response.status_code == status, response.content
+        return response.json() if response.content else None
+
+    def get(self, path):
+        return self.expect(200, "GET", path)
+
+    def create(self, path, **body):
+        return self.expect(201, "POST", path, body)
+
+    def change(self, path, **body):
+        return self.expect(200, "PATCH", path, body)
+
+    def refusal(self, status, method, path, body=None):
+        return self.expect(status, method, path, body)["error"]
+
+    def all(self, path):
+        rows = []
+        while path:
+            page = self.get(path)
+            rows, path = rows + page["results"], page["next"]
+        return rows
+
+    def new_pipeline(self, model=None, timeout_seconds=60, **settings):
+        """One that answers with `model`, a `ModelServer`, or else echoes."""
+        if model:
+            provider = self.create(
+                "/providers",
+                name="Test",
+                base_url=model.url,
+                api_key=model.key,
+                timeout_seconds=timeout_seconds,
+            )
+            settings = {"runner": "agent", "provider": provider["id"], "model": "m", **settings}
+        return self.create("/pipelines", **{"name": "Test", "runner": "echo", **settings})
+
+    def new_bot(self, model=None, callback=None, **settings):
+        bot = self.create(
+            "/bots",
+            name=f"bot-{uuid.uuid4().hex[:8]}",
+            adapter="http",
+            pipeline=self.new_pipeline(model, **settings)["id"],
+            config={"callback_url": callback.url} if callback else {},
+        )
+        if callback:
+            callback.secrets.append(bot["signing_secret"])
+        return bot
+
+    def say(self, bot, text=None, chat="7", sender=None, chat_type="person", **more):
+        body = {"chat": {"type": chat_type, "id": chat}, "sender": {"id": sender or chat}, **more}
+        if text is not None:
+            body["text"] = text
+        return self.expect(202, "POST", f"/bots/{bot['id']}/messages", body)
+
+    def messages(self, session_id):
+        return self.all(f"/sessions/{session_id}/messages")
+
+    def attempts(self, session_id):
+        return self.all(f"/sessions/{session_id}/attempts")
+
+    def events(self, session_id):
+        return self.all(f"/sessions/{session_id}/events")
+
+    def replies(self, session_id):
+        return [each["text"] for each in self.messages(session_id) if each["role"] == "assistant"]
+
+    def wait_for_replies(self, session_id, count, seconds=30):
+        eventually(lambda: len(self.replies(session_id)) >= count, seconds)
+        return self.replies(session_id)
+
+    def socket(self, session_id, after=0, **options):
+        url = f"{self.address.replace('http', 'ws')}/ws/v1/sessions/{session_id}?after={after}"
+        options.setdefault("additional_headers", {"Authorization": f"Bearer {self.key}"})
+        return Reader(connect(url, proxy=None, max_size=None, **options))
+
+
+class Reader:
+    """A websocket client that applies frames as the protocol says."""
+
+    def __init__(self, socket):
+        self.socket = socket
+        self.frames = []
+        self.text = ""
+
+    def __enter__(self):
+        self.socket = self.socket.__enter__()
+        return self
+
+    def __exit__(self, *exception):
+        self.socket.__exit__(*exception)
+
+    @property
+    def events(self):
+        return [frame for frame in self.frames if "seq" in frame]
+
+    def next(self):
+        frame = json.loads(self.socket.recv(timeout=30))
+        self.frames.append(frame)
+        if frame["type"] == "attempt.delta":
+            assert frame["data"]["offset"] <= len(self.text)
+            self.text = self.text[: frame["data"]["offset"]] + frame["data"]["text"]
+        return frame
+
+    def until(self, frame_type):
+        while (frame := self.next())["type"] != frame_type:
+            pass
+        return frame
+
+    def until_text(self, text):
+        while self.text != text:
+            self.next()

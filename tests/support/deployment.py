@@ -1,0 +1,128 @@
+"""A real `manyroom serve`, with all of its processes."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import redis
+
+from tests.support.api import Api
+from tests.support.waiting import eventually
+
+# What a developer's shell may hold that must not steer a test.
+OUTSIDE_SETTINGS = re.compile(r"MANYROOM_(?!CACHE_DIR)|DATABASE_URL|REDIS_URL|OPENAI_API_KEY")
+
+
+def new_folder():
+    """Not under pytest's own folders, which PostgreSQL's user cannot enter when we are root."""
+    return Path(tempfile.mkdtemp(prefix="manyroom-test-", dir="/tmp"))
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Deployment:
+    def __init__(self, *arguments, command=None, **environment):
+        self.root = new_folder()
+        self.root.chmod(0o755)
+        self.data_dir = Path(environment.get("MANYROOM_DATA_DIR") or self.root / "data")
+        self.arguments = arguments
+        self.command = command or [sys.executable, "-m", "config"]
+        self.environment = {
+            **{k: v for k, v in os.environ.items() if not OUTSIDE_SETTINGS.match(k)},
+            "MANYROOM_DATA_DIR": str(self.data_dir),
+            "MANYROOM_ALLOWED_PRIVATE_NETWORKS": "127.0.0.1/32",
+            **environment,
+        }
+        self.port = 0
+        self.supervisor = None
+        self._log = self.root / "serve.log"
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self.stop()
+        print(self.output)
+        shutil.rmtree(self.root)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def start(self):
+        """A later start listens on the same port as the first."""
+        with self._log.open("w") as log:
+            self.supervisor = self.spawn(
+                "serve", "--port", str(self.port), *self.arguments, stdout=log, stderr=log
+            )
+        eventually(lambda: "Ctrl-C" in self.output or self.supervisor.poll() is not None, 300)
+        assert self.supervisor.poll() is None, self.output
+        self.address, self.port = re.search(r"ready at (\S+:(\d+))", self.output).groups()
+        self.credentials = json.loads((self.data_dir / "credentials.json").read_text())
+        self.api = Api(self.credentials["api_key"], self.address)
+        return self
+
+    def stop(self):
+        if self.supervisor and self.supervisor.poll() is None:
+            self.supervisor.send_signal(signal.SIGINT)
+            self.supervisor.wait(60)
+
+    def kill_everything(self):
+        processes = self.processes()
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.supervisor.wait()
+        eventually(lambda: not any(map(is_running, processes)))
+
+    def spawn(self, *arguments, **options):
+        command = [*self.command, *arguments]
+        return subprocess.Popen(command, env=self.environment, cwd=self.root, text=True, **options)
+
+    def run(self, *arguments):
+        """Another `manyroom` command on this deployment."""
+        process = self.spawn(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output = process.communicate(timeout=60)
+        return subprocess.CompletedProcess(arguments, process.returncode, *output)
+
+    def new_workspace(self):
+        result = self.run("workspace", "create", f"w-{uuid.uuid4().hex[:8]}", "--json")
+        assert result.returncode == 0, result.stderr
+        created = json.loads(result.stdout)
+        api = Api(created["api_key"], self.address)
+        api.slug, api.workspace_id = created["workspace"], created["id"]
+        return api
+
+    def processes(self):
+        supervisor = psutil.Process(self.supervisor.pid)
+        return [supervisor, *supervisor.children(recursive=True)]
+
+    def process(self, name):
+        """The supervisor's child: postgres, valkey, web, worker or scheduler."""
+        record = json.loads((self.data_dir / "processes.json").read_text())
+        return psutil.Process(record[name]["pid"])
+
+    def database(self, user="manyroom"):
+        host = str((self.data_dir / "run").resolve())
+        return psycopg.connect(host=host, port=5432, user=user, dbname="manyroom", autocommit=True)
+
+    def broker(self):
+        return redis.Redis(unix_socket_path=str(self.data_dir / "run" / "valkey.sock"))

@@ -1,0 +1,26 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from django.conf import settings
+
+from config.runtime.postgres import connect_as_superuser
+from tests.support.waiting import eventually
+
+
+def at_once(*calls):
+    """Release the calls together, each on a thread, and return their results."""
+    barrier = threading.Barrier(len(calls))
+
+    def released(call):
+        barrier.wait()
+        return call()
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(released, calls))
+
+
+def wait_until_blocked(count=1):
+    """Return once that many transactions wait for a lock."""
+    with connect_as_superuser(settings.DATA_DIR) as database:
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+        eventually(lambda: database.execute(waiting).fetchone()[0] >= count)

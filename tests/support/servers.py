@@ -1,0 +1,212 @@
+"""Strict stand-ins, on loopback, for a model's server and for a bot's callback."""
+
+import json
+import re
+import select
+import threading
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from standardwebhooks import Webhook
+
+
+class Exchange(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        self.raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.answer(self)
+
+    do_GET = do_POST
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", **headers):
+        if not isinstance(body, bytes):
+            body, headers = (
+                json.dumps(body).encode(),
+                {"Content_Type": "application/json", **headers},
+            )
+        self.begin(status, Content_Length=len(body), **headers)
+        self.wfile.write(body)
+
+    def begin(self, status, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+
+    def write_chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+
+class Gate:
+    """A barrier in a server's script. It also notices when the client hangs up."""
+
+    def __init__(self):
+        self.arrivals = []
+        self.hang_ups = []
+        self._opened = threading.Event()
+
+    def open(self):
+        self._opened.set()
+
+    def __call__(self, exchange):
+        self.arrivals.append(exchange)
+        poll = select.poll()
+        poll.register(exchange.connection, select.POLLIN)
+        while not self._opened.wait(0.02):
+            if poll.poll(0):
+                self.hang_ups.append(exchange)
+                raise ConnectionResetError
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, answer=None, host="127.0.0.1"):
+        super().__init__((host, 0), Exchange)
+        self.answer = answer or self.answer
+        self.address = f"http://{host}:{self.server_port}"
+        self.script = deque()
+        """How to answer the next requests, each a function of the exchange."""
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def play(self, exchange):
+        try:
+            behaviour = self.script.popleft()
+        except IndexError:
+            behaviour = self.default
+        behaviour(exchange)
+
+
+def status(code, body=b"", **headers):
+    return lambda exchange: exchange.reply(code, body, **headers)
+
+
+def model_error(code, message="It went wrong", **headers):
+    return status(code, {"error": {"message": message}}, **headers)
+
+
+def hang_up(exchange):
+    raise ConnectionResetError
+
+
+def chunk(text=None, finish_reason=None):
+    choice = {"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}
+    return b"data: %s\n\n" % json.dumps({"choices": [choice]}).encode()
+
+
+def streams(*parts, finish=True):
+    """Stream text, raw bytes, and functions of the exchange, such as gates."""
+
+    def behaviour(exchange):
+        exchange.begin(200, Content_Type="text/event-stream", Transfer_Encoding="chunked")
+        for part in parts:
+            if piece := part(exchange) if callable(part) else part:
+                exchange.write_chunk(piece if isinstance(piece, bytes) else chunk(piece))
+        if finish:
+            usage = {"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}
+            tail = b"data: %s\n\ndata: [DONE]\n\n" % json.dumps(usage).encode()
+            exchange.write_chunk(chunk(finish_reason="stop") + tail)
+        exchange.write_chunk(b"")
+
+    return behaviour
+
+
+def question(exchange):
+    content = exchange.body["messages"][-1]["content"]
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text", "") for part in content)
+
+
+class ModelServer(Server):
+    """Speaks OpenAI's protocol. Unless scripted, it answers `Re: ` and the question."""
+
+    key = "sk-test-0123456789"
+
+    def __init__(self):
+        super().__init__()
+        self.url = f"{self.address}/v1"
+        self.default = streams("Re: ", question)
+        self.exchanges = []
+
+    @property
+    def questions(self):
+        return [question(exchange) for exchange in self.exchanges]
+
+    @property
+    def prompts(self):
+        return [
+            [(message["role"], message["content"]) for message in exchange.body["messages"]]
+            for exchange in self.exchanges
+        ]
+
+    def answer(self, exchange):
+        exchange.body = body = json.loads(exchange.raw)
+        self.exchanges.append(exchange)
+        offered = exchange.headers.get("Authorization", "").removeprefix("Bearer ")
+        if exchange.path != "/v1/chat/completions":
+            model_error(404, "Unknown route")(exchange)
+        elif offered != self.key:
+            model_error(401, f"Incorrect API key provided: {offered}")(exchange)
+        elif not (body["stream"] and body["model"] and all(map(_is_valid, body["messages"]))):
+            model_error(400, "Malformed request")(exchange)
+        else:
+            self.play(exchange)
+
+
+def _is_valid(message):
+    return (
+        message["role"] in ("system", "user", "assistant")
+        and message["content"]
+        and re.fullmatch(r"[\w-]{1,64}", message.get("name", "none"), re.ASCII)
+    )
+
+
+class CallbackServer(Server):
+    """Takes only what verifies under one of `secrets`."""
+
+    def __init__(self):
+        super().__init__()
+        self.url = f"{self.address}/hook"
+        self.default = self.take
+        self.secrets = []
+        self.tries = []
+        """The `webhook-id` of every request."""
+        self.taken = []
+        """The `data` of every request that was answered 204."""
+
+    @property
+    def texts(self):
+        return [data["text"] for data in self.taken]
+
+    def answer(self, exchange):
+        for secret in self.secrets:
+            with suppress(Exception):
+                exchange.body = Webhook(secret).verify(exchange.raw, dict(exchange.headers))
+                break
+        else:
+            exchange.reply(401)
+            return
+        self.tries.append(exchange.headers["webhook-id"])
+        self.play(exchange)
+
+    def take(self, exchange):
+        self.taken.append({**exchange.body["data"], "webhook_id": exchange.headers["webhook-id"]})
+        exchange.reply(204)

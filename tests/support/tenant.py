@@ -1,0 +1,96 @@
+"""A workspace in this process, on the real database and broker, whose worker the test drives."""
+
+import json
+import uuid
+from base64 import b64decode
+from dataclasses import dataclass
+from datetime import timedelta
+
+import redis
+from django.conf import settings
+from django.db.models import F
+from django.test import Client
+
+from config.celery import app
+from tenants.loop import run_on_loop
+from tenants.models import Workspace
+from tenants.unit_of_work import unit_of_work
+from tenants.work.models import kinds_of_work
+from tenants.work.running import drain
+from tenants.work.sweeper import Sweeper
+from tenants.work.wakeups import queue_of
+from tenants.workspaces import create_workspace
+from tests.support.api import Api
+
+
+@dataclass
+class Wakeup:
+    task: str
+    context: dict
+    work_id: str
+    eta: str | None
+
+    def start(self):
+        app.tasks[self.task](self.context, self.work_id)
+
+    def run(self):
+        self.start()
+        finish_running_work()
+
+
+def finish_running_work():
+    run_on_loop(drain(30)).result()
+
+
+class Tenant(Api):
+    def __init__(self):
+        app.loader.import_default_modules()
+        self.slug = f"w-{uuid.uuid4().hex[:8]}"
+        # A cell of its own, so that no test sees another's wake-ups.
+        self.workspace = Workspace(slug=self.slug, cell=self.slug)
+        super().__init__(create_workspace(self.workspace), "http://testserver")
+        self._broker = redis.Redis.from_url(settings.REDIS_URL)
+
+    def _send(self, method, url, data, headers):
+        content_type = headers.pop("Content-Type")
+        return Client().generic(method, url, data or b"", content_type, headers=headers)
+
+    def unit(self):
+        return unit_of_work(self.workspace.id)
+
+    def rows(self, model, **lookup):
+        with self.unit():
+            return list(model.objects.filter(**lookup).order_by("created_at"))
+
+    def wakeups(self, cell=None):
+        """Take everything off the cell's queue."""
+        found = []
+        while raw := self._broker.rpop(queue_of(cell or self.slug)):
+            message = json.loads(raw)
+            arguments = json.loads(b64decode(message["body"]))[0]
+            found.append(Wakeup(message["headers"]["task"], *arguments, message["headers"]["eta"]))
+        return found
+
+    def work(self, times=1):
+        """Run each wake-up that has no countdown, `times` times, until none is left."""
+        while due := [wakeup for wakeup in self.wakeups() if not wakeup.eta]:
+            for wakeup in due:
+                for _ in range(times):
+                    wakeup.start()
+            finish_running_work()
+
+    def pass_time(self, seconds):
+        """Bring every deadline that much closer."""
+        earlier = timedelta(seconds=seconds)
+        with self.unit():
+            for kind in kinds_of_work():
+                clocks = {"due_at", "created_at", "queued_at"} & {f.name for f in kind._meta.fields}
+                kind.objects.update(**{name: F(name) - earlier for name in clocks})
+
+    def sweep(self):
+        Sweeper().sweep_cell(self.slug)
+
+    def work_after(self, seconds):
+        self.pass_time(seconds)
+        self.sweep()
+        self.work()
