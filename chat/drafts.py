@@ -62,5 +62,5 @@ class Draft:
             "offset": self._saved,
             "text": self.text[self._saved :],
         }
-        announce(attempt.workspace_id, attempt.session_id, delta=delta)
+        announce(self._run.claim.context.workspace_id, attempt.session_id, delta=delta)
         self._announced = len(self.text)

@@ -9,7 +9,7 @@ from chat.live.notifications import announce
 from chat.models import Event, Message, Session
 from chat.shapes import describe_message
 from tenants.errors import Fenced
-from tenants.unit_of_work import current_unit
+from tenants.unit_of_work import current_unit, current_workspace_id
 
 _KEPT_UNDER_LOCK = ["title", "active_attempt_id", "message_count", "buffer_count", "last_seq"]
 
@@ -47,7 +47,7 @@ def logging_events(session: Session) -> Iterator[None]:
         Event.objects.bulk_create(events)
         frames = [event.frame() for event in events]
         current_unit().after_commit.append(
-            partial(announce, session.workspace_id, session.id, events=frames)
+            partial(announce, current_workspace_id(), session.id, events=frames)
         )
 
 

@@ -67,7 +67,6 @@ class TenantModel(models.Model):
         editable=False,
         related_name="+",
     )
-    workspace_id: uuid.UUID
     created_at = models.DateTimeField(default=database_now, editable=False)
 
     objects: ClassVar[models.Manager[Self]] = TenantManager()

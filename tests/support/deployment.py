@@ -117,8 +117,23 @@ class Deployment:
 
     def process(self, name):
         """The supervisor's child: postgres, valkey, web, worker or scheduler."""
-        record = json.loads((self.data_dir / "processes.json").read_text())
-        return psutil.Process(record[name]["pid"])
+        return psutil.Process(self._pid(name))
+
+    def _pid(self, name):
+        return json.loads((self.data_dir / "processes.json").read_text())[name]["pid"]
+
+    def kill_and_await(self, *names):
+        """Kill some of the supervisor's children, and wait until it has put things right."""
+        killed = {name: self._pid(name) for name in names}
+        for pid in killed.values():
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: all(self._pid(name) != pid for name, pid in killed.items()))
+        eventually(self.is_ready)
+
+    def is_ready(self):
+        with suppress(OSError):
+            return self.api.request("GET", f"{self.address}/readyz").status_code == 200
+        return False
 
     def database(self, user="manyroom"):
         host = str((self.data_dir / "run").resolve())

@@ -6,6 +6,7 @@ import select
 import threading
 from collections import deque
 from contextlib import suppress
+from copy import copy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from standardwebhooks import Webhook
@@ -17,7 +18,7 @@ class Exchange(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.answer(self)
+        self.server.answer(copy(self))  # One handler serves all of a connection's requests.
 
     do_GET = do_POST
 

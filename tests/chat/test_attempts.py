@@ -1,0 +1,176 @@
+from functools import partial
+
+import pytest
+from django.db import IntegrityError
+
+from chat import answering, attempts, history
+from chat.models import Attempt, Delivery, Message
+from pipelines.runners import RUNNERS
+from pipelines.runners.protocol import Runner
+from providers.protocol import Usage
+from tenants.work.leases import LeaseLost
+from tenants.work.sweeper import Sweeper
+from tests.support.races import at_once
+
+
+def claim_and_die(tenant):
+    with tenant.unit():
+        return attempts.claim_attempt(Attempt.objects.earliest("turn").id)
+
+
+def test_each_message_waits_its_turn_and_sees_the_history(tenant, model):
+    bot = tenant.new_bot(model, system_prompt="Be brief.")
+    accepted = [tenant.say(bot, text) for text in "abc"]
+    assert [bool(each["attempt_id"]) for each in accepted] == [True, False, False]
+    tenant.work()
+    assert model.prompts[-1] == [
+        ("system", "Be brief."),
+        *[("user", "a"), ("assistant", "Re: a"), ("user", "b"), ("assistant", "Re: b")],
+        ("user", "c"),
+    ]
+    found = tenant.attempts(accepted[0]["session_id"])
+    assert [each["message_ids"] for each in found] == [[each["message_id"]] for each in accepted]
+    assert found[0]["usage"] == {"input_tokens": 11, "output_tokens": 7}
+
+
+@pytest.mark.parametrize("limit", [("MAX_MESSAGES", 4), ("MAX_CHARACTERS", 11)])
+def test_history_is_bounded_and_begins_with_a_question(tenant, model, monkeypatch, limit):
+    monkeypatch.setattr(history, *limit)
+    bot = tenant.new_bot(model)
+    for text in "abc":
+        tenant.say(bot, text)
+    tenant.work()
+    assert model.prompts[-1] == [("user", "b"), ("assistant", "Re: b"), ("user", "c")]
+
+
+def test_events_are_numbered_without_gaps(tenant):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    tenant.work()
+    assert [(event["seq"], event["type"]) for event in tenant.events(session)] == [
+        (1, "message.created"),
+        (2, "attempt.queued"),
+        (3, "attempt.started"),
+        (4, "message.created"),
+        (5, "attempt.completed"),
+    ]
+    assert tenant.all(f"/sessions/{session}/events?after=3") == tenant.events(session)[3:]
+    state = tenant.get(f"/sessions/{session}")
+    assert (state["message_count"], state["last_seq"], state["active_attempt_id"]) == (2, 5, None)
+
+
+def test_the_database_refuses_a_second_live_attempt(tenant):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    with pytest.raises(IntegrityError, match="one_live_attempt"), tenant.unit():
+        Attempt.objects.create(session_id=session, turn=99, message_ids=[])
+
+
+def test_of_racing_claims_one_wins(tenant):
+    tenant.say(tenant.new_bot(), "hi")
+    assert sum(map(bool, at_once(*[partial(claim_and_die, tenant)] * 6))) == 1
+
+
+def test_a_lost_wakeup_is_swept_up_and_not_repeated_at_once(tenant):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    tenant.wakeups()
+    tenant.pass_time(2)
+    sweeper = Sweeper()
+    for _ in range(3):
+        sweeper.sweep_cell(tenant.slug)
+    (wakeup,) = tenant.wakeups()
+    wakeup.run()
+    assert tenant.replies(session) == ["hi"]
+
+
+def test_a_dead_workers_attempt_runs_again_once_its_lease_is_over(tenant):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    claim_and_die(tenant)
+    tenant.work_after(5)
+    assert tenant.replies(session) == []
+    tenant.work_after(20)
+    assert tenant.replies(session) == ["hi"]
+
+
+def test_after_three_dead_workers_it_fails_visibly_and_the_next_runs(tenant, callback):
+    bot = tenant.new_bot(callback=callback)
+    tenant.say(bot, "deadly")
+    session = tenant.say(bot, "next")["session_id"]
+    for _ in range(3):
+        assert claim_and_die(tenant)
+        tenant.pass_time(20)
+    tenant.work_after(0)
+    outcomes = [(each["status"], each["error_code"]) for each in tenant.attempts(session)]
+    assert outcomes == [("failed", "worker_lost"), ("completed", None)]
+    assert callback.texts == [attempts.FAILURE_NOTICE, "next"]
+
+
+@pytest.mark.parametrize("taken_over", [False, True])
+def test_a_worker_that_stalls_past_its_lease_commits_nothing(tenant, taken_over):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    stalled = claim_and_die(tenant)
+    tenant.pass_time(20)
+    if taken_over:
+        claim_and_die(tenant)
+    before = tenant.events(session)
+    for write in (
+        stalled.claim.renew,
+        partial(attempts.restart_attempt, stalled, "why"),
+        partial(attempts.complete_attempt, stalled, "late", Usage()),
+    ):
+        with pytest.raises(LeaseLost), tenant.unit():
+            write()
+    assert tenant.events(session) == before
+
+
+def test_the_reply_its_events_and_its_delivery_commit_together(tenant, callback):
+    session = tenant.say(tenant.new_bot(callback=callback), "hi")["session_id"]
+    run = claim_and_die(tenant)
+    before = tenant.events(session)
+    with pytest.raises(ZeroDivisionError), tenant.unit():
+        attempts.complete_attempt(run, "reply", Usage(1, 1))
+        assert Delivery.objects.count() == 1
+        raise ZeroDivisionError
+    assert (tenant.events(session), tenant.rows(Delivery), len(tenant.rows(Message))) == (
+        before,
+        [],
+        1,
+    )
+
+
+def test_a_crashing_runner_fails_its_attempt_only(tenant, monkeypatch):
+    async def crash(prompt):
+        raise KeyError("a secret")
+        yield
+
+    monkeypatch.setitem(RUNNERS, "echo", Runner("Crash", crash))
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    tenant.work()
+    (attempt,) = tenant.attempts(session)
+    assert (attempt["error_code"], "secret" in attempt["error"]) == ("internal_error", False)
+
+
+def test_an_endless_reply_is_cut_off(tenant, monkeypatch):
+    monkeypatch.setattr(answering, "MAX_REPLY_CHARACTERS", 3)
+    session = tenant.say(tenant.new_bot(), "four")["session_id"]
+    tenant.work()
+    assert tenant.attempts(session)[0]["error_code"] == "reply_too_long"
+
+
+def test_deleting_the_bot_and_pipeline_keeps_the_transcript_and_ends_what_waited(tenant):
+    bot = tenant.new_bot()
+    tenant.say(bot, "a")
+    session = tenant.say(bot, "b")["session_id"]
+    tenant.expect(204, "DELETE", f"/bots/{bot['id']}")
+    tenant.expect(204, "DELETE", f"/pipelines/{bot['pipeline']}")
+    tenant.work()
+    assert [each["error_code"] for each in tenant.attempts(session)] == ["no_pipeline"] * 2
+    assert [each["text"] for each in tenant.messages(session)] == ["a", "b"]
+
+
+def test_a_full_worker_leaves_work_to_the_sweeper(tenant, settings):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    settings.WORKER_CAPACITY = 0
+    tenant.work()
+    assert tenant.attempts(session)[0]["status"] == "queued"
+    settings.WORKER_CAPACITY = 1
+    tenant.work_after(2)
+    assert tenant.replies(session) == ["hi"]

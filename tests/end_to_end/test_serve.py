@@ -1,0 +1,133 @@
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from config.runtime.folders import is_root
+from tests.support.deployment import Deployment, is_running, new_folder
+from tests.support.servers import Gate, streams
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_printed_curl(deployment, which):
+    lines = [line for line in deployment.output.splitlines() if line.startswith("  curl ")]
+    command = f"{lines[which]} --silent --fail --noproxy '*'"
+    return subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_printed_curl_lines_get_an_answer(deployment):
+    assert "echo runner" in deployment.output
+    run_printed_curl(deployment, 0)
+    assert eventually(
+        lambda: '"role":"assistant","text":"Hello!"' in run_printed_curl(deployment, 1)
+    )
+
+
+def test_defaults_are_safe(deployment):
+    credentials = deployment.credentials
+    assert set(credentials) == {"admin_username", "admin_password", "workspace", "api_key", "bot"}
+    for name in ("credentials.json", "secrets.json", "curl-headers"):
+        assert stat.S_IMODE((deployment.data_dir / name).stat().st_mode) == 0o600
+    assert credentials["api_key"] not in deployment.output
+    assert credentials["admin_password"] not in deployment.output
+    assert deployment.address.startswith("http://127.0.0.1:")
+    rebound = deployment.api.request("GET", "/bots", headers={"Host": "elsewhere.example"})
+    assert rebound.json()["error"]["code"] == "unknown_host"
+    assert "DEBUG" not in deployment.api.request("GET", f"{deployment.address}/missing").text
+
+
+def test_a_second_start_on_the_same_data_is_refused(deployment):
+    second = deployment.run("serve", "--port", "0")
+    assert second.returncode == 1
+    assert f"already running on {deployment.data_dir}" in second.stderr
+    assert deployment.is_ready()
+
+
+def refusal(*arguments, **environment):
+    deployment = Deployment(**environment)
+    try:
+        result = deployment.run(*arguments)
+    finally:
+        shutil.rmtree(deployment.root)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False), result.stderr
+    return result.stderr
+
+
+def test_a_start_that_cannot_work_says_why():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in refusal("serve", "--port", str(taken.getsockname()[1]))
+    assert "go together" in refusal("serve", "--model", "m")
+    assert "MANYROOM_ALLOWED_PRIVATE_NETWORKS is not valid" in refusal(
+        "serve", MANYROOM_ALLOWED_PRIVATE_NETWORKS="lan"
+    )
+    assert "Run `manyroom serve` first" in refusal("workspace", "list")
+
+
+def test_a_role_that_bypasses_row_security_is_refused(deployment):
+    url = f"postgres://postgres@/manyroom?host={deployment.data_dir / 'run'}"
+    broker = f"unix://{deployment.data_dir / 'run' / 'valkey.sock'}"
+    assert "NOBYPASSRLS" in refusal("serve", "--port", "0", DATABASE_URL=url, REDIS_URL=broker)
+
+
+@pytest.mark.skipif(not is_root(), reason="only root runs the servers as another user")
+def test_a_closed_parent_folder_is_named_and_left_closed():
+    closed = new_folder()
+    problem = refusal("serve", "--port", "0", MANYROOM_DATA_DIR=str(closed / "data"))
+    mode = stat.S_IMODE(closed.stat().st_mode)
+    shutil.rmtree(closed)
+    assert (f"cannot enter {closed}." in problem, mode) == (True, 0o700)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A built wheel's packages. Put first on the path, they hide the checkout's."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    return str(tmp_path / "site")
+
+
+def test_a_life_from_a_wheel_with_a_local_model_and_an_awkward_folder(installed, model):
+    deployment = Deployment(
+        *("--model-url", model.url, "--model", "m"),
+        OPENAI_API_KEY=model.key,
+        MANYROOM_ALLOWED_PRIVATE_NETWORKS="",
+        PYTHONPATH=installed,
+    )
+    deployment.data_dir /= "too long for a socket, " * 5
+    deployment.environment["MANYROOM_DATA_DIR"] = str(deployment.data_dir)
+    with deployment:
+        api, first, gate = deployment.api, deployment.credentials, Gate()
+        assert "answers with the model m" in deployment.output
+        assert api.request("GET", f"{deployment.address}/admin/login/").status_code == 200
+        model.script.append(streams("Cut short", gate))
+        session = api.say({"id": first["bot"]}, "hi")["session_id"]
+        eventually(lambda: gate.arrivals)
+
+        processes = deployment.processes()
+        deployment.stop()
+        assert deployment.supervisor.returncode == 0
+        assert not any(map(is_running, processes))
+        assert "default: active" in deployment.run("workspace", "list").stdout
+
+        deployment.start()
+        assert deployment.credentials == first
+        assert api.wait_for_replies(session, 1) == ["Re: hi"]
+        assert api.attempts(session)[0]["steps"][0]["text"] == "Another worker took over."
+
+        processes = deployment.processes()
+        psutil.Process(deployment.supervisor.pid).kill()
+        deployment.supervisor.wait()
+        deployment.start()
+        assert not any(map(is_running, processes))
+        assert api.replies(session) == ["Re: hi"]

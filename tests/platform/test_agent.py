@@ -1,0 +1,117 @@
+"""The agent runner, against a model's server that misbehaves."""
+
+import json
+
+import pytest
+
+from chat.attempts import FAILURE_NOTICE
+from pipelines.runners import agent
+from tests.support.servers import Gate, chunk, hang_up, model_error, status, streams
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(agent, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+def ask(tenant, bot, text="hi"):
+    session = tenant.say(bot, text)["session_id"]
+    tenant.work()
+    return session
+
+
+PASSING_FAULTS = {
+    "429": (model_error(429), "model_rate_limited"),
+    "500": (model_error(500), "model_error"),
+    "a proxy's page": (status(502, b"<html>\x00\xff"), "model_error"),
+    "hangs up": (hang_up, "model_unreachable"),
+    "breaks in mid-stream": (streams("Half", hang_up), "model_unreachable"),
+    "ends without finishing": (
+        streams("Half", b"data: [DONE]\n\n", finish=False),
+        "model_interrupted",
+    ),
+    "an error inside a 200": (streams(b'data: {"error": {"message": "No"}}\n\n'), "model_error"),
+    "garbage": (streams(b"data: {nope\n\n"), "model_protocol_error"),
+    "a chunk of the wrong shape": (streams(chunk(["list"])), "model_protocol_error"),
+    "says nothing": (streams(" "), "model_empty"),
+}
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+def test_a_passing_fault_is_retried_and_leaves_no_trace_in_the_reply(tenant, model, fault):
+    model.script.extend([PASSING_FAULTS[fault][0]] * 2)
+    session = ask(tenant, tenant.new_bot(model))
+    assert tenant.replies(session) == ["Re: hi"]
+    assert [step["kind"] for step in tenant.attempts(session)[0]["steps"]] == ["restart"] * 2
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+def test_after_three_tries_it_fails_with_a_reason_and_a_notice(tenant, model, callback, fault):
+    behaviour, code = PASSING_FAULTS[fault]
+    model.script.extend([behaviour] * 3)
+    bot = tenant.new_bot(model, callback)
+    session = ask(tenant, bot)
+    (attempt,) = tenant.attempts(session)
+    assert (attempt["status"], attempt["error_code"], len(model.exchanges)) == ("failed", code, 3)
+    assert [(data["role"], data["text"]) for data in callback.taken] == [("notice", FAILURE_NOTICE)]
+    ask(tenant, bot, "again")
+    assert tenant.replies(session) == ["Re: again"]
+    assert model.prompts[-1] == [("user", "again")]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "code", "reason"),
+    [
+        (model_error(404, "No such model"), "model_refused", "404: No such model"),
+        (model_error(429, Retry_After=3600), "model_rate_limited", "429"),
+        (status(200, {"choices": []}), "model_protocol_error", "no stream"),
+        (status(307, Location="/v1/chat/completions"), "model_refused", "307"),
+    ],
+)
+def test_what_a_retry_cannot_help_fails_at_once(tenant, model, behaviour, code, reason):
+    model.script.append(behaviour)
+    (attempt,) = tenant.attempts(ask(tenant, tenant.new_bot(model)))
+    assert (attempt["error_code"], len(model.exchanges)) == (code, 1)
+    assert reason in attempt["error"]
+
+
+def test_a_wrong_key_fails_at_once_and_is_not_repeated_back(tenant, model, caplog):
+    bot, wrong_key = tenant.new_bot(model), model.key
+    model.key = "another"
+    session = ask(tenant, bot)
+    (attempt,) = tenant.attempts(session)
+    assert (attempt["error_code"], len(model.exchanges)) == ("model_unauthorized", 1)
+    assert attempt["error"].endswith("401: Incorrect API key provided: [key]")
+    assert wrong_key not in json.dumps(tenant.events(session)) + caplog.text
+
+
+def test_a_silent_model_is_given_up_on(tenant, model):
+    gate = Gate()
+    model.script.extend([gate, streams(gate), streams("Half", gate)])
+    (attempt,) = tenant.attempts(ask(tenant, tenant.new_bot(model, timeout_seconds=1)))
+    assert (attempt["error_code"], len(gate.arrivals)) == ("model_timeout", 3)
+
+
+def test_odd_but_lawful_streams_are_read(tenant, model):
+    crlf = chunk("é").replace(b"\\u00e9", "é".encode()).replace(b"\n", b"\r\n")
+    cut = crlf.index("é".encode()) + 1
+    parts = [
+        b": comment\n\n",
+        chunk(None),
+        crlf[:cut],
+        crlf[cut:],
+        "\ud83d",
+        "\ude00",
+        "\x00\udc00!",
+    ]
+    model.script.append(streams(*parts, chunk("\ud83d", "length"), hang_up))
+    assert tenant.replies(ask(tenant, tenant.new_bot(model))) == ["é😀\ufffd\ufffd!\ufffd"]
+
+
+def test_history_is_shed_when_it_outgrows_the_models_context(tenant, model):
+    bot = tenant.new_bot(model)
+    for text in "abc":
+        ask(tenant, bot, text)
+    model.script.append(model_error(400, "This model's maximum context length is 8 tokens"))
+    assert tenant.replies(ask(tenant, bot, "d"))[-1] == "Re: d"
+    assert model.prompts[-1] == [("user", "c"), ("assistant", "Re: c"), ("user", "d")]
