@@ -31,6 +31,7 @@ urlpatterns = [
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("healthz", health.live),
     path("readyz", health.ready),
+    path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/", admin.site.urls),
     path("admin", RedirectView.as_view(pattern_name="admin:index")),
     path("", RedirectView.as_view(pattern_name="admin:index")),
