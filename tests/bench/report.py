@@ -1,0 +1,59 @@
+"""The results as Markdown tables."""
+
+import re
+
+
+def render(results):
+    scenarios, budgets = results["scenarios"], results["budgets"]
+    parts = [
+        _table([_summary(scenario) for scenario in scenarios]),
+        f"Budgets for a plain reply: {budgets['cpu_ms']} CPU-ms and {budgets['statements']} "
+        "statements. CPU-ms a reply, by role:",
+        _table([_roles(scenario) for scenario in scenarios]),
+        f"Idle memory (PSS): {results['idle_memory_mb']:.0f} MB. "
+        f"Warm start: {results['warm_start_seconds']:.1f} s. Cores: {results['cores']}.",
+    ]
+    for scenario in scenarios:
+        if "by_statement" in scenario:
+            parts.append(_statements(scenario))
+    return "\n\n".join(parts)
+
+
+def _summary(scenario):
+    def marked(figure):
+        return f"{scenario[figure]:.1f} {'met' if scenario['met'][figure] else 'missed'}"
+
+    return {
+        "Scenario": scenario["title"],
+        "Replies": str(scenario["replies"]),
+        "Seconds": f"{scenario['seconds']:.1f}",
+        "Replies/s": f"{scenario['replies_per_second']:.1f}",
+        "Median ms": f"{scenario['median_ms']:.0f}",
+        "p95 ms": f"{scenario['p95_ms']:.0f}",
+        "History": f"{scenario['mean_history']:.0f}",
+        "CPU-ms a reply": marked("cpu_ms"),
+        "Statements a reply": marked("statements"),
+    }
+
+
+def _roles(scenario):
+    roles = {role: f"{used:.1f}" for role, used in scenario["cpu_ms_by_role"].items()}
+    return {"Scenario": scenario["title"], **roles}
+
+
+def _statements(scenario):
+    lines = [f"{scenario['title']}: calls a reply, mean ms, statement"]
+    for each in scenario["by_statement"]:
+        # Lists of columns would hide the table and the conditions.
+        query = re.sub(r"(\w+\.\w+, ){3,}", "..., ", each["query"].replace('"', ""))
+        lines.append(f"{each['calls_per_reply']:7.3f} {each['mean_ms']:7.3f}  {query}")
+    return "\n".join(lines)
+
+
+def _table(rows):
+    widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
+    head = [{name: name for name in widths}, {name: "-" * widths[name] for name in widths}]
+    return "\n".join(
+        f"| {' | '.join(row[name].ljust(width) for name, width in widths.items())} |"
+        for row in head + rows
+    )

@@ -1,0 +1,93 @@
+"""The model and the callback that the product talks to. They run on the driver's loop."""
+
+import asyncio
+import hashlib
+import json
+import time
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from tests.support.servers import chunk
+
+TOKENS = 20
+
+
+def tokens_for(question):
+    """Unlike those for any other question, so that a misplaced reply shows."""
+    digits = hashlib.shake_128(question.encode()).hexdigest(2 * TOKENS)
+    return [f"{' ' if i else ''}{digits[4 * i : 4 * i + 4]}" for i in range(TOKENS)]
+
+
+@asynccontextmanager
+async def serving(path, handler):
+    """Gives the server's address."""
+    application = web.Application()
+    application.router.add_post(path, handler)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+class Model:
+    """Streams by OpenAI's protocol, a token a chunk, evenly over `seconds`."""
+
+    key = "sk-bench"
+
+    def __init__(self):
+        self.url = None
+        self.seconds = 0
+        self.histories = []
+        """How many earlier messages each prompt held."""
+
+    async def answer(self, request):
+        *history, question = (await request.json())["messages"]
+        self.histories.append(len(history))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        began = time.monotonic()
+        for number, token in enumerate(tokens_for(question["content"]), 1):
+            if self.seconds:
+                await asyncio.sleep(began + self.seconds * number / TOKENS - time.monotonic())
+            await response.write(chunk(token))
+        usage = {"prompt_tokens": TOKENS * (len(history) + 1), "completion_tokens": TOKENS}
+        tail = f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n"
+        await response.write_eof(chunk(finish_reason="stop") + tail.encode())
+        return response
+
+
+class Callback:
+    """Hands each reply to the chat that waits for it, and notes any other as a fault."""
+
+    def __init__(self):
+        self.url = None
+        self.secrets = []
+        self.faults = []
+        self._waiting = {}
+        self._seen = set()
+
+    def expect(self, chat):
+        """A future of the reply and its time of arrival."""
+        self._waiting[chat] = asyncio.get_running_loop().create_future()
+        return self._waiting[chat]
+
+    async def take(self, request):
+        body, arrived = await request.read(), time.perf_counter()
+        try:
+            reply = Webhook(self.secrets[0]).verify(body, dict(request.headers))["data"]
+        except WebhookVerificationError as error:
+            self.faults.append(f"A callback did not verify: {error}")
+            return web.Response(status=401)
+        if self._seen.intersection(reply["reply_to"]):
+            self.faults.append(f"A message was answered twice: {reply}")
+        elif (waiting := self._waiting.pop(reply["chat"]["id"], None)) and not waiting.done():
+            waiting.set_result((reply, arrived))
+        else:
+            self.faults.append(f"Nobody waited for {reply}")
+        self._seen.update(reply["reply_to"])
+        return web.Response(status=204)

@@ -1,0 +1,39 @@
+"""The SQL that the product sends, as pg_stat_statements counts it.
+
+The count errs upwards: it includes the sweeper and the heartbeats, and PostgreSQL's own checks of
+deferred foreign keys, which run at commit and so rank as top-level.
+"""
+
+from tests.bench.driver import Fault
+
+_COUNTS = """
+    SELECT query, calls, mean_exec_time FROM pg_stat_statements
+    WHERE userid = 'manyroom'::regrole AND toplevel ORDER BY calls DESC, total_exec_time DESC
+"""
+
+
+def enable_counting(deployment):
+    """Takes effect at the deployment's next start."""
+    with deployment.database("postgres") as database:
+        database.execute("ALTER SYSTEM SET shared_preload_libraries = 'pg_stat_statements'")
+        database.execute("CREATE EXTENSION pg_stat_statements")
+
+
+class StatementMeter:
+    """Counts from its making. `database` is the superuser's, whose statements are left out."""
+
+    def __init__(self, database):
+        self._database = database
+        database.execute("SELECT pg_stat_statements_reset()")
+
+    def per_reply(self, replies):
+        rows = self._database.execute(_COUNTS).fetchall()
+        if self._database.execute("SELECT dealloc FROM pg_stat_statements_info").fetchone()[0]:
+            raise Fault("pg_stat_statements ran out of room, and dropped some counts.")
+        for word in ("BEGIN", "COMMIT"):  # No reply is stored without a transaction.
+            if sum(calls for query, calls, _ in rows if query.startswith(word)) < replies:
+                raise Fault(f"pg_stat_statements counted fewer of {word} than there were replies.")
+        return [
+            {"query": " ".join(query.split()), "calls_per_reply": calls / replies, "mean_ms": mean}
+            for query, calls, mean in rows
+        ]
