@@ -1,0 +1,77 @@
+"""Fetching llama.cpp and a small model into `.peers/`, once. Delete that folder to start over."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+FOLDER = CHECKOUT / ".peers"
+LLAMA_CPP = "llama.cpp * cpu*"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+
+
+def llama_programs():
+    return _made_once("llama.cpp", _install_llama_cpp) / "bin"
+
+
+def small_model():
+    converter, programs = _made_once("converter", _install_converter) / "bin", llama_programs()
+
+    def convert(folder):
+        folder.mkdir()
+        with tempfile.TemporaryDirectory(dir=folder) as source:
+            full = Path(source) / "f16.gguf"
+            _run(converter / "hf", "download", MODEL, *MODEL_FILES, "--local-dir", source)
+            _run(converter / "python", Path(__file__).with_name("to_gguf.py"), source, full)
+            _run(programs / "llama-quantize", full, folder / "q8.gguf", "Q8_0")
+
+    return _made_once("smollm2", convert) / "q8.gguf"
+
+
+def _made_once(name, make):
+    """Marked only when whole, so that an interrupted run is done again."""
+    folder = FOLDER / name
+    FOLDER.mkdir(exist_ok=True)
+    with (FOLDER / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / ".finished").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
+            (folder / ".finished").touch()
+    return folder
+
+
+def _run(*command):
+    subprocess.run(command, cwd=CHECKOUT, check=True, timeout=1800)
+
+
+def _install_converter(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    _run(folder / "bin" / "pip", "install", "--quiet", "gguf", "numpy", "huggingface_hub>=1")
+
+
+def _install_llama_cpp(folder):
+    _run(sys.executable, "-m", __name__, folder)
+
+
+async def _install_from_conda_forge(prefix):
+    import rattler
+
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+        gateway = rattler.Gateway(cache_dir=Path(downloads, "index"))
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(
+            ["conda-forge"], [LLAMA_CPP], gateway=gateway, virtual_packages=machine
+        )
+        await rattler.install(records, prefix, cache_dir=Path(downloads, "packages"))
+
+
+if __name__ == "__main__":
+    asyncio.run(_install_from_conda_forge(Path(sys.argv[1])))
+    os._exit(0)  # rattler's threads can crash an interpreter that shuts down around them.

@@ -1,0 +1,86 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.peers
+
+FILLER = "The river runs past the old mill and down to the sea. "
+
+
+def ask(api, bot, text):
+    """The message's attempt, once it has ended, with its `session_id`."""
+    accepted = api.say(bot, text)
+    path = f"/sessions/{accepted['session_id']}/attempts/{accepted['attempt_id']}"
+    eventually(lambda: api.get(path)["finished_at"], 90)
+    return {**api.get(path), "session_id": accepted["session_id"]}
+
+
+def filler(llama, share_of_context):
+    return FILLER * int(llama.context_tokens * share_of_context / llama.count_tokens(FILLER))
+
+
+def test_an_answer_is_streamed_stored_and_delivered(llama, api, bot, callback):
+    session = ask(api, bot, "Hello!")["session_id"]
+    question = "Tell me a long story about a lighthouse."
+
+    with api.socket(session, after=api.events(session)[-1]["seq"]) as socket:
+        accepted = api.say(bot, question)
+        socket.until("attempt.completed")
+
+    reply, attempt = api.messages(session)[-1], api.attempts(session)[-1]
+    deltas = [frame["data"] for frame in socket.frames if frame["type"] == "attempt.delta"]
+    assert len({delta["offset"] + len(delta["text"]) for delta in deltas}) >= 3
+    assert {delta["attempt_id"] for delta in deltas} == {accepted["attempt_id"]}
+    assert (reply["role"], reply["text"]) == ("assistant", socket.text)
+
+    assert (attempt["status"], attempt["model"], attempt["steps"]) == ("completed", llama.model, [])
+    assert llama.count_tokens(question) < attempt["usage"]["input_tokens"] < llama.context_tokens
+    # The end mark counts as output, and text may tokenize otherwise than it was sampled.
+    assert attempt["usage"]["output_tokens"] == pytest.approx(
+        llama.count_tokens(reply["text"]), abs=3
+    )
+
+    eventually(lambda: len(callback.taken) == 2)  # It takes only what `standardwebhooks` verifies.
+    delivered = callback.taken[-1]
+    assert (delivered["message_id"], delivered["text"]) == (reply["id"], reply["text"])
+    assert delivered["reply_to"] == [accepted["message_id"]]
+
+
+def test_a_wrong_key_fails_the_attempt_without_another_try(llama, api):
+    bot = api.new_bot(SimpleNamespace(url=llama.url, key="not-the-key"))
+
+    attempt = ask(api, bot, "Hello!")
+
+    assert (attempt["status"], attempt["error_code"]) == ("failed", "model_unauthorized")
+    assert "401" in attempt["error"]
+    assert attempt["steps"] == []
+    assert api.replies(attempt["session_id"]) == []
+
+
+def test_an_oversized_question_fails_and_the_next_is_answered(llama, api, bot, callback):
+    oversized = ask(api, bot, filler(llama, 2))
+    following = ask(api, bot, "Hello!")
+
+    assert (oversized["status"], oversized["error_code"]) == ("failed", "model_context_overflow")
+    # A restart would mean that the oversized question was sent again, as history.
+    assert (following["status"], following["steps"]) == ("completed", [])
+    eventually(lambda: len(callback.taken) == 2)
+    assert [data["role"] for data in callback.taken] == ["notice", "assistant"]
+    assert callback.texts[1:] == api.replies(following["session_id"])
+
+
+def test_a_history_that_outgrows_the_context_is_still_answered(llama, api, bot):
+    question = f"{filler(llama, 0.3)}Where does the river run?"
+
+    attempts = [ask(api, bot, question) for _ in range(4)]
+
+    assert llama.count_tokens(question) * len(attempts) > llama.context_tokens
+    assert [attempt["status"] for attempt in attempts] == ["completed"] * len(attempts)
+    assert len(api.replies(attempts[0]["session_id"])) == len(attempts)
+    first, last = attempts[0], attempts[-1]
+    assert first["steps"] == []
+    assert {step["kind"] for step in last["steps"]} == {"restart"}
+    assert all("context" in step["text"] for step in last["steps"])
+    assert last["usage"]["input_tokens"] > first["usage"]["input_tokens"]  # Some history is kept.
