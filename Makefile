@@ -7,7 +7,7 @@ run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
 
 test: .venv/.development
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 test-peers: .venv/.development
 	$(BIN)/pytest -m peers tests/peers $(ARGS)

@@ -3,10 +3,12 @@ from typing import Any
 from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.template.loader import render_to_string
+from django.urls import reverse
+from django.utils.html import format_html
 from django.utils.text import Truncator
 
 from chat.deliveries import send_again
-from chat.models import Attempt, Delivery, Message, Session
+from chat.models import Attachment, Attempt, Delivery, Message, Session
 from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
 
 TRANSCRIPT_LENGTH = 100
@@ -69,3 +71,20 @@ class DeliveryAdmin(ReadOnlyMixin, TenantAdmin):
         for delivery in deliveries.order_by("session_id", "position"):
             send_again(delivery)
         messages.success(request, "Queued to be sent again.")
+
+
+@admin.register(Attachment)
+class AttachmentAdmin(ReadOnlyMixin, TenantAdmin):
+    list_display = ["name", "session", "content_type", "size", "status", "created_at"]
+    list_filter = ["status"]
+    list_select_related = ["session"]
+    search_fields = ["name"]
+    fields = ["id", "name", "session", "content_type", "size", "status", "error", "content"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).exclude(status=Attachment.Status.DISCARDED)
+
+    def content(self, attachment: Attachment) -> str:
+        url = reverse("attachment-content", args=[attachment.id])
+        link = '<a class="text-primary-600" href="{}?workspace={}">Open</a>'
+        return format_html(link, url, attachment.workspace.slug)

@@ -25,7 +25,7 @@ def delay_of(pipeline: Pipeline | None) -> timedelta | None:
     return timedelta(seconds=usable_delay(pipeline.aggregation_delay))
 
 
-def add(session: Session, pipeline: Pipeline | None, message: Message) -> None:
+def add(session: Session, pipeline: Pipeline | None, message: Message) -> Buffer:
     """Put a message in its sender's buffer. Needs the session's lock."""
     delay, now = delay_of(pipeline), database_now()
     pipeline_id = pipeline.id if pipeline else None
@@ -51,6 +51,17 @@ def add(session: Session, pipeline: Pipeline | None, message: Message) -> None:
     buffer.save()
     if is_new and buffer.due_at:
         wake(buffer)
+    return buffer
+
+
+def join_waiting(session: Session, buffer: Buffer) -> None:
+    """Fold in all else that the sender has waiting. Needs the session's lock."""
+    alike = {"pipeline_id": buffer.pipeline_id, "sender_id": buffer.sender_id}
+    earlier = Buffer.objects.filter(session_id=session.id, position__lt=buffer.position, **alike)
+    if ids := [each for other in earlier.order_by("position") for each in other.message_ids]:
+        session.buffer_count -= earlier.delete()[0]
+        buffer.message_ids = ids + buffer.message_ids
+        buffer.save(update_fields=["message_ids"])
 
 
 def flush(buffer: Buffer) -> None:

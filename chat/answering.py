@@ -8,17 +8,19 @@ from uuid import UUID
 
 from django.db import OperationalError
 
-from chat.attempts import Run, claim_attempt, complete_attempt, fail_attempt
+from chat.attachments.images import with_images
+from chat.attempts import Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
 from chat.models import Attempt
 from pipelines.runners import RUNNERS
-from pipelines.runners.protocol import Restart, RunFailed
+from pipelines.runners.protocol import Prompt, Restart, RunFailed
 from providers.protocol import Text, Usage
 from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.text import storable
 from tenants.unit_of_work import unit_of_work
 from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.stops import until_unwanted
 
 LONGEST_RUN_SECONDS = 30 * 60
 MAX_REPLY_CHARACTERS = 2_000_000
@@ -36,24 +38,25 @@ def run_attempt(context: ExecutionContext, attempt_id: UUID) -> Future[None] | N
 
 async def _answer(run: Run) -> None:
     draft = Draft(run)
+    outcome: Usage | RunFailed | None
     try:
-        usage = await _write(run, draft)
+        outcome = await _write(run, draft)
     except RunFailed as failure:
-        await commit(run.claim, fail_attempt, run, failure)
+        outcome = failure
     except (Fenced, OperationalError):
         raise
     except Exception:
         logger.exception("The runner of attempt %s crashed", run.attempt.id)
-        crash = RunFailed("internal_error", "The runner crashed. The server's log has the details.")
-        await commit(run.claim, fail_attempt, run, crash)
-    else:
-        await commit(run.claim, complete_attempt, run, draft.text, usage)
+        outcome = RunFailed("internal_error", "The runner crashed. The server's log says why.")
+    await commit(run.claim, finish_attempt, run, draft.text, outcome)
 
 
-async def _write(run: Run, draft: Draft) -> Usage:
-    tasks = [
+async def _write(run: Run, draft: Draft) -> Usage | None:
+    """Fill the draft until the runner ends, or until the attempt is no longer wanted."""
+    tasks: list[asyncio.Task[Usage | None]] = [
         asyncio.create_task(_follow_runner(run, draft)),
         asyncio.create_task(draft.keep_saved()),
+        asyncio.create_task(until_unwanted(run.claim)),
     ]
     try:
         done, _ = await asyncio.wait(
@@ -69,8 +72,11 @@ async def _write(run: Run, draft: Draft) -> Usage:
 
 
 async def _follow_runner(run: Run, draft: Draft) -> Usage:
-    usage = Usage()
-    async with aclosing(RUNNERS[run.prompt.pipeline.runner].run(run.prompt)) as events:
+    pipeline, usage = run.attempt.pipeline, Usage()
+    assert pipeline is not None
+    *history, question = await with_images(run)
+    prompt = Prompt(pipeline, history, question)
+    async with aclosing(RUNNERS[pipeline.runner].run(prompt)) as events:
         async for event in events:
             match event:
                 case Text(text):

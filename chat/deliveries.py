@@ -70,7 +70,13 @@ def deliver(context: ExecutionContext, delivery_id: UUID) -> Future[None] | None
     return carry_out(claim, _send(claim, delivery))
 
 
-def advance_queue(session: Session) -> None:
+def withdraw(session: Session, message_ids: list[UUID]) -> None:
+    """Drop the deliveries of messages that are being deleted. Needs the session's lock."""
+    if Delivery.objects.filter(message_id__in=message_ids).delete()[0] and not _has_head(session):
+        _advance_queue(session)
+
+
+def _advance_queue(session: Session) -> None:
     """Make the oldest pending delivery the head, when there is none. Needs the session's lock."""
     pending = Delivery.objects.filter(session_id=session.id, status=Delivery.Status.PENDING)
     if head := pending.order_by("position").only("due_at").first():
@@ -94,14 +100,14 @@ async def _send(claim: Claim, delivery: Delivery) -> None:
 def _record_success(claim: Claim, delivery: Delivery) -> None:
     with locked(id=delivery.session_id) as session:
         claim.settle(status=Delivery.Status.DELIVERED, delivered_at=database_now(), error="")
-        advance_queue(session)
+        _advance_queue(session)
 
 
 def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> None:
     with locked(id=delivery.session_id) as session:
         if failure.permanent or database_now() - delivery.queued_at >= GIVE_UP_AFTER:
             claim.settle(status=Delivery.Status.FAILED, error=str(failure))
-            advance_queue(session)
+            _advance_queue(session)
         else:
             delivery.due_at = database_now() + _backoff(delivery.tries, failure.retry_after)
             claim.settle(due_at=delivery.due_at, error=str(failure))

@@ -1,12 +1,12 @@
-"""From stored messages to a runner's prompt."""
+"""From stored messages to the conversation that a runner is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from bots.messages import Segment, text_of
+from bots.segments import ATTACHMENT_TYPES
 from chat.models import Attempt, ChatType, Message, Session
-from pipelines.runners.protocol import Prompt
 from providers.protocol import Turn
 from tenants.unit_of_work import WrongWorkspace
 
@@ -32,29 +32,40 @@ def merge(messages: Sequence[Message]) -> Merged:
     return Merged(segments, any(message.routed_by_rule for message in messages))
 
 
-def build_prompt(session: Session, attempt: Attempt) -> Prompt:
-    assert attempt.pipeline is not None
+@dataclass(frozen=True, slots=True)
+class Said:
+    """One turn of a conversation, with its images not yet loaded."""
+
+    turn: Turn
+    image_ids: list[str]
+
+
+def read_conversation(session: Session, attempt: Attempt) -> list[Said]:
+    """The history that the model will see, and last the question."""
     newest = Message.objects.filter(session_id=session.id, turn__lte=attempt.turn)
-    messages = list(newest.order_by("-turn", "-position")[:MAX_MESSAGES])[::-1]
+    limit = max(MAX_MESSAGES, len(attempt.message_ids))
+    messages = list(newest.order_by("-turn", "-position")[:limit])[::-1]
     *history, question = (
-        _turn(list(burst), in_group=session.chat_type == ChatType.GROUP)
+        _said(list(burst), in_group=session.chat_type == ChatType.GROUP)
         for _, burst in groupby(messages, key=lambda message: (message.turn, message.role))
     )
-    size = sum(len(turn.text) for turn in history)
-    while history and (size > MAX_CHARACTERS or history[0].role == "assistant"):
-        size -= len(history.pop(0).text)
-    return Prompt(attempt.pipeline, history, question)
+    size = sum(len(said.turn.text) for said in history)
+    while history and (size > MAX_CHARACTERS or history[0].turn.role == "assistant"):
+        size -= len(history.pop(0).turn.text)
+    return [*history, question]
 
 
-def _turn(burst: list[Message], in_group: bool) -> Turn:
-    text = "".join(map(_spelled_out, merge(burst).segments))
+def _said(burst: list[Message], in_group: bool) -> Said:
+    segments = merge(burst).segments
+    text = "".join(map(_spelled_out, segments))
     if burst[0].role == Message.Role.ASSISTANT:
-        return Turn("assistant", text)
+        return Said(Turn("assistant", text), [])
     speaker = burst[0].sender_name or burst[0].sender_id
-    return Turn("user", text, speaker if in_group else "")
+    image_ids = [segment["attachment_id"] for segment in segments if segment["type"] == "image"]
+    return Said(Turn("user", text, speaker if in_group else ""), image_ids)
 
 
 def _spelled_out(segment: Segment) -> str:
-    if segment["type"] in ("image", "file"):
-        return f"[{segment['type']}: {segment.get('name') or segment['url']}]"
+    if segment["type"] in ATTACHMENT_TYPES:
+        return f"[{segment['type']}: {segment['name']}]"
     return text_of([segment])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from chat.live.notifications import announce
 from chat.models import Event, Message, Session
@@ -11,7 +12,10 @@ from chat.shapes import describe_message
 from tenants.errors import Fenced
 from tenants.unit_of_work import current_unit, current_workspace_id
 
-_KEPT_UNDER_LOCK = ["title", "active_attempt_id", "message_count", "buffer_count", "last_seq"]
+_KEPT_UNDER_LOCK = [
+    *("title", "title_message_id", "status", "active_at", "active_attempt_id"),
+    *("message_count", "buffer_count", "last_seq"),
+]
 
 
 class SessionGone(Fenced):
@@ -55,11 +59,17 @@ def next_seq(session: Session) -> int:
     return session.last_seq + 1
 
 
-def record(session: Session, event_type: str, data: dict[str, Any]) -> None:
-    """Needs the session's lock."""
+def record(session: Session, event_type: str, data: dict[str, Any], about: UUID | None) -> None:
+    """Log an event `about` a message or an attempt. Needs the session's lock."""
     session.last_seq += 1
     session.unsaved_events.append(
-        Event(session_id=session.id, seq=session.last_seq, type=event_type, data=data)
+        Event(
+            session_id=session.id,
+            seq=session.last_seq,
+            type=event_type,
+            data=data,
+            subject_id=about,
+        )
     )
 
 
@@ -67,5 +77,12 @@ def append_message(session: Session, **fields: Any) -> Message:
     """Needs the session's lock."""
     message = Message.objects.create(session_id=session.id, position=next_seq(session), **fields)
     session.message_count += 1
-    record(session, "message.created", {**describe_message(message), "message_id": str(message.id)})
+    data = {**describe_message(message), "message_id": str(message.id)}
+    record(session, "message.created", data, about=message.id)
     return message
+
+
+def redact(session: Session, subject_ids: list[UUID], since: int) -> None:
+    """Blank the events about these messages and attempts. Their numbers stay, so no gap opens."""
+    events = Event.objects.filter(session_id=session.id, seq__gte=since, subject_id__in=subject_ids)
+    events.update(type="redacted", data={})

@@ -7,6 +7,7 @@ from django.db.models import Q
 from bots.models import Bot
 from pipelines.models import Pipeline
 from tenants.constraints import tenant_constraints
+from tenants.encryption import EncryptedTextField
 from tenants.models import TenantModel
 from tenants.scoping import TenantForeignKey
 from tenants.unit_of_work import database_now
@@ -32,12 +33,17 @@ class Session(TenantModel):
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
     chat_type = models.CharField(max_length=20, choices=ChatType, blank=True)
     chat_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    handle_name = models.CharField(max_length=20)
     title = models.CharField(max_length=200, blank=True)
+    title_message_id = models.UUIDField(null=True)
+    """The question that the title was taken from, unless someone chose it."""
     status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
     active_attempt_id = models.UUIDField(null=True)
     message_count = models.PositiveIntegerField(default=0)
     buffer_count = models.PositiveIntegerField(default=0)
     last_seq = models.PositiveBigIntegerField(default=0)
+    active_at = models.DateTimeField(default=database_now)
+    """When it last took in a message."""
 
     unsaved_events: list["Event"]
     """Present only while the session is locked."""
@@ -48,8 +54,12 @@ class Session(TenantModel):
             models.UniqueConstraint(
                 fields=["workspace", "bot", "chat_type", "chat_id"], name="one_session_per_chat"
             ),
+            models.UniqueConstraint(fields=["workspace", "handle_name"], name="session_handle"),
         ]
-        indexes = [models.Index(fields=["workspace", "created_at"], name="session_listing")]
+        indexes = [
+            models.Index(fields=["workspace", "created_at"], name="session_listing"),
+            models.Index(fields=["workspace", "active_at"], name="session_activity"),
+        ]
 
     def __str__(self) -> str:
         return self.title or self.chat_id or "Untitled session"
@@ -67,6 +77,7 @@ class Attempt(LeasedWork):
         CANCELLED = "cancelled"
 
     task_name = "chat.run_attempt"
+    still_wanted = "status = 'running'"
 
     session = TenantForeignKey(Session, related_name="attempts")
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
@@ -153,6 +164,7 @@ class Message(TenantModel):
                 fields=["workspace", "session", "turn", "position"], name="message_history"
             ),
             models.Index(fields=["workspace", "attempt"], name="message_attempt"),
+            models.Index(fields=["workspace", "created_at"], name="message_listing"),
         ]
 
     def __str__(self) -> str:
@@ -209,6 +221,8 @@ class Event(TenantModel):
     seq = models.PositiveBigIntegerField()
     type = models.CharField(max_length=50)
     data: "models.JSONField[Any]" = models.JSONField()
+    subject_id = models.UUIDField(null=True)
+    """The message or attempt whose deletion redacts this event."""
 
     class Meta:
         constraints = [
@@ -262,3 +276,67 @@ class Delivery(LeasedWork):
 
     def __str__(self) -> str:
         return f"Delivery {self.id.hex[:8]}"
+
+
+class Attachment(LeasedWork):
+    """A stored file. When due, it is downloaded if pending, and otherwise removed."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        READY = "ready"
+        FAILED = "failed"
+        DISCARDED = "discarded"
+
+    task_name = "chat.tend_attachment"
+
+    # Not owned by these: the row must outlive them until its file is gone.
+    session = TenantForeignKey(Session, null=True, related_name="+")
+    message = TenantForeignKey(Message, null=True, related_name="+")
+    name = models.CharField(max_length=MAX_ID_LENGTH)
+    content_type = models.CharField(max_length=100, default="application/octet-stream")
+    """Read from the content, and never taken from a client."""
+    size = models.PositiveBigIntegerField(default=0)
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    source_url = EncryptedTextField(blank=True)
+    tries = models.PositiveSmallIntegerField(default=0)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(refers_to=["session", "message"]),
+            sweepable(),
+        ]
+        indexes = [
+            due_index(),
+            models.Index(fields=["workspace", "session"], name="attachment_session"),
+            models.Index(fields=["workspace", "message"], name="attachment_message"),
+            models.Index(fields=["workspace", "created_at"], name="attachment_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def path(self) -> str:
+        return f"workspaces/{self.workspace_id}/attachments/{self.id}"
+
+    @property
+    def is_image(self) -> bool:
+        return self.content_type.startswith("image/")
+
+
+class Ticket(TenantModel):
+    """Opens one stream on one session, for a browser, which cannot send a header there."""
+
+    session = TenantForeignKey(Session, related_name="+")
+    digest = models.CharField(max_length=64)
+    key_id = models.UUIDField(null=True)
+    login = EncryptedTextField(blank=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "digest"], name="ticket_digest"
+            ),
+        ]

@@ -5,7 +5,8 @@ from typing import Any
 from rest_framework import serializers
 
 from bots.segments import SegmentSerializer
-from chat.models import Attempt, ChatType, Delivery, Message, Session, Step
+from chat.handles import COLOR_SLOTS, Handle, handle_of
+from chat.models import Attachment, Attempt, ChatType, Delivery, Message, Session, Step
 
 
 class TextOrNull(serializers.CharField):
@@ -37,15 +38,26 @@ class UsageShape(serializers.Serializer):
     output_tokens = serializers.IntegerField()
 
 
+class HandleShape(serializers.Serializer):
+    id = serializers.UUIDField()
+    name = serializers.CharField()
+    color_slot = serializers.IntegerField(min_value=0, max_value=COLOR_SLOTS - 1)
+
+    def get_attribute(self, session: Session) -> Handle:
+        return handle_of(session)
+
+
 class SessionShape(serializers.ModelSerializer):
     bot = serializers.UUIDField(source="bot_id", allow_null=True)
     pipeline = serializers.UUIDField(source="pipeline_id", allow_null=True)
     chat = ChatShape(allow_null=True)
+    handle = HandleShape()
 
     class Meta:
         model = Session
         fields = [
             "id",
+            "handle",
             "title",
             "status",
             "bot",
@@ -54,6 +66,7 @@ class SessionShape(serializers.ModelSerializer):
             "message_count",
             "active_attempt_id",
             "last_seq",
+            "active_at",
             "created_at",
         ]
 
@@ -141,8 +154,27 @@ class DeliveryShape(serializers.ModelSerializer):
         ]
 
 
+class AttachmentShape(serializers.ModelSerializer):
+    session_id = serializers.UUIDField(allow_null=True)
+    message_id = serializers.UUIDField(allow_null=True)
+    error = TextOrNull(help_text="Why the download failed.")
+
+    class Meta:
+        model = Attachment
+        fields = [
+            "id",
+            "name",
+            "content_type",
+            "size",
+            "status",
+            "error",
+            "session_id",
+            "message_id",
+            "created_at",
+        ]
+
+
 # Shared instances: building a serializer's fields costs far more than using them.
-describe_session = SessionShape().to_representation
 describe_message = MessageShape().to_representation
 describe_attempt = AttemptStateShape().to_representation
 describe_step = StepShape().to_representation

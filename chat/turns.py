@@ -10,10 +10,11 @@ from tenants.unit_of_work import database_now
 from tenants.work.wakeups import wake
 
 
-def start_with(session: Session, pipeline_id: UUID | None, message: dict[str, Any]) -> Attempt:
-    """Store a message together with its attempt, in a session that has nothing else to do."""
-    attempt = _create_attempt(session, pipeline_id, [message["id"]])
-    append_message(session, attempt_id=attempt.id, turn=attempt.turn, **message)
+def start_with(session: Session, pipeline_id: UUID | None, *messages: dict[str, Any]) -> Attempt:
+    """Store messages together with their attempt, in a session that is free."""
+    attempt = _create_attempt(session, pipeline_id, [message["id"] for message in messages])
+    for message in messages:
+        append_message(session, attempt_id=attempt.id, turn=attempt.turn, **message)
     record_attempt(session, "attempt.queued", attempt)
     return attempt
 
@@ -36,7 +37,7 @@ def start_next(session: Session) -> Attempt | None:
 
 def record_attempt(session: Session, event_type: str, attempt: Attempt, **more: Any) -> None:
     data = {**describe_attempt(attempt), "attempt_id": str(attempt.id), **more}
-    record(session, event_type, data)
+    record(session, event_type, data, about=attempt.id)
 
 
 def _create_attempt(session: Session, pipeline_id: UUID | None, message_ids: list[UUID]) -> Attempt:

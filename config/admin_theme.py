@@ -33,6 +33,7 @@ UNFOLD = {
                 "items": [
                     _page("Sessions", "chat", "chat_session"),
                     _page("Attempts", "bolt", "chat_attempt"),
+                    _page("Attachments", "attach_file", "chat_attachment"),
                     _page("Deliveries", "outbox", "chat_delivery"),
                 ],
             },

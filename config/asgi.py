@@ -15,7 +15,9 @@ from tenants.loop import use_running_loop
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 wsgi_application: Any = get_wsgi_application()
 
-from chat.live.consumer import SessionConsumer  # noqa: E402 - needs the apps loaded
+# These need the apps loaded.
+from chat.live.consumer import SessionConsumer  # noqa: E402
+from chat.live.server_sent import ServerSentEvents  # noqa: E402
 
 
 async def lifespan(scope: Any, receive: Any, send: Any) -> None:
@@ -37,10 +39,12 @@ sockets: list[Any] = [
     re_path("", refuse_socket),  # type: ignore[arg-type]
 ]
 
+rest = WSGIMiddleware(wsgi_application, workers=2 * settings.DATABASE_THREADS)
+
 application = ProtocolTypeRouter(
     {
         "lifespan": lifespan,
-        "http": WholeBody(WSGIMiddleware(wsgi_application, workers=2 * settings.DATABASE_THREADS)),
+        "http": ServerSentEvents(otherwise=WholeBody(rest)),
         "websocket": URLRouter(sockets),
     }
 )

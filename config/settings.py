@@ -32,7 +32,10 @@ ALLOWED_PRIVATE_NETWORKS = several(
 LEASE_SECONDS = one("MANYROOM_LEASE_SECONDS", positive, 15)
 WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 1000)
 DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
-MAX_BODY_BYTES = 1024 * 1024
+HEARTBEAT_SECONDS = one("MANYROOM_HEARTBEAT_SECONDS", positive, 15)
+SLOW_READER_SECONDS = one("MANYROOM_SLOW_READER_SECONDS", positive, 10)
+MAX_BODY_BYTES = 2**20
+MAX_ATTACHMENT_BYTES = one("MANYROOM_MAX_ATTACHMENT_MIB", positive, 20) * 2**20
 
 # Django
 
@@ -86,6 +89,14 @@ TEMPLATES = [
         },
     }
 ]
+
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+MEDIA_ROOT = DATA_DIR.path / "files"
+FILE_UPLOAD_PERMISSIONS = 0o600
+FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True  # Served from the packages, so there is nothing to collect.
@@ -182,6 +193,7 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
     "ENUM_NAME_OVERRIDES": {
         "AttemptStatus": "chat.models.Attempt.Status",
+        "AttachmentStatus": "chat.models.Attachment.Status",
         "ChatType": "chat.models.ChatType",
         "DeliveryStatus": "chat.models.Delivery.Status",
         "SessionStatus": "chat.models.Session.Status",

@@ -6,8 +6,11 @@ from rest_framework.routers import SimpleRouter
 
 from bots.api import BotViewSet
 from chat.api import sessions
+from chat.api.attachments import AttachmentViewSet
+from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
+from chat.api.search import SearchViewSet
 from config import health
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
@@ -17,8 +20,10 @@ api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
 api.register("sessions", sessions.SessionViewSet)
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
-api.register("sessions/<uuid:session_id>/attempts", sessions.AttemptViewSet)
+api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
 api.register("sessions/<uuid:session_id>/events", sessions.EventViewSet)
+api.register("messages", SearchViewSet, "search")
+api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)
 api.register("providers", ProviderViewSet)
 api.register("pipelines", PipelineViewSet)

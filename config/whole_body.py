@@ -1,4 +1,5 @@
 import json
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from django.conf import settings
@@ -14,25 +15,33 @@ class WholeBody:
         self.application = application
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        limit = settings.MAX_BODY_BYTES
-        size = int(dict(scope["headers"]).get(b"content-length", 0))
-        body, more = bytearray(), True
-        while more and size <= limit:
-            message = await receive()
-            if message["type"] == "http.disconnect":
+        limit = _limit_for(scope["path"])
+        size, more = int(dict(scope["headers"]).get(b"content-length", 0)), True
+        with SpooledTemporaryFile(settings.MAX_BODY_BYTES) as body:
+            while more and size <= limit:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    return
+                body.write(message.get("body", b""))
+                size, more = max(size, body.tell()), message.get("more_body", False)
+            if size > limit:
+                await _refuse(send, f"The body is larger than {limit // 2**20} MiB.")
                 return
-            body += message.get("body", b"")
-            size, more = max(size, len(body)), message.get("more_body", False)
-        if size > limit:
-            await _refuse(send, f"The body is larger than {limit // 2**20} MiB.")
-            return
 
-        async def replay() -> dict[str, Any]:
-            return {"type": "http.request", "body": body}
+            async def replay() -> dict[str, Any]:
+                piece = body.read(settings.MAX_BODY_BYTES)
+                return {"type": "http.request", "body": piece, "more_body": body.tell() < size}
 
-        headers = [header for header in scope["headers"] if header[0] != b"content-length"]
-        headers.append((b"content-length", b"%d" % len(body)))
-        await self.application({**scope, "headers": headers}, replay, send)
+            body.seek(0)
+            headers = [header for header in scope["headers"] if header[0] != b"content-length"]
+            headers.append((b"content-length", b"%d" % size))
+            await self.application({**scope, "headers": headers}, replay, send)
+
+
+def _limit_for(path: str) -> int:
+    if path == "/api/v1/attachments":  # With room for base64.
+        return settings.MAX_ATTACHMENT_BYTES * 3 // 2
+    return settings.MAX_BODY_BYTES
 
 
 async def _refuse(send: Any, message: str) -> None:

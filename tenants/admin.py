@@ -13,11 +13,11 @@ from unfold import forms as unfold_forms
 from unfold.admin import ModelAdmin
 
 from tenants import placement
-from tenants.admin_scope import SESSION_KEY, ConfigurationAdmin, show_secret
+from tenants.admin_scope import ConfigurationAdmin, show_secret
 from tenants.errors import Refusal
 from tenants.keys import issue_key
 from tenants.models import ApiKey, Workspace
-from tenants.workspaces import create_workspace, workspaces_open_to
+from tenants.workspaces import ENTERED, create_workspace, workspaces_open_to
 
 admin.site.unregister([User, Group])
 
@@ -89,7 +89,7 @@ class WorkspaceAdmin(ModelAdmin):
 
     def enter(self, request: HttpRequest, workspace_id: UUID) -> HttpResponse:
         workspace = get_object_or_404(self.get_queryset(request), id=workspace_id)
-        request.session[SESSION_KEY] = workspace.slug
+        request.session[ENTERED] = workspace.slug
         return redirect("admin:index")
 
     @admin.display(description="")

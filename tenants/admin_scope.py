@@ -15,21 +15,16 @@ from tenants.configuration import delete_configuration, save_configuration
 from tenants.errors import Refusal
 from tenants.models import Workspace
 from tenants.unit_of_work import unit_of_work
-from tenants.workspaces import workspaces_open_to
+from tenants.workspaces import chosen_workspace, workspaces_open_to
 
-SESSION_KEY = "workspace"
 SWITCHER_LENGTH = 12
 
 
 def entered_workspace(request: Any) -> Workspace | None:
     if not hasattr(request, "workspace"):
-        allowed = workspaces_open_to(request.user).order_by("created_at")
         # A form names its workspace, since another tab may have switched meanwhile.
-        if slug := request.POST.get("_workspace"):
-            request.workspace = allowed.filter(slug=slug).first()
-        else:
-            chosen = allowed.filter(slug=request.session.get(SESSION_KEY, ""))
-            request.workspace = chosen.first() or allowed.first()
+        slug = request.POST.get("_workspace")
+        request.workspace = chosen_workspace(request.user, request.session, slug)
     workspace: Workspace | None = request.workspace
     return workspace
 

@@ -15,6 +15,21 @@ class Refusal(Exception):
         return {"code": self.code, "message": str(self), **self.details}
 
 
+class Invalid(Refusal):
+    status = 400
+    code = "invalid"
+
+
+class Unauthenticated(Refusal):
+    status = 401
+    code = "authentication_failed"
+
+
+class Forbidden(Refusal):
+    status = 403
+    code = "permission_denied"
+
+
 class NotFound(Refusal):
     status = 404
     code = "not_found"

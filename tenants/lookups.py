@@ -8,7 +8,7 @@ from django.db import connection
 
 from tenants.connections import borrowed_connection
 from tenants.context import ExecutionContext
-from tenants.work.models import DueWork
+from tenants.work.models import DueWork, LeasedWork
 
 
 def find_key(digest: str) -> tuple[UUID, UUID] | None:
@@ -34,6 +34,15 @@ def find_overdue(
         [by, cell, limit],
     )
     return [(ExecutionContext(space, cell, generation), work) for space, generation, work in rows]
+
+
+def find_wanted_claims(kind: type[LeasedWork], work_ids: list[UUID]) -> set[UUID]:
+    """The lease tokens under which these pieces of work should go on."""
+    rows = _across_workspaces(
+        f"SELECT lease_token FROM {kind._meta.db_table} WHERE id = ANY(%s) AND {kind.still_wanted}",
+        [work_ids],
+    )
+    return {token for (token,) in rows}
 
 
 def find_workspaces_with(kind: type[DueWork]) -> list[UUID]:

@@ -26,6 +26,14 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, one process takes all tests of the shared deployment."""
+    for item in items:
+        if "deployment" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("deployment"))
+
+
 @pytest.fixture(scope="session")
 def servers(django_db_blocker):
     with private_servers(settings.DATA_DIR) as supervisor, django_db_blocker.unblock():

@@ -16,6 +16,7 @@ from chat.api import requests
 from chat.models import ChatType, Message
 from chat.shapes import MessageShape
 from tenants.api.viewsets import TenantViewSet
+from tenants.unit_of_work import unit_of_work
 
 
 class BotMessageFilter(filters.FilterSet):
@@ -30,6 +31,7 @@ class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
     queryset = Message.objects.all()
     serializer_class = MessageShape
     filterset_class = BotMessageFilter
+    opens_own_units = {"create"}
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         bot = get_object_or_404(Bot, id=self.kwargs["bot_id"])
@@ -40,7 +42,10 @@ class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
     )
     def create(self, request: Request, bot_id: UUID, **kwargs: Any) -> Response:
         """Hand the bot a message. The 202 comes after the commit: the message will be answered."""
-        bot = get_object_or_404(Bot.objects.select_related("pipeline"), id=bot_id)
         body = requests.read_chat_message(request.data)
-        accepted = accept_from_chat(bot, Chat(**body["chat"]), requests.inbound_from(body))
+        inbound = requests.inbound_from(body, self.access.workspace_id)
+        with unit_of_work(self.access.workspace_id):
+            bot = get_object_or_404(Bot.objects.select_related("pipeline"), id=bot_id)
+            chat, handling = Chat(**body["chat"]), requests.handling_from(body)
+            accepted = accept_from_chat(bot, chat, inbound, handling)
         return Response(requests.describe_accepted(accepted), 202)

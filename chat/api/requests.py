@@ -1,12 +1,25 @@
-"""What clients send."""
+"""What clients send, and the short replies that they get."""
 
+import hashlib
+import json
 from typing import Any
+from uuid import UUID
 
 from rest_framework import serializers
 
 from bots.messages import Inbound, Sender, text_of
-from bots.segments import MAX_SEGMENTS, OutsideId, SegmentSerializer
-from chat.models import MAX_ID_LENGTH, ChatType
+from bots.segments import (
+    ATTACHMENT_TYPES,
+    MAX_ATTACHMENTS,
+    MAX_SEGMENTS,
+    OutsideId,
+    SegmentSerializer,
+)
+from chat.accepting import Handling
+from chat.attachments.storing import store_inline
+from chat.models import MAX_ID_LENGTH, ChatType, Session
+from pipelines.models import Pipeline, WhenBusy
+from tenants.api.fields import IdField
 
 
 class ChatSerializer(serializers.Serializer):
@@ -21,7 +34,7 @@ class SenderSerializer(serializers.Serializer):
     )
 
 
-class ContentSerializer(serializers.Serializer):
+class MessageSerializer(serializers.Serializer):
     id = OutsideId(
         required=False, allow_null=True, help_text="Your id for it, so that a repeat is harmless."
     )
@@ -30,6 +43,12 @@ class ContentSerializer(serializers.Serializer):
     )
     segments = serializers.ListField(
         child=SegmentSerializer(), required=False, help_text="In place of `text`."
+    )
+    respond = serializers.BooleanField(
+        default=True, help_text="If false, it enters the history but is not answered."
+    )
+    when_busy = serializers.ChoiceField(
+        WhenBusy.choices, required=False, help_text="In place of the pipeline's setting."
     )
 
     def to_internal_value(self, data: Any) -> Any:
@@ -40,6 +59,8 @@ class ContentSerializer(serializers.Serializer):
 
     def validate(self, body: dict[str, Any]) -> dict[str, Any]:
         segments = body.setdefault("segments", [])
+        if sum(segment["type"] in ATTACHMENT_TYPES for segment in segments) > MAX_ATTACHMENTS:
+            raise serializers.ValidationError({"segments": f"Attach {MAX_ATTACHMENTS} at most."})
         if segments and body.get("text"):
             raise serializers.ValidationError({"segments": "Give `text` or `segments`, not both."})
         body["text"] = text_of(segments) if segments else body.get("text") or ""
@@ -48,7 +69,7 @@ class ContentSerializer(serializers.Serializer):
         return body
 
 
-class ChatMessageSerializer(ContentSerializer):
+class ChatMessageSerializer(MessageSerializer):
     chat = ChatSerializer()
     sender = SenderSerializer(required=False, help_text="May be left out in a `person` chat.")
 
@@ -66,16 +87,39 @@ class AcceptedSerializer(serializers.Serializer):
     duplicate = serializers.BooleanField()
 
 
-def inbound_from(body: dict[str, Any]) -> Inbound:
+class CancelledSerializer(serializers.Serializer):
+    cancelled = serializers.BooleanField(help_text="False if the attempt had already ended.")
+    attempt_id = serializers.UUIDField()
+
+
+class NewSessionSerializer(serializers.Serializer):
+    pipeline = IdField(queryset=Pipeline.objects.all())
+    title = serializers.CharField(default="", allow_blank=True, max_length=200)
+
+
+class SessionChangeSerializer(serializers.Serializer):
+    title = serializers.CharField(required=False, allow_blank=True, max_length=200)
+    status = serializers.ChoiceField(Session.Status.choices, required=False)
+
+
+def inbound_from(body: dict[str, Any], workspace_id: UUID) -> Inbound:
+    """Stores any base64 content, so call it outside a unit of work."""
     sender = body.get("sender", {})
+    content = [sender.get("id"), body["text"], body["segments"]]
     return Inbound(
         text=body["text"],
-        segments=body["segments"],
+        segments=[store_inline(workspace_id, segment) for segment in body["segments"]],
         sender=Sender(sender.get("id", ""), sender.get("name") or ""),
         id=body.get("id"),
+        digest=hashlib.sha256(json.dumps(content, default=bytes.hex).encode()).hexdigest(),
     )
 
 
+def handling_from(body: dict[str, Any]) -> Handling:
+    return Handling(body["respond"], body.get("when_busy"))
+
+
 # Shared instances: building a serializer's fields costs far more than using them.
+read_message = MessageSerializer().run_validation
 read_chat_message = ChatMessageSerializer().run_validation
 describe_accepted = AcceptedSerializer().to_representation

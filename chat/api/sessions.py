@@ -1,11 +1,25 @@
+from typing import Any
+from uuid import UUID
+
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django_filters import rest_framework as filters
-from rest_framework import mixins
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
-from chat import shapes
-from chat.models import Attempt, ChatType, Event, Message, Session
+from chat import sessions, shapes
+from chat.accepting import accept_in_session
+from chat.api import requests
+from chat.live import tickets
+from chat.models import ChatType, Event, Message, Session
 from tenants.api.viewsets import TenantViewSet
+from tenants.errors import Invalid
+from tenants.unit_of_work import unit_of_work
+
+_SORTS = {"created": "created_at", "activity": "active_at"}
 
 
 class SessionFilter(filters.FilterSet):
@@ -14,14 +28,51 @@ class SessionFilter(filters.FilterSet):
     chat_type = filters.ChoiceFilter(choices=ChatType.choices)
     chat_id = filters.CharFilter()
     status = filters.ChoiceFilter(choices=Session.Status.choices)
+    title = filters.CharFilter(lookup_expr="icontains", label="Part of the title.")
 
 
+class TicketSerializer(serializers.Serializer):
+    ticket = serializers.CharField()
+    expires_in = serializers.IntegerField(help_text="Seconds.")
+
+
+@extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("sort", enum=list(_SORTS))]))
 class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantViewSet):
     """Conversations. A bot has one for each chat."""
 
     queryset = Session.objects.all()
     serializer_class = shapes.SessionShape
     filterset_class = SessionFilter
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        sort = self.request.query_params.get("sort", "created")
+        if sort not in _SORTS:
+            raise Invalid("sort: Give `created` or `activity`.", field="sort")
+        self.ordered_by = _SORTS[sort]
+        return super().paginate_queryset(queryset)
+
+    @extend_schema(request=requests.NewSessionSerializer, responses={201: shapes.SessionShape})
+    def create(self, request: Request) -> Response:
+        body = requests.NewSessionSerializer().run_validation(request.data)
+        return Response(shapes.SessionShape(sessions.create_session(**body)).data, 201)
+
+    @extend_schema(request=requests.SessionChangeSerializer, responses=shapes.SessionShape)
+    def partial_update(self, request: Request, pk: UUID) -> Response:
+        """Rename, archive or restore."""
+        body = requests.SessionChangeSerializer().run_validation(request.data)
+        return Response(shapes.SessionShape(sessions.change_session(pk, **body)).data)
+
+    def destroy(self, request: Request, pk: UUID) -> Response:
+        """Remove the session with all that is in it. A running attempt stops."""
+        sessions.delete_session(pk)
+        return Response(status=204)
+
+    @extend_schema(request=None, responses={201: TicketSerializer})
+    @action(["POST"], detail=True, url_path="tickets")
+    def ticket(self, request: Request, pk: UUID) -> Response:
+        """Get a ticket that opens one websocket or event stream on this session."""
+        ticket = tickets.issue_ticket(self.get_object(), self.access)
+        return Response({"ticket": ticket, "expires_in": tickets.LIFETIME.seconds}, 201)
 
 
 class SessionPartViewSet(mixins.ListModelMixin, TenantViewSet):
@@ -36,14 +87,16 @@ class MessageViewSet(mixins.RetrieveModelMixin, SessionPartViewSet):
     queryset = Message.objects.all()
     serializer_class = shapes.MessageShape
     ordered_by = "position"
+    opens_own_units = {"create"}
 
-
-class AttemptViewSet(mixins.RetrieveModelMixin, SessionPartViewSet):
-    """The runs of a pipeline in a session."""
-
-    queryset = Attempt.objects.prefetch_related("steps")
-    serializer_class = shapes.AttemptShape
-    ordered_by = "turn"
+    @extend_schema(request=requests.MessageSerializer, responses={202: requests.AcceptedSerializer})
+    def create(self, request: Request, session_id: UUID) -> Response:
+        """Send a message. The 202 comes after the commit: the message will be answered."""
+        body = requests.read_message(request.data)
+        inbound = requests.inbound_from(body, self.access.workspace_id)
+        with unit_of_work(self.access.workspace_id):
+            accepted = accept_in_session(session_id, inbound, requests.handling_from(body))
+        return Response(requests.describe_accepted(accepted), 202)
 
 
 class EventFilter(filters.FilterSet):
@@ -53,7 +106,7 @@ class EventFilter(filters.FilterSet):
 
 
 class EventViewSet(SessionPartViewSet):
-    """A session's event log: the frames that its websocket numbers."""
+    """A session's event log. With `Accept: text/event-stream`, it is streamed and stays open."""
 
     queryset = Event.objects.all()
     serializer_class = shapes.EventShape

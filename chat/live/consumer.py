@@ -2,28 +2,31 @@ import asyncio
 import json
 from contextlib import aclosing
 from typing import Any
-from urllib.parse import parse_qsl
 
 from channels.consumer import get_handler_name
 from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
-from django.db import OperationalError
-from rest_framework.exceptions import APIException
+from django.conf import settings
 
-from chat.live.feed import Feed
-from chat.log import SessionGone
-from chat.models import Session
-from tenants.api.authentication import access_by_header
-from tenants.api.errors import as_refusal
+from chat.live.admission import deny, open_feed
+from chat.live.commands import obey
+from chat.live.feed import Frame
+from tenants.api.errors import as_refusals
+from tenants.api.parsing import parse_json_object
 from tenants.errors import Refusal
-from tenants.keys import Access
 from tenants.loop import in_thread
-from tenants.unit_of_work import unit_of_work
 
 
 class SessionConsumer(AsyncWebsocketConsumer):
     channel_layer_alias = ""  # The hub listens on the layer, once for all of a process's sockets.
-    _pump: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        # Returning is what drops the connection: a close frame would wait behind the backlog.
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                await super().__call__(scope, receive, send)
+        except* OSError:
+            pass  # The client has gone, or has stopped reading.
 
     async def dispatch(self, message: Any) -> None:
         # Channels would tidy database connections on a thread first. This consumer holds none.
@@ -31,47 +34,43 @@ class SessionConsumer(AsyncWebsocketConsumer):
 
     async def connect(self) -> None:
         scope: Any = self.scope
-        self.session_id = scope["url_route"]["kwargs"]["session_id"]
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        self.query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
         try:
-            access = await in_thread(self._admit)
-        except (Refusal, APIException, OperationalError) as error:
-            await self._deny(error)
+            with as_refusals():
+                session_id = scope["url_route"]["kwargs"]["session_id"]
+                self._feed = await in_thread(open_feed, scope, session_id)
+        except Refusal as refusal:
+            await deny(self.base_send, refusal, "websocket.")
             raise StopConsumer from None
         await self.accept()
-        after = self.query.get("after", "0")
-        cursor = int(after) if after.isdecimal() and len(after) < 19 else -1
-        self._pump = asyncio.create_task(self._send_all(Feed(access, self.session_id, cursor)))
+        self._pump = self._tasks.create_task(self._send_feed())
 
-    async def disconnect(self, code: int) -> None:
-        if self._pump:
-            self._pump.cancel()
+    async def websocket_disconnect(self, message: Any) -> None:
+        self._pump.cancel()
+        raise StopConsumer
 
-    def _admit(self) -> Access:
-        access = access_by_header(self.headers.get("authorization", ""))
-        with unit_of_work(access.workspace_id):
-            if not Session.objects.filter(id=self.session_id).exists():
-                raise SessionGone("There is no such session in this workspace.")
-        return access
-
-    async def _deny(self, error: Exception) -> None:
-        refusal = as_refusal(error)
-        assert refusal is not None
-        headers = [(b"content-type", b"application/json")]
-        start = {"status": refusal.status, "headers": headers}
-        body = json.dumps({"error": refusal.describe()}).encode()
-        send: Any = self.base_send
-        await send({"type": "websocket.http.response.start", **start})
-        await send({"type": "websocket.http.response.body", "body": body})
-
-    async def _send_all(self, feed: Feed) -> None:
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        frame: Frame = {}
         try:
-            async with aclosing(feed.frames()) as frames:
-                async for frame in frames:
-                    await self.send(json.dumps(frame, ensure_ascii=False))
-            await self.close(1000)
+            with as_refusals():
+                frame = await in_thread(parse_json_object, text_data or bytes_data or "")
+                data = await in_thread(obey, self._feed.access, self._feed.session_id, frame)
+            reply: Frame = {"type": "ack", "data": data}
         except Refusal as refusal:
-            await self.close(4000 + refusal.status, refusal.code)
-        except OSError:
-            pass  # The client has gone.
+            reply = {"type": "error", "error": refusal.describe()}
+        if not self._pump.done():
+            await self._send_frame({**reply, "ref": frame.get("ref")})
+
+    async def _send_feed(self) -> None:
+        code, reason = 1000, ""
+        try:
+            async with aclosing(self._feed.frames()) as frames:
+                async for frame in frames:
+                    await self._send_frame(frame)
+        except Refusal as refusal:
+            code, reason = 4000 + refusal.status, refusal.code
+        async with asyncio.timeout(settings.SLOW_READER_SECONDS):
+            await self.close(code, reason)
+
+    async def _send_frame(self, frame: Frame) -> None:
+        async with asyncio.timeout(settings.SLOW_READER_SECONDS):
+            await self.send(json.dumps(frame, ensure_ascii=False))

@@ -6,12 +6,14 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.db import OperationalError
 
 from chat.live.hub import hub
 from chat.log import SessionGone
 from chat.models import Attempt, Event, Session
-from tenants.keys import Access
+from tenants.access import Access
+from tenants.errors import Refusal
 from tenants.loop import in_unit
 
 Frame = dict[str, Any]
@@ -33,6 +35,7 @@ class Feed:
         self.cursor = after
         self._inbox: deque[dict[str, Any]] = deque(maxlen=INBOX)
         self._has_news = asyncio.Event()
+        self._ending: Refusal | None = None
         self._draft = 0
         """No draft older than this is shown."""
         self._shown = 0
@@ -42,18 +45,36 @@ class Feed:
         self._inbox.append(news)
         self._has_news.set()
 
+    def end(self, reason: Refusal) -> None:
+        self._ending = reason
+        self._has_news.set()
+
     async def frames(self) -> AsyncGenerator[Frame, None]:
         """Ends only after a `reset`. Raises a `Refusal` once the session is out of reach."""
         async with hub.subscribed(self):
             self.notify({"behind": True})
             try:
-                while await self._has_news.wait():
-                    while self._inbox:
-                        async for frame in self._handle(self._inbox.popleft()):
-                            yield frame
-                    self._has_news.clear()
+                while True:
+                    async for frame in self._next_frames():
+                        yield frame
+                        if self._ending:
+                            break
+                    if self._ending:
+                        raise self._ending
             except UnservableCursor:
                 yield {"type": "reset"}
+
+    async def _next_frames(self) -> AsyncIterator[Frame]:
+        if self._inbox:
+            async for frame in self._handle(self._inbox.popleft()):
+                yield frame
+            return
+        self._has_news.clear()
+        try:
+            async with asyncio.timeout(settings.HEARTBEAT_SECONDS):
+                await self._has_news.wait()
+        except TimeoutError:
+            yield {"type": "heartbeat"}
 
     async def _handle(self, news: dict[str, Any]) -> AsyncIterator[Frame]:
         if self._has_gap_before(news):

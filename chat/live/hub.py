@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -12,8 +13,8 @@ from django.db import OperationalError
 
 from chat.live.notifications import BROKER_ERRORS, BROKER_SECONDS, channel_layer, group_of
 from chat.models import Session
-from tenants.errors import Fenced
-from tenants.keys import Access
+from tenants.access import Access, AccessRevoked, still_standing
+from tenants.errors import Fenced, Refusal
 from tenants.loop import in_unit
 
 CHECK_SECONDS = 2
@@ -27,6 +28,8 @@ class Listener(Protocol):
     cursor: int
 
     def notify(self, news: dict[str, Any]) -> None: ...
+
+    def end(self, reason: Refusal) -> None: ...
 
 
 class Hub:
@@ -74,7 +77,7 @@ class Hub:
                 listener.notify(news)
 
     async def _keep_checking(self) -> None:
-        """A lost last notification leaves no gap to notice, so look at the logs' heads too."""
+        """A lost last notification leaves no gap to notice, and a revoked key sends none."""
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             by_workspace = defaultdict(list)
@@ -93,16 +96,22 @@ class Hub:
 
 async def _check(workspace_id: UUID, listeners: list[Listener]) -> None:
     try:
-        heads = await in_unit(workspace_id, _heads, {each.session_id for each in listeners})
-    except Fenced:
-        heads = {}
+        heads, standing = await in_unit(workspace_id, _look, listeners)
+    except Fenced as refusal:
+        for listener in listeners:
+            listener.end(refusal)
+        return
     for listener in listeners:
-        if heads.get(listener.session_id, float("inf")) > listener.cursor:
+        if listener.access not in standing:
+            listener.end(AccessRevoked())
+        elif heads.get(listener.session_id, math.inf) > listener.cursor:
             listener.notify({"behind": True})
 
 
-def _heads(session_ids: set[UUID]) -> dict[UUID, int]:
-    return dict(Session.objects.filter(id__in=session_ids).values_list("id", "last_seq"))
+def _look(listeners: list[Listener]) -> tuple[dict[UUID, int], set[Access]]:
+    sessions = Session.objects.filter(id__in={each.session_id for each in listeners})
+    heads = dict(sessions.values_list("id", "last_seq"))
+    return heads, still_standing({each.access for each in listeners})
 
 
 hub = Hub()

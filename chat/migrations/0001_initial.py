@@ -5,6 +5,7 @@ import django.db.models.deletion
 from django.db import migrations, models
 
 import tenants.constraints
+import tenants.encryption
 import tenants.scoping
 import tenants.unit_of_work
 
@@ -113,7 +114,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("chat_id", models.CharField(blank=True, max_length=255)),
+                ("handle_name", models.CharField(max_length=20)),
                 ("title", models.CharField(blank=True, max_length=200)),
+                ("title_message_id", models.UUIDField(null=True)),
                 (
                     "status",
                     models.CharField(
@@ -126,6 +129,7 @@ class Migration(migrations.Migration):
                 ("message_count", models.PositiveIntegerField(default=0)),
                 ("buffer_count", models.PositiveIntegerField(default=0)),
                 ("last_seq", models.PositiveBigIntegerField(default=0)),
+                ("active_at", models.DateTimeField(default=tenants.unit_of_work.database_now)),
                 (
                     "bot",
                     tenants.scoping.TenantForeignKey(
@@ -286,6 +290,7 @@ class Migration(migrations.Migration):
                 ("seq", models.PositiveBigIntegerField()),
                 ("type", models.CharField(max_length=50)),
                 ("data", models.JSONField()),
+                ("subject_id", models.UUIDField(null=True)),
                 (
                     "workspace",
                     models.ForeignKey(
@@ -454,6 +459,79 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="Attachment",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(
+                        default=uuid.uuid4, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(default=tenants.unit_of_work.database_now, editable=False),
+                ),
+                ("due_at", models.DateTimeField(editable=False, null=True)),
+                ("lease_token", models.UUIDField(editable=False, null=True)),
+                ("name", models.CharField(max_length=255)),
+                (
+                    "content_type",
+                    models.CharField(default="application/octet-stream", max_length=100),
+                ),
+                ("size", models.PositiveBigIntegerField(default=0)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("ready", "Ready"),
+                            ("failed", "Failed"),
+                            ("discarded", "Discarded"),
+                        ],
+                        default="pending",
+                        max_length=20,
+                    ),
+                ),
+                ("source_url", tenants.encryption.EncryptedTextField(blank=True)),
+                ("tries", models.PositiveSmallIntegerField(default=0)),
+                ("error", models.TextField(blank=True)),
+                (
+                    "workspace",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        default=tenants.unit_of_work.current_workspace_id,
+                        editable=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tenants.workspace",
+                    ),
+                ),
+                (
+                    "message",
+                    tenants.scoping.TenantForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="chat.message",
+                    ),
+                ),
+                (
+                    "session",
+                    tenants.scoping.TenantForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="chat.session",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Step",
             fields=[
                 (
@@ -496,9 +574,53 @@ class Migration(migrations.Migration):
                 "ordering": ["position"],
             },
         ),
+        migrations.CreateModel(
+            name="Ticket",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(
+                        default=uuid.uuid4, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "created_at",
+                    models.DateTimeField(default=tenants.unit_of_work.database_now, editable=False),
+                ),
+                ("digest", models.CharField(max_length=64)),
+                ("key_id", models.UUIDField(null=True)),
+                ("login", tenants.encryption.EncryptedTextField(blank=True)),
+                (
+                    "session",
+                    tenants.scoping.TenantForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="chat.session",
+                    ),
+                ),
+                (
+                    "workspace",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        default=tenants.unit_of_work.current_workspace_id,
+                        editable=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="tenants.workspace",
+                    ),
+                ),
+            ],
+        ),
         migrations.AddIndex(
             model_name="session",
             index=models.Index(fields=["workspace", "created_at"], name="session_listing"),
+        ),
+        migrations.AddIndex(
+            model_name="session",
+            index=models.Index(fields=["workspace", "active_at"], name="session_activity"),
         ),
         migrations.AddConstraint(
             model_name="session",
@@ -535,6 +657,12 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="session",
+            constraint=models.UniqueConstraint(
+                fields=("workspace", "handle_name"), name="session_handle"
+            ),
+        ),
+        migrations.AddConstraint(
             model_name="receipt",
             constraint=tenants.constraints.RowSecurity(name="receipt_own_rows"),
         ),
@@ -559,6 +687,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="message",
             index=models.Index(fields=["workspace", "attempt"], name="message_attempt"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(fields=["workspace", "created_at"], name="message_listing"),
         ),
         migrations.AddConstraint(
             model_name="message",
@@ -746,6 +878,54 @@ class Migration(migrations.Migration):
                 name="one_live_attempt",
             ),
         ),
+        migrations.AddIndex(
+            model_name="attachment",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False)),
+                fields=["due_at"],
+                name="attachment_due",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="attachment",
+            index=models.Index(fields=["workspace", "session"], name="attachment_session"),
+        ),
+        migrations.AddIndex(
+            model_name="attachment",
+            index=models.Index(fields=["workspace", "message"], name="attachment_message"),
+        ),
+        migrations.AddIndex(
+            model_name="attachment",
+            index=models.Index(fields=["workspace", "created_at"], name="attachment_listing"),
+        ),
+        migrations.AddConstraint(
+            model_name="attachment",
+            constraint=tenants.constraints.RowSecurity(name="attachment_own_rows"),
+        ),
+        migrations.AddConstraint(
+            model_name="attachment",
+            constraint=tenants.constraints.Reference(
+                cascade=True, field="workspace", name="attachment_to_workspace"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="attachment",
+            constraint=tenants.constraints.Reference(
+                cascade=False, field="session", name="attachment_to_session"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="attachment",
+            constraint=tenants.constraints.Reference(
+                cascade=False, field="message", name="attachment_to_message"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="attachment",
+            constraint=tenants.constraints.OpenToLookups(
+                name="attachment_lookups", where="due_at IS NOT NULL"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="step",
             constraint=tenants.constraints.RowSecurity(name="step_own_rows"),
@@ -760,6 +940,22 @@ class Migration(migrations.Migration):
             model_name="step",
             constraint=models.UniqueConstraint(
                 fields=("workspace", "attempt", "position"), name="step_order"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="ticket",
+            constraint=tenants.constraints.RowSecurity(name="ticket_own_rows"),
+        ),
+        migrations.AddConstraint(
+            model_name="ticket",
+            constraint=tenants.constraints.Reference(
+                cascade=True, field="session", name="ticket_to_session"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="ticket",
+            constraint=models.UniqueConstraint(
+                fields=("workspace", "session", "digest"), name="ticket_digest"
             ),
         ),
     ]

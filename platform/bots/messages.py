@@ -29,6 +29,8 @@ class Inbound:
     sender: Sender = Sender()
     id: str | None = None
     """The sender's own id for the message, by which a repeat is known."""
+    digest: str = ""
+    """Of the content as it was sent, which tells a repeat from a reuse of the id."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,19 +1,22 @@
 """The parts of a message, as clients write them."""
 
+import base64
 from typing import Any
 
 from rest_framework import serializers
 
-from tenants.outbound import validate_http_url
+from tenants.outbound import validate_public_url
 
 MAX_SEGMENTS = 500
 
-# For each type, the field that it needs and the others that it keeps.
+MAX_ATTACHMENTS = 20
+ATTACHMENT_TYPES = ("image", "file")
+
+# For each type, the fields of which it needs exactly one.
 _FIELDS = {
     "text": ("text",),
-    "mention": ("id", "name"),
-    "image": ("url", "name"),
-    "file": ("url", "name"),
+    "mention": ("id",),
+    **dict.fromkeys(ATTACHMENT_TYPES, ("attachment_id", "url", "base64")),
 }
 
 
@@ -31,6 +34,17 @@ class OutsideId(serializers.CharField):
         return super().to_internal_value(data)
 
 
+class Base64Field(serializers.CharField):
+    """Bytes in base64, bare or as a `data:` URL."""
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        text = super().run_validation(data)
+        try:
+            return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
+        except ValueError:
+            raise serializers.ValidationError("This is not valid base64.") from None
+
+
 class SegmentSerializer(serializers.Serializer):
     type = serializers.ChoiceField(
         list(_FIELDS),
@@ -41,12 +55,16 @@ class SegmentSerializer(serializers.Serializer):
     text = serializers.CharField(required=False, allow_blank=True, trim_whitespace=False)
     id = OutsideId(required=False, help_text="Who is mentioned.")
     name = serializers.CharField(required=False, allow_blank=True, max_length=255)
-    url = serializers.CharField(required=False, validators=[validate_http_url])
+    attachment_id = serializers.UUIDField(required=False, help_text="From `POST /attachments`.")
+    url = serializers.CharField(required=False, write_only=True, validators=[validate_public_url])
+    base64 = Base64Field(required=False, write_only=True)
 
     def validate(self, segment: dict[str, Any]) -> dict[str, Any]:
-        fields = _FIELDS[segment["type"]]
-        if fields[0] not in segment:
-            raise serializers.ValidationError(
-                {fields[0]: f"A segment of type {segment['type']} needs this."}
-            )
-        return {name: segment[name] for name in ("type", *fields) if name in segment}
+        choices = _FIELDS[segment["type"]]
+        given = [name for name in choices if name in segment]
+        if len(given) != 1:
+            needs = " or ".join(f"`{name}`" for name in choices)
+            raise serializers.ValidationError(f"The type {segment['type']} needs one {needs}.")
+        if "attachment_id" in segment:
+            segment["attachment_id"] = str(segment["attachment_id"])
+        return {name: segment[name] for name in ("type", *given, "name") if name in segment}

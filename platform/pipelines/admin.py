@@ -7,7 +7,7 @@ from tenants.admin_scope import ConfigurationAdmin
 @admin.register(Pipeline)
 class PipelineAdmin(ConfigurationAdmin):
     fieldsets = [
-        (None, {"fields": ["name", "runner"]}),
+        (None, {"fields": ["name", "runner", "when_busy"]}),
         ("Model", {"fields": ["provider", "model", "system_prompt"]}),
         ("Aggregation", {"fields": ["aggregation_enabled", "aggregation_delay"]}),
     ]

@@ -34,6 +34,7 @@ class PipelineSerializer(TenantSerializer):
             "model",
             "system_prompt",
             "aggregation",
+            "when_busy",
             "created_at",
         ]
 

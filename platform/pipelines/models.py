@@ -24,6 +24,12 @@ def usable_delay(value: Any) -> float:
     return min(max(seconds, SHORTEST_DELAY), LONGEST_DELAY)
 
 
+class WhenBusy(models.TextChoices):
+    QUEUE = "queue", "Queue: it waits its turn"
+    REJECT = "reject", "Reject: it is refused"
+    INTERRUPT = "interrupt", "Interrupt: the reply stops, and it is answered next"
+
+
 class Pipeline(TenantModel):
     """How a message is answered."""
 
@@ -32,6 +38,12 @@ class Pipeline(TenantModel):
     provider = TenantForeignKey(Provider, models.PROTECT, null=True, blank=True)
     model = models.CharField(max_length=200, blank=True, help_text="The provider's name for it.")
     system_prompt = models.TextField(blank=True)
+    when_busy = models.CharField(
+        max_length=20,
+        choices=WhenBusy,
+        default=WhenBusy.QUEUE,
+        help_text="What becomes of a message that arrives during a reply.",
+    )
     aggregation_enabled = models.BooleanField(
         "join bursts", default=False, help_text="Answer a quick run of messages once, as a whole."
     )

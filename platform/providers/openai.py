@@ -1,6 +1,7 @@
 """OpenAI's chat completions protocol, spoken directly because its many servers differ."""
 
 import asyncio
+import base64
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -13,7 +14,7 @@ from yarl import URL
 
 from providers.event_stream import read_events
 from providers.models import Provider
-from providers.protocol import CONTEXT_OVERFLOW, ModelError, Text, Turn, Usage
+from providers.protocol import CONTEXT_OVERFLOW, Image, ModelError, Text, Turn, Usage
 from tenants import outbound
 from tenants.text import storable
 
@@ -60,12 +61,19 @@ async def stream_chat(
         ) from None
 
 
-def _message(turn: Turn) -> dict[str, str]:
-    message = {"role": turn.role, "content": turn.text}
+def _message(turn: Turn) -> dict[str, Any]:
+    message: dict[str, Any] = {"role": turn.role, "content": turn.text}
+    if turn.images:
+        message["content"] = [{"type": "text", "text": turn.text}, *map(_image_part, turn.images)]
     # OpenAI refuses a name with anything but ASCII letters, digits, `_` and `-`.
     if name := slugify(turn.speaker)[:64]:
         message["name"] = name
     return message
+
+
+def _image_part(image: Image) -> dict[str, Any]:
+    url = f"data:{image.content_type};base64,{base64.b64encode(image.content).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 async def _read_answer(

@@ -1,7 +1,13 @@
 """What every model protocol takes, yields and raises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    content_type: str
+    content: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +16,7 @@ class Turn:
     text: str
     speaker: str = ""
     """Who is talking, in a group."""
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

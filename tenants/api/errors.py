@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS
@@ -12,14 +13,9 @@ from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.response import Response
 from rest_framework.serializers import as_serializer_error
 
-from tenants.errors import NotFound, Refusal
+from tenants.errors import Invalid, NotFound, Refusal
 
 logger = logging.getLogger(__name__)
-
-
-class Invalid(Refusal):
-    status = 400
-    code = "invalid"
 
 
 class Unavailable(Refusal):
@@ -49,6 +45,18 @@ def as_refusal(error: Exception) -> Refusal | None:
             logger.warning("The database is unreachable: %s", error)
             return Unavailable("The database is not available. Send the request again.")
     return None
+
+
+@contextmanager
+def as_refusals() -> Iterator[None]:
+    """Outside DRF's views: raise whatever a client should hear of as a `Refusal`."""
+    try:
+        yield
+    except Exception as error:
+        refusal = as_refusal(error)
+        if refusal is None or refusal is error:
+            raise
+        raise refusal from None
 
 
 def handle_exception(error: Exception, context: Any) -> Response | None:

@@ -6,7 +6,7 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from tenants.api.errors import Invalid
+from tenants.errors import Invalid
 
 
 class CursorPagination(pagination.CursorPagination):

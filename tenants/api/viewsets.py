@@ -1,11 +1,12 @@
+from collections.abc import Collection
 from typing import Any
 
 from rest_framework import mixins, viewsets
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
+from tenants.access import Access
 from tenants.configuration import delete_configuration, save_configuration
-from tenants.keys import Access
 from tenants.unit_of_work import unit_of_work
 
 
@@ -14,14 +15,20 @@ class TenantViewSet(viewsets.GenericViewSet):
 
     lookup_value_converter = "uuid"
     ordered_by = "created_at"
+    opens_own_units: Collection[str] = ()
+    """The actions that use the network or storage, which no unit of work may wait for."""
+
+    @property
+    def access(self) -> Access:
+        assert isinstance(self.request.auth, Access)
+        return self.request.auth
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        assert isinstance(request.auth, Access)
         request.data  # noqa: B018 - parsed now, so that no transaction waits for it
         method = str(request.method).lower()
-        if method in self.action_map:
-            setattr(self, method, unit_of_work(request.auth.workspace_id)(getattr(self, method)))
+        if method in self.action_map and self.action not in self.opens_own_units:
+            setattr(self, method, unit_of_work(self.access.workspace_id)(getattr(self, method)))
 
 
 class ConfigurationViewSet(

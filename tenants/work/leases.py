@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models import Q
 from django.db.models.functions import Now
 
 from tenants.context import ExecutionContext
@@ -36,18 +37,18 @@ class Claim:
         """Extend the lease and write `changes`, or raise `LeaseLost`."""
         self._write(due_at=Now() + timedelta(seconds=settings.LEASE_SECONDS), **changes)
 
-    def settle(self, **changes: Any) -> None:
-        """End the lease and write `changes`, or raise `LeaseLost`."""
-        self._write(**{"lease_token": None, "due_at": None, **changes})
+    def settle(self, *conditions: Q, **changes: Any) -> None:
+        """End the lease and write `changes` if the `conditions` hold, or raise `LeaseLost`."""
+        self._write(*conditions, **{"lease_token": None, "due_at": None, **changes})
 
     def hand_back(self) -> None:
         """Let another worker begin at once. This spends no retry."""
         self.settle(due_at=database_now())
         wake(self.kind(id=self.work_id, due_at=database_now()))
 
-    def _write(self, **changes: Any) -> None:
+    def _write(self, *conditions: Q, **changes: Any) -> None:
         held = self.kind.objects.filter(id=self.work_id, lease_token=self.token, due_at__gt=Now())
-        if not held.update(**changes):
+        if not (held.filter(*conditions) if conditions else held).update(**changes):
             raise LeaseLost("The lease has run out, or the work was taken over.")
 
 

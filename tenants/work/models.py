@@ -26,6 +26,9 @@ class LeasedWork(DueWork):
 
     lease_token = models.UUIDField(null=True, editable=False)
 
+    still_wanted: ClassVar[str] = "true"
+    """An SQL condition. Once it fails, `stops.until_unwanted()` tells the claim's holder."""
+
     class Meta:
         abstract = True
 

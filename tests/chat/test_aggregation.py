@@ -32,7 +32,7 @@ def test_it_is_off_by_default_and_a_message_goes_straight_on(tenant):
 
 
 def test_with_no_pipeline_to_read_a_message_goes_straight_on(tenant):
-    with tenant.unit(), locked(id=Session.objects.create().id) as session:
+    with tenant.unit(), locked(id=Session.objects.create(handle_name="x").id) as session:
         assert accept(session, Route(None), Inbound("hi")).attempt_id
 
 
@@ -151,7 +151,7 @@ def test_a_single_message_passes_unchanged(tenant, model):
 @pytest.mark.parametrize(("parts", "whole"), [([False, True], True), ([False, False], False)])
 def test_the_result_is_routed_by_a_rule_if_any_part_was(tenant, parts, whole):
     joining(tenant)
-    with tenant.unit(), locked(id=Session.objects.create().id) as session:
+    with tenant.unit(), locked(id=Session.objects.create(handle_name="x").id) as session:
         for by_rule in parts:
             accept(session, Route(Pipeline.objects.get(), by_rule), Inbound("hi"))
     assert merge(tenant.rows(Message)).routed_by_rule is whole

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from django.db import IntegrityError
 
-from chat import answering, attempts, history
+from chat import answering, attempts, endings, history
 from chat.models import Attempt, Delivery, Message
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Runner
@@ -49,13 +49,14 @@ def test_events_are_numbered_without_gaps(tenant):
     assert [(event["seq"], event["type"]) for event in tenant.events(session)] == [
         (1, "message.created"),
         (2, "attempt.queued"),
-        (3, "attempt.started"),
-        (4, "message.created"),
-        (5, "attempt.completed"),
+        (3, "session.updated"),
+        (4, "attempt.started"),
+        (5, "message.created"),
+        (6, "attempt.completed"),
     ]
     assert tenant.all(f"/sessions/{session}/events?after=3") == tenant.events(session)[3:]
     state = tenant.get(f"/sessions/{session}")
-    assert (state["message_count"], state["last_seq"], state["active_attempt_id"]) == (2, 5, None)
+    assert (state["message_count"], state["last_seq"], state["active_attempt_id"]) == (2, 6, None)
 
 
 def test_the_database_refuses_a_second_live_attempt(tenant):
@@ -100,7 +101,7 @@ def test_after_three_dead_workers_it_fails_visibly_and_the_next_runs(tenant, cal
     tenant.work_after(0)
     outcomes = [(each["status"], each["error_code"]) for each in tenant.attempts(session)]
     assert outcomes == [("failed", "worker_lost"), ("completed", None)]
-    assert callback.texts == [attempts.FAILURE_NOTICE, "next"]
+    assert callback.texts == [endings.FAILURE_NOTICE, "next"]
 
 
 @pytest.mark.parametrize("taken_over", [False, True])
@@ -114,7 +115,7 @@ def test_a_worker_that_stalls_past_its_lease_commits_nothing(tenant, taken_over)
     for write in (
         stalled.claim.renew,
         partial(attempts.restart_attempt, stalled, "why"),
-        partial(attempts.complete_attempt, stalled, "late", Usage()),
+        partial(attempts.finish_attempt, stalled, "late", Usage()),
     ):
         with pytest.raises(LeaseLost), tenant.unit():
             write()
@@ -126,7 +127,7 @@ def test_the_reply_its_events_and_its_delivery_commit_together(tenant, callback)
     run = claim_and_die(tenant)
     before = tenant.events(session)
     with pytest.raises(ZeroDivisionError), tenant.unit():
-        attempts.complete_attempt(run, "reply", Usage(1, 1))
+        attempts.finish_attempt(run, "reply", Usage(1, 1))
         assert Delivery.objects.count() == 1
         raise ZeroDivisionError
     assert (tenant.events(session), tenant.rows(Delivery), len(tenant.rows(Message))) == (

@@ -9,7 +9,8 @@ def test_the_statements_of_a_plain_reply_are_pinned(tenant, model, callback, mon
     statements, execute = [], Cursor.execute
 
     def counted(cursor, query, *args, **kwargs):
-        statements.extend(query.split(";"))
+        if "SELECT lease_token FROM" not in query:  # Asked by the clock, for all replies at once.
+            statements.extend(query.split(";"))
         return execute(cursor, query, *args, **kwargs)
 
     monkeypatch.setattr(Cursor, "execute", counted)

@@ -31,7 +31,8 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     assert operator.post(url(Provider, "change", stored.id), provider).status_code == 302
 
     pipeline = {"name": "P", "runner": "agent", "provider": stored.id, "model": "m"}
-    operator.post("/admin/pipelines/pipeline/add/", pipeline | {"aggregation_delay": 1.5})
+    defaults = {"aggregation_delay": 1.5, "when_busy": "queue"}
+    operator.post("/admin/pipelines/pipeline/add/", pipeline | defaults)
     bot = {"name": "B", "adapter": "http", "pipeline": tenant.all("/pipelines")[0]["id"]}
     refused = operator.post(url(Bot, "add"), bot | {"callback_url": "http://127.0.0.2/"})
     assert "private address" in refused.text
@@ -52,14 +53,16 @@ def test_pages_show_only_the_entered_workspace_and_keep_markup_as_text(
     tenant, stranger, operator, model, callback, kind
 ):
     for each in (tenant, stranger):
-        each.say(each.new_bot(model, callback, name=MARKUP), MARKUP, chat=MARKUP)
+        file = {"type": "file", "name": MARKUP.replace("/", ""), "base64": "aGk="}
+        segments = [{"type": "text", "text": MARKUP}, file]
+        each.say(each.new_bot(model, callback, name=MARKUP), segments=segments, chat=MARKUP)
         each.work()
     ours, theirs = tenant.rows(kind)[0], stranger.rows(kind)[0]
     listing = operator.get(url(kind, "changelist")).text
     page = operator.get(url(kind, "change", ours.id))
     assert (str(ours.id) in listing, str(theirs.id) in listing) == (True, False)
     assert page.status_code == 200
-    assert MARKUP not in listing + page.text
+    assert "<script>alert" not in listing + page.text
     assert operator.get(url(kind, "change", theirs.id)).status_code == 302
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chat.attempts import FAILURE_NOTICE
+from chat.endings import FAILURE_NOTICE
 from pipelines.runners import agent
 from tests.support.servers import Gate, chunk, hang_up, model_error, status, streams
 

@@ -42,7 +42,7 @@ def test_a_bad_parameter_is_named(tenant, query):
     assert tenant.refusal(400, "GET", f"/sessions?{query}")["field"] == query.split("=")[0]
 
 
-@pytest.mark.parametrize("path", ["/nothing", "/bots/", "/bots/7", f"/bots/{uuid.uuid4()}"])
+@pytest.mark.parametrize("path", ["/nothing", "/bots/", "/bots/7", f"/bots/{uuid.UUID(int=7)}"])
 def test_an_unknown_route_or_id_is_404_in_json(tenant, path):
     assert tenant.refusal(404, "GET", path)["code"] == "not_found"
 

@@ -24,6 +24,9 @@ class Command(BaseCommand):
         roles.allow_host(host)
         inherited = options["socket"]
         listener = socket.socket(fileno=inherited) if inherited else roles.bind(host, port)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or closing would wait on a stalled reader.
+            milliseconds = 3000 * settings.SLOW_READER_SECONDS
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
         config = uvicorn.Config(
             application,
             interface="asgi3",

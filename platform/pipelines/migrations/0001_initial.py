@@ -46,6 +46,19 @@ class Migration(migrations.Migration):
                 ),
                 ("system_prompt", models.TextField(blank=True)),
                 (
+                    "when_busy",
+                    models.CharField(
+                        choices=[
+                            ("queue", "Queue: it waits its turn"),
+                            ("reject", "Reject: it is refused"),
+                            ("interrupt", "Interrupt: the reply stops, and it is answered next"),
+                        ],
+                        default="queue",
+                        help_text="What becomes of a message that arrives during a reply.",
+                        max_length=20,
+                    ),
+                ),
+                (
                     "aggregation_enabled",
                     models.BooleanField(
                         default=False,

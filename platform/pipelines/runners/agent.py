@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent
 from providers.openai import stream_chat
@@ -15,6 +16,7 @@ FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30
 # Someone is waiting: no new try begins this long after the first.
 PATIENCE_SECONDS = 90
+_ABOUT_CONTENT = (CONTEXT_OVERFLOW, "model_refused", "model_error")
 
 
 async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
@@ -26,7 +28,10 @@ async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
                     yield event
             return
         except ModelError as error:
-            if error.code == CONTEXT_OVERFLOW and history:
+            # Whatever the history holds, it must not fail every later turn.
+            if error.code in _ABOUT_CONTENT and any(turn.images for turn in history):
+                history, pause = [replace(turn, images=()) for turn in history], 0.0
+            elif error.code == CONTEXT_OVERFLOW and history:
                 history, pause = _newer_half(history), 0.0
             else:
                 failures += 1

@@ -1,0 +1,97 @@
+from typing import Any
+from uuid import UUID
+
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+from django.http import FileResponse
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from bots.segments import Base64Field
+from chat.attachments.linking import discard
+from chat.attachments.storing import store_upload
+from chat.models import Attachment
+from chat.shapes import AttachmentShape
+from tenants.api.parsing import JSONParser
+from tenants.api.viewsets import TenantViewSet
+from tenants.configuration import InUse
+from tenants.errors import Refusal
+from tenants.unit_of_work import unit_of_work
+
+# Even if a browser took the content for a page, that page could load and run nothing.
+_INERT = {
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "private, no-store",
+}
+
+
+class NotReady(Refusal):
+    code = "attachment_not_ready"
+
+
+class UploadSerializer(serializers.Serializer):
+    file = serializers.FileField(required=False, help_text="In a multipart body.")
+    base64 = Base64Field(required=False, help_text="In a JSON body.")
+    name = serializers.CharField(required=False, max_length=255)
+
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        if ("file" in body) == ("base64" in body):
+            raise serializers.ValidationError({"file": "Give either `file` or `base64`."})
+        content = body.get("file") or ContentFile(body["base64"], "file")
+        return {"name": body.get("name") or content.name, "content": content}
+
+
+class AnyAccept(DefaultContentNegotiation):
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class AttachmentFilter(filters.FilterSet):
+    session = filters.UUIDFilter("session_id")
+
+
+class AttachmentViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, TenantViewSet
+):
+    """Images and files. An upload that no message uses is removed after a day."""
+
+    queryset = Attachment.objects.exclude(status=Attachment.Status.DISCARDED)
+    serializer_class = AttachmentShape
+    filterset_class = AttachmentFilter
+    parser_classes = [JSONParser, MultiPartParser]
+    opens_own_units = {"create", "content"}
+
+    @extend_schema(request=UploadSerializer, responses={201: AttachmentShape})
+    def create(self, request: Request) -> Response:
+        upload = UploadSerializer().run_validation(request.data)
+        return Response(AttachmentShape(store_upload(self.access.workspace_id, **upload)).data, 201)
+
+    def perform_destroy(self, instance: Attachment) -> None:
+        if instance.message_id:
+            raise InUse("A message holds this attachment. Delete its attempt or its session.")
+        discard(Attachment.objects.filter(id=instance.id, message=None))
+
+    @extend_schema(responses={(200, "application/octet-stream"): bytes})
+    @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
+    def content(self, request: Request, pk: UUID) -> FileResponse:
+        """The bytes. PNG, JPEG, GIF and WebP images are shown inline; all else is a download."""
+        with unit_of_work(self.access.workspace_id):
+            attachment = self.get_object()
+        if attachment.status != Attachment.Status.READY:
+            raise NotReady(attachment.error or "It is still being downloaded.")
+        response = FileResponse(
+            default_storage.open(attachment.path),
+            as_attachment=not attachment.is_image,
+            filename=attachment.name,
+            content_type=attachment.content_type,
+            headers=_INERT,
+        )
+        response.block_size = 2**18
+        return response

@@ -1,0 +1,45 @@
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat import revising
+from chat.accepting import Accepted
+from chat.api import requests
+from chat.api.sessions import SessionPartViewSet
+from chat.models import Attempt
+from chat.sessions import AttemptInProgress
+from chat.shapes import AttemptShape
+
+
+class AttemptViewSet(mixins.RetrieveModelMixin, SessionPartViewSet):
+    """The runs of a pipeline in a session."""
+
+    queryset = Attempt.objects.prefetch_related("steps")
+    serializer_class = AttemptShape
+    ordered_by = "turn"
+
+    def destroy(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        """Remove the attempt with its question and reply. A live one is only asked to stop."""
+        if revising.delete_attempt(session_id, pk):
+            return Response(status=204)
+        # Returned, since raising would roll the request to stop back.
+        refusal = AttemptInProgress("It was asked to stop. Delete it once it has.", pk)
+        return Response({"error": refusal.describe()}, refusal.status)
+
+    @extend_schema(request=None, responses=requests.CancelledSerializer)
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        """Stop this attempt, keeping the reply so far. A newer attempt is never touched."""
+        return Response({"cancelled": revising.cancel_attempt(session_id, pk), "attempt_id": pk})
+
+    @extend_schema(request=None, responses={202: requests.AcceptedSerializer})
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        """Delete the attempt, and ask its question again at the end of the session."""
+        new = revising.retry_attempt(session_id, pk)
+        accepted = Accepted(new.message_ids[-1], session_id, new.id)
+        return Response(requests.describe_accepted(accepted), 202)

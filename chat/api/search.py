@@ -1,0 +1,54 @@
+from typing import Any
+
+from django.db import OperationalError, connection
+from django.db.models import QuerySet
+from django_filters import rest_framework as filters
+from psycopg.errors import QueryCanceled
+from rest_framework import mixins
+
+from chat.models import Message
+from chat.shapes import MessageShape
+from tenants.api.viewsets import TenantViewSet
+from tenants.errors import Refusal
+
+LONGEST_SEARCH_SECONDS = 10
+
+
+class SearchTooSlow(Refusal):
+    status = 422
+    code = "search_too_slow"
+
+
+class MessageFilter(filters.FilterSet):
+    q = filters.CharFilter(
+        method="with_words", max_length=200, label="Words that must all occur, in any letter case."
+    )
+    session = filters.UUIDFilter("session_id")
+    bot = filters.UUIDFilter("session__bot_id")
+    role = filters.ChoiceFilter(choices=Message.Role.choices)
+    since = filters.IsoDateTimeFilter("created_at", "gte")
+    until = filters.IsoDateTimeFilter("created_at", "lt")
+
+    def with_words(self, messages: QuerySet, name: str, words: str) -> QuerySet:
+        # Substrings, so that languages written without spaces work too.
+        for word in words.split():
+            messages = messages.filter(text__icontains=word)
+        return messages
+
+
+class SearchViewSet(mixins.ListModelMixin, TenantViewSet):
+    """Search all of the workspace's transcripts."""
+
+    queryset = Message.objects.all()
+    serializer_class = MessageShape
+    filterset_class = MessageFilter
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL statement_timeout = %s", [LONGEST_SEARCH_SECONDS * 1000])
+        try:
+            return super().paginate_queryset(queryset)
+        except OperationalError as error:
+            if not isinstance(error.__cause__, QueryCanceled):
+                raise
+            raise SearchTooSlow("Narrow the search with `since`, `bot` or `session`.") from None

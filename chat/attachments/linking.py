@@ -1,0 +1,62 @@
+"""Which message an attachment belongs to. All of this runs in a unit of work."""
+
+from uuid import UUID
+
+from django.db.models import QuerySet
+from yarl import URL
+
+from bots.messages import Segment
+from bots.segments import ATTACHMENT_TYPES
+from chat.attachments.storing import clean_name
+from chat.models import Attachment, Session
+from tenants.errors import Invalid
+from tenants.unit_of_work import database_now
+from tenants.work.wakeups import wake
+
+NOT_AN_IMAGE = "It is not a PNG, JPEG, GIF or WebP image."
+
+
+def attach(session: Session, message_id: UUID, segments: list[Segment]) -> list[Segment]:
+    """Give a message its files, and return its segments as they are stored."""
+    stored = []
+    for index, segment in enumerate(segments):
+        if segment["type"] in ATTACHMENT_TYPES:
+            attachment = _to_download(segment) if "url" in segment else _uploaded(segment, index)
+            attachment.session_id, attachment.message_id = session.id, message_id
+            attachment.name = clean_name(segment.get("name") or attachment.name)
+            attachment.save()
+            ids = {"type": segment["type"], "attachment_id": str(attachment.id)}
+            stored.append({**ids, "name": attachment.name})
+        else:
+            stored.append(segment)
+    return stored
+
+
+def discard(attachments: QuerySet[Attachment]) -> None:
+    """Hide attachments at once. The sweeper then has a worker remove their files and rows."""
+    attachments.update(
+        status=Attachment.Status.DISCARDED,
+        session=None,
+        message=None,
+        lease_token=None,
+        due_at=database_now(),
+    )
+
+
+def _to_download(segment: Segment) -> Attachment:
+    url = segment["url"]
+    attachment = Attachment(name=URL(url).name, source_url=url, due_at=database_now())
+    wake(attachment)
+    return attachment
+
+
+def _uploaded(segment: Segment, index: int) -> Attachment:
+    unused = Attachment.objects.filter(status=Attachment.Status.READY, message=None)
+    attachment = unused.select_for_update(no_key=True).filter(id=segment["attachment_id"]).first()
+    field = f"segments.{index}"
+    if attachment is None:
+        raise Invalid(f"{field}: There is no such unused attachment here.", field=field)
+    if segment["type"] == "image" and not attachment.is_image:
+        raise Invalid(f"{field}: {NOT_AN_IMAGE} Send it as a file.", field=field)
+    attachment.due_at = None
+    return attachment

@@ -1,0 +1,75 @@
+"""Putting files into storage. Storage may be remote, so none of this runs in a unit of work."""
+
+from datetime import timedelta
+from typing import IO, Any
+from uuid import UUID
+
+import filetype
+from django.conf import settings
+from django.core.files import File
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+
+from bots.messages import Segment
+from chat.models import MAX_ID_LENGTH, Attachment
+from tenants.errors import Invalid, Refusal
+from tenants.text import storable
+from tenants.unit_of_work import unit_of_work
+
+KEPT_UNUSED = timedelta(days=1)
+# What models read and browsers show without running anything. All else is served as bytes.
+IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+
+class TooLarge(Refusal):
+    status = 413
+    code = "attachment_too_large"
+
+    def __init__(self) -> None:
+        super().__init__(f"The file is larger than {settings.MAX_ATTACHMENT_BYTES // 2**20} MiB.")
+
+
+def store_upload(workspace_id: UUID, name: str, content: File) -> Attachment:
+    """Keep a file, which is removed again unless a message takes it up within a day."""
+    if content.size > settings.MAX_ATTACHMENT_BYTES:
+        raise TooLarge
+    if content.size == 0:
+        raise Invalid("file: The file is empty.", field="file")
+    # The row comes first, so that a crash leaves no stray file.
+    with unit_of_work(workspace_id) as unit:
+        attachment = Attachment.objects.create(
+            name=clean_name(name), status=Attachment.Status.DISCARDED, due_at=unit.now + KEPT_UNUSED
+        )
+    facts = write_file(attachment, content)
+    with unit_of_work(workspace_id):
+        Attachment.objects.filter(id=attachment.id).update(**facts)
+        attachment.refresh_from_db()
+    return attachment
+
+
+def store_inline(workspace_id: UUID, segment: dict[str, Any]) -> Segment:
+    """Turn a segment that holds its content into one that names an attachment."""
+    if "base64" not in segment:
+        return segment
+    name = segment.get("name") or segment["type"]
+    attachment = store_upload(workspace_id, name, ContentFile(segment["base64"]))
+    return {"type": segment["type"], "attachment_id": str(attachment.id)}
+
+
+def write_file(attachment: Attachment, content: IO[bytes]) -> dict[str, Any]:
+    """Store the content, and return the changes that make the attachment ready."""
+    file = File(content)
+    file.seek(0)
+    found = filetype.guess_mime(file.read(512))
+    default_storage.delete(attachment.path)  # What an interrupted download left.
+    default_storage.save(attachment.path, file)
+    return {
+        "status": Attachment.Status.READY,
+        "content_type": found if found in IMAGE_TYPES else "application/octet-stream",
+        "size": default_storage.size(attachment.path),
+    }
+
+
+def clean_name(name: str) -> str:
+    last_part = storable(name).replace("\\", "/").rpartition("/")[2]
+    return " ".join(last_part.split())[-MAX_ID_LENGTH:] or "file"

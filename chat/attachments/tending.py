@@ -1,0 +1,106 @@
+"""An attachment's background work: downloading it, and in the end removing it."""
+
+import asyncio
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO
+from uuid import UUID
+
+import aiohttp
+from django.conf import settings
+from django.core.files.storage import default_storage
+
+from chat.attachments.storing import TooLarge, write_file
+from chat.models import Attachment
+from tenants import outbound
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+from tenants.unit_of_work import WorkspaceGone, database_now, unit_of_work
+from tenants.work.leases import Claim, is_due, take
+from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.wakeups import wake
+
+MAX_TRIES = 3
+DOWNLOAD_SECONDS = 30
+
+
+class DownloadFailed(Exception):
+    def __init__(self, message: str, *, passing: bool) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
+def tend(context: ExecutionContext, attachment_id: UUID) -> Future[None] | None:
+    if not has_room_for(Attachment):
+        return None
+    with unit_of_work(context):
+        rows = Attachment.objects.select_for_update(no_key=True)
+        attachment = rows.filter(id=attachment_id).first()
+        if attachment is None or not is_due(attachment):
+            return None
+        if attachment.status == Attachment.Status.PENDING:
+            attachment.tries += 1
+            claim, job = take(attachment, "tries"), _download
+        else:
+            attachment.status = Attachment.Status.DISCARDED
+            claim, job = take(attachment, "status"), _remove
+    return carry_out(claim, job(claim, attachment))
+
+
+async def _remove(claim: Claim, attachment: Attachment) -> None:
+    await asyncio.to_thread(default_storage.delete, attachment.path)
+    await commit(claim, attachment.delete)
+
+
+async def _download(claim: Claim, attachment: Attachment) -> None:
+    try:
+        if attachment.tries > MAX_TRIES:
+            raise DownloadFailed("It could not be stored.", passing=False)
+        with SpooledTemporaryFile(settings.MAX_BODY_BYTES) as content:
+            await _fetch(attachment.source_url, content)
+            facts = await asyncio.to_thread(write_file, attachment, content)
+    except DownloadFailed as failure:
+        await commit(claim, _record_failure, claim, attachment, failure)
+        return
+    try:
+        await commit(claim, partial(claim.settle, source_url="", error="", **facts))
+    except Fenced:
+        # It may have been removed while it was downloading, which would leave this file behind.
+        if not await asyncio.to_thread(_is_kept, claim.context.workspace_id, attachment):
+            await asyncio.to_thread(default_storage.delete, attachment.path)
+        raise
+
+
+async def _fetch(url: str, content: IO[bytes]) -> None:
+    timeout = aiohttp.ClientTimeout(total=DOWNLOAD_SECONDS)
+    try:
+        async with outbound.request("GET", url, allow_redirects=True, timeout=timeout) as response:
+            if response.status != 200:
+                passing = response.status in (408, 429) or response.status >= 500
+                raise DownloadFailed(f"Its server answered {response.status}.", passing=passing)
+            async for piece in response.content.iter_any():
+                content.write(piece)
+                if content.tell() > settings.MAX_ATTACHMENT_BYTES:
+                    raise DownloadFailed(str(TooLarge()), passing=False)
+    except outbound.Unreachable as error:
+        raise DownloadFailed(
+            str(error), passing=not isinstance(error, outbound.Forbidden)
+        ) from None
+
+
+def _record_failure(claim: Claim, attachment: Attachment, failure: DownloadFailed) -> None:
+    if failure.passing and attachment.tries < MAX_TRIES:
+        attachment.due_at = database_now() + timedelta(seconds=attachment.tries)
+        claim.settle(due_at=attachment.due_at, error=str(failure))
+        wake(attachment)
+    else:
+        claim.settle(status=Attachment.Status.FAILED, error=str(failure), source_url="")
+
+
+def _is_kept(workspace_id: UUID, attachment: Attachment) -> bool:
+    with suppress(WorkspaceGone), unit_of_work(workspace_id, even_if_suspended=True):
+        return Attachment.objects.filter(id=attachment.id, message__isnull=False).exists()
+    return False

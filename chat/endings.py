@@ -1,0 +1,69 @@
+"""The three ways in which an attempt ends. Each needs the session's lock and a claim."""
+
+from typing import Any
+
+from django.db.models import Q
+
+from chat import deliveries, turns
+from chat.log import append_message
+from chat.models import Attempt, Message, Session
+from pipelines.runners.protocol import RunFailed
+from providers.protocol import Usage
+from tenants.unit_of_work import database_now
+from tenants.work.leases import Claim
+
+FAILURE_NOTICE = "Sorry, I could not answer that. Please try again."
+
+_NOT_CANCELLING = ~Q(status=Attempt.Status.CANCELLING)
+
+
+def complete(session: Session, claim: Claim, attempt: Attempt, text: str, usage: Usage) -> None:
+    tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    _settle(claim, attempt, _NOT_CANCELLING, status=Attempt.Status.COMPLETED, **tokens)
+    reply = _reply(session, attempt, text)
+    deliveries.enqueue(session, reply, reply_to=attempt.message_ids)
+    _close(session, attempt, message_id=str(reply.id), text=text)
+
+
+def fail(session: Session, claim: Claim, attempt: Attempt, failure: RunFailed) -> None:
+    reason = {"error_code": failure.code, "error": str(failure)}
+    _settle(claim, attempt, _NOT_CANCELLING, status=Attempt.Status.FAILED, **reason)
+    # The question may be what the model refuses, and would then fail every later turn too.
+    Message.objects.filter(attempt_id=attempt.id).update(turn=None)
+    if session.bot_id:  # Other clients read the notice in the event.
+        notice = append_message(
+            session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=FAILURE_NOTICE
+        )
+        deliveries.enqueue(session, notice, reply_to=attempt.message_ids)
+    _close(session, attempt, notice=FAILURE_NOTICE)
+
+
+def cancel(session: Session, claim: Claim, attempt: Attempt, text: str) -> None:
+    """The text so far stays in the transcript and the history, but is not delivered."""
+    _settle(claim, attempt, status=Attempt.Status.CANCELLED)
+    reply = _reply(session, attempt, text, partial=True) if text.strip() else None
+    _close(session, attempt, message_id=reply and str(reply.id), text=text if reply else "")
+
+
+def _settle(claim: Claim, attempt: Attempt, *conditions: Q, **outcome: Any) -> None:
+    outcome |= {"finished_at": database_now(), "partial_text": ""}
+    claim.settle(*conditions, **outcome)
+    for name, value in outcome.items():
+        setattr(attempt, name, value)
+
+
+def _reply(session: Session, attempt: Attempt, text: str, partial: bool = False) -> Message:
+    return append_message(
+        session,
+        attempt_id=attempt.id,
+        turn=attempt.turn,
+        role=Message.Role.ASSISTANT,
+        text=text,
+        partial=partial,
+    )
+
+
+def _close(session: Session, attempt: Attempt, **event_data: Any) -> None:
+    turns.record_attempt(session, f"attempt.{attempt.status}", attempt, **event_data)
+    session.active_attempt_id = None
+    turns.start_next(session)

@@ -1,0 +1,26 @@
+"""A session's public face: an id that is not its key, a short name and a colour."""
+
+import random
+import uuid
+from dataclasses import dataclass
+from uuid import UUID
+
+from chat.models import Session
+
+COLOR_SLOTS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Handle:
+    id: UUID
+    name: str
+    color_slot: int
+
+
+def handle_of(session: Session) -> Handle:
+    handle_id = uuid.uuid5(session.id, "handle")
+    return Handle(handle_id, session.handle_name, handle_id.int % COLOR_SLOTS)
+
+
+def new_handle_name(syllables: int) -> str:
+    return "".join(random.choice("bdjlmnrstvz") + random.choice("aeiou") for _ in range(syllables))

@@ -1,0 +1,59 @@
+"""Who may open a stream, by websocket or as server-sent events."""
+
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+from uuid import UUID
+
+from django.conf import settings
+from django.http import parse_cookie
+
+from chat.live.feed import Feed
+from chat.live.tickets import redeem_ticket
+from chat.log import SessionGone
+from chat.models import Session
+from tenants.access import Access, access_by_header, access_by_login, read_login, require_standing
+from tenants.connections import borrowed_connection
+from tenants.errors import Forbidden, Refusal
+from tenants.unit_of_work import unit_of_work
+
+
+def open_feed(scope: Any, session_id: UUID) -> Feed:
+    """The feed that an ASGI request asks for, or a `Refusal`. It blocks, so use a thread."""
+    headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+    query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
+    if "authorization" in headers:
+        access = access_by_header(headers["authorization"])
+    elif "ticket" in query:
+        access = redeem_ticket(query["ticket"], session_id)
+    else:
+        access = _access_by_cookie(scope, headers, query)
+    with unit_of_work(access.workspace_id):
+        require_standing(access)
+        if not Session.objects.filter(id=session_id).exists():
+            raise SessionGone("There is no such session in this workspace.")
+
+    after = headers.get("last-event-id") or query.get("after", "0")
+    return Feed(access, session_id, int(after) if after.isdecimal() and len(after) < 19 else -1)
+
+
+async def deny(send: Any, refusal: Refusal, prefix: str = "") -> None:
+    """Answer as REST would. A websocket's handshake takes the prefix `websocket.`."""
+    headers = [(b"content-type", b"application/json")]
+    body = json.dumps({"error": refusal.describe()}).encode()
+    await send(
+        {"type": f"{prefix}http.response.start", "status": refusal.status, "headers": headers}
+    )
+    await send({"type": f"{prefix}http.response.body", "body": body})
+
+
+def _access_by_cookie(scope: Any, headers: dict[str, str], query: dict[str, str]) -> Access:
+    cookie = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
+    with borrowed_connection():
+        slug = headers.get("x-workspace") or query.get("workspace")
+        access = access_by_login(*read_login(cookie), slug)
+    # Any page may open a websocket with our cookie. Only CORS keeps it from reading plain HTTP.
+    ours = {f"{scheme}://{headers.get('host')}" for scheme in ("http", "https")}
+    if scope["type"] == "websocket" and headers.get("origin") not in ours:
+        raise Forbidden("A login opens websockets only from this site's own pages.")
+    return access

@@ -1,0 +1,110 @@
+"""Second thoughts: cancelling, deleting and retrying an attempt."""
+
+import uuid
+from uuid import UUID
+
+from chat import deliveries, endings, sessions, turns
+from chat.attachments.linking import discard
+from chat.log import locked, record, redact
+from chat.models import LIVE_STATUSES, Attachment, Attempt, Message, Session
+from tenants.errors import NotFound
+from tenants.work.leases import is_due, take
+
+_CARRIED_OVER = ("role", "text", "segments", "sender_id", "sender_name", "routed_by_rule")
+
+
+def cancel_attempt(session_id: UUID, attempt_id: UUID) -> bool:
+    """Stop this attempt and no other. False if it has ended already. Locks the session."""
+    with locked(id=session_id) as session:
+        return request_stop(session, attempt_id)
+
+
+def request_stop(session: Session, attempt_id: UUID) -> bool:
+    """Needs the session's lock."""
+    attempt = _lock_attempt(session, attempt_id)
+    if attempt.status not in LIVE_STATUSES:
+        return False
+    if is_due(attempt):  # No worker has it, so none needs asking.
+        endings.cancel(session, take(attempt), attempt, attempt.partial_text)
+    elif attempt.status != Attempt.Status.CANCELLING:
+        attempt.status = Attempt.Status.CANCELLING
+        attempt.save(update_fields=["status"])
+        turns.record_attempt(session, "attempt.cancelling", attempt)
+    return True
+
+
+def delete_attempt(session_id: UUID, attempt_id: UUID) -> bool:
+    """Remove an attempt with its messages. A live one is only asked to stop, and gives False.
+
+    Locks the session.
+    """
+    with locked(id=session_id) as session:
+        sessions.require_active(session)
+        attempt = _lock_attempt(session, attempt_id)
+        if attempt.status in LIVE_STATUSES and not _is_abandoned(attempt):
+            request_stop(session, attempt.id)
+            return False
+        messages = _messages_of(attempt)
+        discard(Attachment.objects.filter(message_id__in=[message.id for message in messages]))
+        _remove(session, attempt, messages)
+        if session.title_message_id in attempt.message_ids:
+            questions = Message.objects.filter(session_id=session.id, role=Message.Role.USER)
+            sessions.entitle(session, questions.order_by("position").first())
+        turns.start_next(session)
+    return True
+
+
+def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
+    """Replace an attempt with a new one on the same question. Locks the session."""
+    with locked(id=session_id) as session:
+        sessions.require_active(session)
+        old = _lock_attempt(session, attempt_id)
+        if session.active_attempt_id and not _is_abandoned(old):
+            message = "Wait for the running attempt to end, or cancel it."
+            raise sessions.AttemptInProgress(message, session.active_attempt_id)
+        messages = _messages_of(old)
+        copies = {
+            message.id: {"id": uuid.uuid4(), **{n: getattr(message, n) for n in _CARRIED_OVER}}
+            for message in messages
+            if message.id in old.message_ids
+        }
+        _remove(session, old, messages)
+        for old_id, copy in copies.items():
+            if copy["segments"]:
+                Attachment.objects.filter(message_id=old_id).update(message_id=copy["id"])
+        pipeline_id = old.pipeline_id or (session.bot or session).pipeline_id
+        new = turns.start_with(session, pipeline_id, *copies.values())
+        if session.title_message_id in copies:
+            sessions.entitle(session, Message(**copies[session.title_message_id]))
+    return new
+
+
+def _lock_attempt(session: Session, attempt_id: UUID) -> Attempt:
+    rows = Attempt.objects.select_for_update(no_key=True)
+    if attempt := rows.filter(id=attempt_id, session_id=session.id).first():
+        return attempt
+    raise NotFound("There is no such attempt in this session.")
+
+
+def _is_abandoned(attempt: Attempt) -> bool:
+    return attempt.lease_token is not None and is_due(attempt)
+
+
+def _messages_of(attempt: Attempt) -> list[Message]:
+    return list(Message.objects.filter(attempt_id=attempt.id).order_by("position"))
+
+
+def _remove(session: Session, attempt: Attempt, messages: list[Message]) -> None:
+    message_ids = [message.id for message in messages]
+    deliveries.withdraw(session, message_ids)
+    redact(session, [attempt.id, *message_ids], since=messages[0].position)
+    Attempt.objects.filter(id=attempt.id).delete()
+    session.message_count -= len(messages)
+    if session.active_attempt_id == attempt.id:
+        session.active_attempt_id = None
+    data = {
+        "attempt_id": str(attempt.id),
+        "message_ids": [str(message_id) for message_id in message_ids],
+        "message_count": session.message_count,
+    }
+    record(session, "attempt.deleted", data, about=None)

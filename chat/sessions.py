@@ -1,0 +1,88 @@
+"""Making, naming, archiving and deleting sessions."""
+
+import uuid
+from typing import Any
+from uuid import UUID
+
+from django.utils.text import Truncator
+
+from chat.attachments.linking import discard
+from chat.handles import new_handle_name
+from chat.log import lock_row, locked, record
+from chat.models import Attachment, Message, Session
+from pipelines.models import Pipeline
+from tenants.errors import Refusal
+
+TITLE_LENGTH = 60
+
+
+class SessionArchived(Refusal):
+    code = "session_archived"
+
+
+class AttemptInProgress(Refusal):
+    code = "attempt_in_progress"
+
+    def __init__(self, message: str, attempt_id: UUID | None) -> None:
+        super().__init__(message, active_attempt_id=attempt_id and str(attempt_id))
+
+
+def create_session(pipeline: Pipeline, title: str = "") -> Session:
+    return insert_and_lock({"id": uuid.uuid4()}, pipeline_id=pipeline.id, title=title)
+
+
+def insert_and_lock(identity: dict[str, Any], **fields: Any) -> Session:
+    """Make the session with this identity, unless a racing request just has."""
+    for syllables in range(3, 11):  # A name that is taken is followed by a longer one.
+        new = Session(handle_name=new_handle_name(syllables), **identity, **fields)
+        Session.objects.bulk_create([new], ignore_conflicts=True)
+        if session := lock_row(**identity):
+            return session
+    raise RuntimeError("No free handle was found.")
+
+
+def change_session(
+    session_id: UUID, title: str | None = None, status: str | None = None
+) -> Session:
+    """Locks the session."""
+    with locked(id=session_id) as session:
+        changes = {}
+        if status is not None and status != session.status:
+            if session.active_attempt_id or session.buffer_count:
+                message = "A session cannot be archived while a message awaits its answer."
+                raise AttemptInProgress(message, session.active_attempt_id)
+            session.status = changes["status"] = status
+        if title is not None and title != session.title:
+            if not changes:
+                require_active(session)
+            session.title = changes["title"] = title
+            session.title_message_id = None
+        if changes:
+            _record_update(session, changes)
+    return session
+
+
+def delete_session(session_id: UUID) -> None:
+    """Remove a session with all that is in it. A running attempt stops. Locks the session."""
+    with locked(id=session_id) as session:
+        discard(Attachment.objects.filter(session_id=session.id))
+        Session.objects.filter(id=session.id).delete()
+
+
+def require_active(session: Session) -> None:
+    if session.status == Session.Status.ARCHIVED:
+        raise SessionArchived("This session is archived, and so read-only.")
+
+
+def entitle(session: Session, question: Message | None) -> None:
+    """Take the title from a question, or clear it. Needs the session's lock."""
+    session.title, session.title_message_id = "", None
+    if question:
+        words = question.text[:1000].split() or [s.get("name", "") for s in question.segments]
+        session.title = Truncator(" ".join(words).strip()).chars(TITLE_LENGTH)[:200]
+        session.title_message_id = question.id
+    _record_update(session, {"title": session.title}, about=session.title_message_id)
+
+
+def _record_update(session: Session, changes: dict[str, str], about: UUID | None = None) -> None:
+    record(session, "session.updated", {"session_id": str(session.id), **changes}, about)
