@@ -76,6 +76,7 @@ def callback():
 
 @pytest.fixture(scope="session")
 def deployment():
-    """Shared by the tests that leave it whole. Its leases are short, to keep them quick."""
-    with Deployment(MANYROOM_LEASE_SECONDS="3") as running:
+    """Shared by the tests that leave it whole. Its waits are short, to keep them quick."""
+    waits = {"LEASE": "3", "HEARTBEAT": "2", "SLOW_READER": "2"}
+    with Deployment(**{f"MANYROOM_{name}_SECONDS": n for name, n in waits.items()}) as running:
         yield running

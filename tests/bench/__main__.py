@@ -18,6 +18,7 @@ import time
 from contextlib import redirect_stdout
 
 from tests.bench.driver import driving
+from tests.bench.long_sessions import measure_long_sessions
 from tests.bench.processes import memory_megabytes
 from tests.bench.report import render
 from tests.bench.scenarios import BUDGETS, SCENARIOS, measure
@@ -25,6 +26,8 @@ from tests.bench.statements import enable_counting
 from tests.support.deployment import Deployment
 
 IDLE_SECONDS = 2
+# Comparisons, each of which gives the rows of a table of its own.
+STUDIES = {"long": measure_long_sessions}
 
 
 def main():
@@ -32,7 +35,7 @@ def main():
     log = io.StringIO()  # A deployment prints its log as it ends.
     try:
         with redirect_stdout(log), Deployment() as deployment:
-            results = _run(deployment, options.only or SCENARIOS, options.seconds)
+            results = _run(deployment, options.only or [*SCENARIOS, *STUDIES], options.seconds)
     except Exception:
         print(log.getvalue(), file=sys.stderr)
         raise
@@ -50,7 +53,12 @@ def _parse_arguments():
     )
     add = parser.add_argument
     add("--seconds", type=float, default=5, help="for each scenario but `burst` (default: 5)")
-    add("--only", choices=SCENARIOS, action="append", help="this scenario; may be repeated")
+    add(
+        "--only",
+        choices=[*SCENARIOS, *STUDIES],
+        action="append",
+        help="this scenario; may be repeated",
+    )
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--statements", action="store_true", help="list the SQL, with its calls and mean time")
     options = parser.parse_args()
@@ -76,7 +84,10 @@ def _run(deployment, names, seconds):
         "warm_start_seconds": warm_start,
         "idle_memory_mb": idle_memory,
         "budgets": BUDGETS,
-        "scenarios": asyncio.run(_measure_each(deployment, dict.fromkeys(names), seconds)),
+        "scenarios": asyncio.run(
+            _measure_each(deployment, [name for name in SCENARIOS if name in names], seconds)
+        ),
+        "studies": {name: study(deployment) for name, study in STUDIES.items() if name in names},
     }
 
 

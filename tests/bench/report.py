@@ -10,13 +10,18 @@ def render(results):
         f"Budgets for a plain reply: {budgets['cpu_ms']} CPU-ms and {budgets['statements']} "
         "statements. CPU-ms a reply, by role:",
         _table([_roles(scenario) for scenario in scenarios]),
+        *(_table([_rounded(row) for row in rows]) for rows in results["studies"].values()),
         f"Idle memory (PSS): {results['idle_memory_mb']:.0f} MB. "
         f"Warm start: {results['warm_start_seconds']:.1f} s. Cores: {results['cores']}.",
     ]
     for scenario in scenarios:
         if "by_statement" in scenario:
             parts.append(_statements(scenario))
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
+
+
+def _rounded(row):
+    return {name: f"{v:.1f}" if isinstance(v, float) else str(v) for name, v in row.items()}
 
 
 def _summary(scenario):
@@ -51,6 +56,8 @@ def _statements(scenario):
 
 
 def _table(rows):
+    if not rows:
+        return ""
     widths = {name: max(len(name), *(len(row[name]) for row in rows)) for name in rows[0]}
     head = [{name: name for name in widths}, {name: "-" * widths[name] for name in widths}]
     return "\n".join(

@@ -2,22 +2,12 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, paused
 from tests.support.servers import Gate, streams
 from tests.support.waiting import eventually
-
-
-@contextmanager
-def paused(process):
-    process.suspend()
-    try:
-        yield
-    finally:
-        process.resume()
 
 
 def test_killing_every_process_loses_and_doubles_nothing(model, callback):
@@ -93,6 +83,19 @@ def test_a_hung_broker_fails_no_request(deployment):
     with paused(deployment.process("valkey")):
         session = api.say(bot, "hi")["session_id"]
     assert api.wait_for_replies(session, 1) == ["hi"]
+
+
+def test_a_worker_paused_past_its_lease_commits_nothing(deployment, model, callback):
+    api, gate = deployment.api, Gate()
+    model.script.extend([streams("Stale ", gate, "text"), streams("Fresh text")])
+    session = api.say(api.new_bot(model, callback), "hi")["session_id"]
+    eventually(lambda: gate.arrivals)
+    with paused(deployment.process("worker")), deployment.database("postgres") as database:
+        gate.open()  # The whole answer will be waiting for it.
+        over = "SELECT FROM chat_attempt WHERE session_id = %s AND due_at < now()"
+        eventually(lambda: database.execute(over, [session]).rowcount)
+    eventually(lambda: callback.taken)
+    assert callback.texts == api.replies(session) == ["Fresh text"]
 
 
 def test_a_killed_web_or_scheduler_comes_back(deployment):

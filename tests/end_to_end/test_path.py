@@ -5,6 +5,7 @@ import json
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from tests.support.deployment import paused
 from tests.support.servers import Gate, hang_up, status, streams
 from tests.support.waiting import eventually
 
@@ -97,13 +98,9 @@ def test_a_body_may_be_one_mebibyte_and_no_more(deployment, chunked):
 def test_a_move_during_the_delay_answers_the_burst_once(deployment, model, callback):
     api = deployment.new_workspace()
     bot = api.new_bot(model, callback, aggregation={"enabled": True, "delay": 2})
-    worker = deployment.process("worker")
-    worker.suspend()  # The old timer must not ring before the move, however slow that is.
-    try:
+    with paused(deployment.process("worker")):  # The old timer must not ring before the move.
         session = [api.say(bot, text) for text in "abc"][-1]["session_id"]
         moved = deployment.run("workspace", "move", api.slug, "--cell", "default")
-    finally:
-        worker.resume()
     assert "generation 2" in moved.stdout
     eventually(lambda: callback.taken)
     api.say(bot, "afterwards")

@@ -4,9 +4,14 @@ import json
 import uuid
 
 import requests
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.support.waiting import eventually
+
+
+def attempt_path(accepted):
+    return f"/sessions/{accepted['session_id']}/attempts/{accepted['attempt_id']}"
 
 
 class Api:
@@ -80,6 +85,27 @@ class Api:
             body["text"] = text
         return self.expect(202, "POST", f"/bots/{bot['id']}/messages", body)
 
+    def new_session(self, model=None, **settings):
+        return self.create("/sessions", pipeline=self.new_pipeline(model, **settings)["id"])["id"]
+
+    def send(self, session_id, text=None, **more):
+        return self.expect(202, "POST", f"/sessions/{session_id}/messages", {"text": text, **more})
+
+    def cancel(self, accepted):
+        return self.expect(200, "POST", f"{attempt_path(accepted)}/cancel")["cancelled"]
+
+    def retry(self, accepted):
+        return self.expect(202, "POST", f"{attempt_path(accepted)}/retry")
+
+    def delete(self, accepted):
+        self.expect(204, "DELETE", attempt_path(accepted))
+
+    def transcript(self, session_id):
+        return [each["text"] for each in self.messages(session_id)]
+
+    def statuses(self, session_id):
+        return [each["status"] for each in self.attempts(session_id)]
+
     def messages(self, session_id):
         return self.all(f"/sessions/{session_id}/messages")
 
@@ -96,8 +122,9 @@ class Api:
         eventually(lambda: len(self.replies(session_id)) >= count, seconds)
         return self.replies(session_id)
 
-    def socket(self, session_id, after=0, **options):
-        url = f"{self.address.replace('http', 'ws')}/ws/v1/sessions/{session_id}?after={after}"
+    def socket(self, session_id, after=0, query="", **options):
+        address = self.address.replace("http", "ws")
+        url = f"{address}/ws/v1/sessions/{session_id}?after={after}&{query}"
         options.setdefault("additional_headers", {"Authorization": f"Bearer {self.key}"})
         return Reader(connect(url, proxy=None, max_size=None, **options))
 
@@ -133,6 +160,20 @@ class Reader:
         while (frame := self.next())["type"] != frame_type:
             pass
         return frame
+
+    def ask(self, frame):
+        """Send a frame, and return the `ack` or `error` that answers it."""
+        self.socket.send(frame if isinstance(frame, str) else json.dumps(frame))
+        while (answer := self.next())["type"] not in ("ack", "error"):
+            pass
+        return answer
+
+    def until_closed(self):
+        try:
+            while True:
+                self.next()
+        except ConnectionClosed as closed:
+            return closed.rcvd.code, closed.rcvd.reason
 
     def until_text(self, text):
         while self.text != text:

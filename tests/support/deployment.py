@@ -9,12 +9,13 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
 import redis
+import requests
 
 from tests.support.api import Api
 from tests.support.waiting import eventually
@@ -32,6 +33,15 @@ def is_running(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+@contextmanager
+def paused(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 class Deployment:
@@ -110,6 +120,14 @@ class Deployment:
         api = Api(created["api_key"], self.address)
         api.slug, api.workspace_id = created["workspace"], created["id"]
         return api
+
+    def log_in(self):
+        """An HTTP session with the first admin's cookies."""
+        browser, url = requests.Session(), f"{self.address}/admin/login/"
+        browser.trust_env = False
+        form = {name: self.credentials[f"admin_{name}"] for name in ("username", "password")}
+        browser.post(url, {**form, "csrfmiddlewaretoken": browser.get(url).cookies["csrftoken"]})
+        return browser
 
     def processes(self):
         supervisor = psutil.Process(self.supervisor.pid)

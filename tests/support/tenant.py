@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db.models import F
 from django.test import Client
 
+from chat.attempts import claim_attempt, finish_attempt
 from config.celery import app
 from tenants.loop import run_on_loop
 from tenants.models import Workspace
@@ -78,6 +79,20 @@ class Tenant(Api):
                 for _ in range(times):
                     wakeup.start()
             finish_running_work()
+
+    def start_work(self):
+        """Start what is due, and do not wait for it."""
+        for wakeup in self.wakeups():
+            wakeup.start()
+
+    def claim(self, accepted):
+        """Take an attempt as a worker would, and do nothing more."""
+        with self.unit():
+            return claim_attempt(uuid.UUID(accepted["attempt_id"]))
+
+    def finish(self, run, text, outcome):
+        with self.unit():
+            finish_attempt(run, text, outcome)
 
     def pass_time(self, seconds):
         """Bring every deadline that much closer."""

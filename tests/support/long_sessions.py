@@ -1,0 +1,36 @@
+"""A long transcript, written straight into the database."""
+
+from psycopg import sql
+
+# In copy number `n`, these columns move past the original's. The others stay as they are.
+_SHIFTED = {
+    "chat_attempt": ["turn"],
+    "chat_message": ["position", "turn"],
+    "chat_event": ["seq"],
+}
+_COLUMNS = "SELECT column_name FROM information_schema.columns WHERE table_name = %s"
+
+
+def lengthen(database, session_id, message_count):
+    """Repeat a session's one exchange until it has that many messages. Needs the superuser."""
+    find_head = "SELECT last_seq FROM chat_session WHERE id = %s"
+    (span,) = database.execute(find_head, [session_id]).fetchone()
+    times, session = message_count // 2, sql.quote(session_id)
+    with database.transaction():
+        database.execute("SET LOCAL session_replication_role = replica")  # Skips the key checks.
+        for table, shifted in _SHIFTED.items():
+            values = {name: f'"{name}"' for (name,) in database.execute(_COLUMNS, [table])}
+            values |= {name: f"{name} + n * {span}" for name in shifted}
+            for name in values.keys() & {"id", "attempt_id"}:
+                values[name] = f"md5({name}::text || n)::uuid"
+            only = "AND type = 'message.created'" if table == "chat_event" else ""
+            database.execute(
+                f"INSERT INTO {table} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+                f" FROM {table}, generate_series(1, {times - 1}) n"
+                f" WHERE session_id = {session} {only}"
+            )
+        database.execute(
+            "UPDATE chat_session SET message_count = %s, last_seq = %s WHERE id = %s",
+            [message_count, span * times, session_id],
+        )
+    database.execute(f"ANALYZE {', '.join(_SHIFTED)}")
