@@ -18,6 +18,7 @@ UNFOLD = {
     "SITE_DROPDOWN": "tenants.admin_scope.workspace_switcher",
     "SIDEBAR": {
         "navigation": [
+            {"items": [{"title": "Console", "icon": "forum", "link": reverse_lazy("console")}]},
             {
                 "title": "Set up",
                 "items": [

@@ -11,6 +11,7 @@ from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.search import SearchViewSet
+from chat.console import console
 from config import health
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
@@ -37,6 +38,7 @@ urlpatterns = [
     path("healthz", health.live),
     path("readyz", health.ready),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
+    path("admin/console/", console, name="console"),
     path("admin/", admin.site.urls),
     path("admin", RedirectView.as_view(pattern_name="admin:index")),
     path("", RedirectView.as_view(pattern_name="admin:index")),

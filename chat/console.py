@@ -1,0 +1,39 @@
+"""The chat console's page. Its scripts do the rest through the public API."""
+
+from typing import Any
+
+from django.conf import settings
+from django.contrib import admin
+from django.http import HttpResponse
+from django.middleware.csrf import get_token
+from django.template.response import TemplateResponse
+
+from bots.models import Bot
+from bots.segments import MAX_ATTACHMENTS
+from pipelines.models import Pipeline
+from tenants.admin_scope import in_workspace
+
+# A second fence behind the Markdown renderer: a reply cannot make the browser fetch from outside.
+_POLICY = "img-src 'self' blob: data:; media-src 'none'; object-src 'none'; frame-src 'none'"
+
+
+@admin.site.admin_view
+@in_workspace
+def console(request: Any) -> HttpResponse:
+    pipelines = list(Pipeline.objects.order_by("name", "created_at").values("id", "name", "model"))
+    setup = {
+        "workspace": request.workspace.slug,
+        "csrfToken": get_token(request),
+        "pipelines": {str(pipeline["id"]): pipeline["name"] for pipeline in pipelines},
+        "bots": {str(bot_id): name for bot_id, name in Bot.objects.values_list("id", "name")},
+        "maxAttachments": MAX_ATTACHMENTS,
+        "maxAttachmentBytes": settings.MAX_ATTACHMENT_BYTES,
+    }
+    context = {
+        **admin.site.each_context(request),
+        "title": "Console",
+        "pipelines": pipelines,
+        "setup": setup,
+    }
+    headers = {"Content-Security-Policy": _POLICY}
+    return TemplateResponse(request, "chat/console.html", context, headers=headers)

@@ -1,0 +1,134 @@
+// One turn of the transcript: its questions, progress, reply, outcome and actions.
+
+import { showAlert } from "./alerts.js";
+import { element, icon, iconButton, setChildren, setText, timestamp } from "./elements.js";
+import { renderMarkdown } from "./markdown.js";
+import { client } from "./workspace.js";
+
+const WHILE_ACTIVE = {
+  queued: "Waiting for a worker",
+  running: "Answering",
+  cancelling: "Stopping",
+};
+
+function attachmentView({ type, attachment_id: id, name }) {
+  const link = element("a", { href: client.contentUrl(id), target: "_blank", rel: "noopener" });
+  const showAsFile = () => {
+    link.className = "chip";
+    link.replaceChildren(icon("draft"), element("span", {}, name || "File"));
+  };
+  if (type === "image") {
+    link.append(element("img", { src: link.href, alt: name || "Image", onerror: showAsFile }));
+  } else {
+    showAsFile();
+  }
+  return link;
+}
+
+function plainMessage({ id, role, text, segments, sender }) {
+  const attachments = segments.filter((segment) => segment.attachment_id).map(attachmentView);
+  return element(
+    "div",
+    { id: `message-${id}`, className: `message ${role}` },
+    sender && element("p", { className: "sender" }, sender.name || sender.id),
+    attachments.length && element("div", { className: "attachments" }, ...attachments),
+    text && element("p", { className: "text", dir: "auto" }, text),
+  );
+}
+
+function stepView({ kind, text }) {
+  const label = kind === "restart" ? "Started over" : kind.replaceAll("_", " ");
+  return element("li", {}, element("b", {}, label), " ", text);
+}
+
+/** How an attempt ended, in words, if it was not with a whole reply. */
+export function shortfallOf({ attempt, messages }) {
+  if (attempt?.status === "failed") return `No answer. ${attempt.error}`;
+  if (attempt?.status !== "cancelled") return "";
+  const hasReply = messages.some((message) => message.partial);
+  return hasReply ? "Stopped. This reply is partial." : "Stopped before the reply began.";
+}
+
+export class TurnView {
+  root = element("article", { className: "turn" });
+  #messages = new Map();
+  #steps = element("details", { className: "steps" }, element("summary"), element("ol"));
+  #reply = element("div", { className: "reply" });
+  #outcome = element("p");
+  #actions = element("div", { className: "actions" });
+  #copy = iconButton("content_copy", "Copy reply", () => this.#copyReply());
+  #retry;
+  #delete;
+  #time;
+  #text = "";
+  #shown;
+
+  constructor(id, { onRetry, onDelete }) {
+    this.#retry = iconButton("refresh", "Retry", () => onRetry(id));
+    this.#delete = iconButton("delete", "Delete", () => onDelete(id));
+    this.#retry.append("Retry");
+    this.#delete.append("Delete");
+    this.#copy.append("Copy");
+  }
+
+  update(turn, { active, busy, waiting, readOnly }) {
+    const { attempt, messages, draft } = turn;
+    const reply = messages.find((message) => message.role === "assistant");
+    const text = reply?.text ?? draft;
+    const state = [attempt?.status, attempt?.steps.length, messages.length, active, busy, readOnly];
+    if (text === this.#text && state.join() === this.#shown) return;
+    this.#shown = state.join();
+
+    if (text !== this.#text) renderMarkdown(this.#reply, (this.#text = text));
+    if (reply) this.#reply.id = `message-${reply.id}`;
+    this.#updateSteps(attempt?.steps ?? [], active);
+    this.#updateOutcome(turn, active, waiting);
+    this.#retry.disabled = busy;
+    this.#time ??= attempt && timestamp(attempt.created_at);
+    setChildren(this.#actions, [
+      text && navigator.clipboard && this.#copy,
+      ...(readOnly ? [] : [this.#retry, this.#delete]),
+      this.#time,
+    ]);
+    this.root.ariaBusy = String(active);
+    setChildren(this.root, [
+      ...messages.filter((each) => each !== reply).map((each) => this.#viewOf(each)),
+      attempt?.steps.length && this.#steps,
+      text && this.#reply,
+      this.#outcome.textContent && this.#outcome,
+      attempt && !active && this.#actions,
+    ]);
+  }
+
+  #viewOf(message) {
+    if (!this.#messages.has(message.id)) this.#messages.set(message.id, plainMessage(message));
+    return this.#messages.get(message.id);
+  }
+
+  #updateSteps(steps, active) {
+    const [summary, list] = this.#steps.children;
+    if (steps.length === list.children.length) return;
+    if (!list.children.length) this.#steps.open = active;
+    setText(summary, steps.length === 1 ? "1 step" : `${steps.length} steps`);
+    list.replaceChildren(...steps.map(stepView));
+  }
+
+  #updateOutcome(turn, active, waiting) {
+    const status = turn.attempt?.status;
+    const words = active ? WHILE_ACTIVE[status] : waiting ? "Waiting its turn" : shortfallOf(turn);
+    const failed = status === "failed";
+    this.#outcome.className = failed ? "banner problem" : `outcome ${active ? "working" : ""}`;
+    this.#outcome.classList.toggle("waiting", waiting);
+    setText(this.#outcome, words ?? "");
+  }
+
+  async #copyReply() {
+    try {
+      await navigator.clipboard.writeText(this.#text);
+    } catch {
+      return showAlert("The browser did not allow copying.");
+    }
+    this.#copy.replaceChildren(icon("check"), "Copied");
+    setTimeout(() => this.#copy.replaceChildren(icon("content_copy"), "Copy"), 2000);
+  }
+}

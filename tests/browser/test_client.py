@@ -1,0 +1,150 @@
+"""The client module keeps one true transcript, whatever happens to its connection."""
+
+from tests.support.servers import Gate, hang_up, streams
+
+
+def test_two_tabs_both_get_the_whole_reply(visit, model):
+    gate = Gate()
+    model.script.append(streams("One 😀", gate, " two"))
+    early = visit.tab().connect()
+    early.run("live.send('hi')")
+    early.until_draft("One 😀")
+    late = visit.tab().connect()
+    late.until_draft("One 😀")
+    assert late.run("live.busy")
+    gate.open()
+    for tab in (early, late):
+        tab.until("!live.busy")
+        assert tab.transcript == [["hi", "One 😀 two"]]
+
+
+def test_a_reconnect_in_mid_stream_ends_with_the_exact_text(visit, model):
+    lost, after, end = Gate(), Gate(), Gate()
+    model.script.append(streams("😀 é 𝄞", lost, " 👩‍🔬 lost", after, " 🎉 found", end))
+    tab = visit.tab().connect()
+    visit.say("hi")
+    tab.until_draft("😀 é 𝄞")
+    tab.hold_frames()
+    lost.open()
+    tab.until_here(lambda: any("lost" in frame for frame in tab.held))
+    cursor = visit.api.get(visit.path)["last_seq"]
+    tab.cut()
+    tab.until_draft("😀 é 𝄞 👩‍🔬 lost")
+    assert f"after={cursor}&" in tab.sockets[1].url
+    after.open()
+    tab.until_draft("😀 é 𝄞 👩‍🔬 lost 🎉 found")
+
+    # This server only appends within a connection, but the protocol lets a delta overwrite.
+    attempt = tab.run("live.activeAttemptId")
+    data = f'{{"attempt_id": "{attempt}", "offset": 5, "text": "!"}}'
+    tab.sockets[1].send(f'{{"type": "attempt.delta", "data": {data}}}')
+    tab.until_draft("😀 é 𝄞!")
+    end.open()
+    tab.until("!live.busy")
+    assert tab.transcript == [["hi", "😀 é 𝄞 👩‍🔬 lost 🎉 found"]]
+
+
+def test_a_silent_connection_is_replaced(visit):
+    tab = visit.tab().connect(silenceMs=1000)
+    tab.hold_frames()
+    tab.until_here(lambda: len(tab.sockets) > 1)
+
+
+def test_a_restart_voids_the_text_so_far(visit, model):
+    broken, second = Gate(), Gate()
+    model.script.extend([streams("False start", broken, hang_up), streams(second, "Better")])
+    tab = visit.tab().connect()
+    visit.say("hi")
+    tab.until_draft("False start")
+    broken.open()
+    tab.until("live.turns[0].attempt.steps.length === 1")
+    assert tab.run("live.turns[0].draft") == ""
+    second.open()
+
+
+def test_a_reset_takes_a_new_snapshot(visit):
+    tab = visit.tab()
+
+    def from_the_future(route):
+        route.fulfill(json={**route.fetch().json(), "last_seq": 999, "title": "Stale"})
+
+    tab.page.route(f"**{visit.path}", from_the_future, times=1)
+    tab.start().until_here(lambda: len(tab.sockets) == 2)
+    assert ["after=999&" in socket.url for socket in tab.sockets] == [True, False]
+    assert tab.run("live.session.title") == ""
+    visit.say("hi")
+    tab.until("live.messages.size === 2")
+
+
+def test_pages_that_are_newer_than_the_cursor_double_nothing(visit):
+    doomed = visit.say("doomed")["attempt_id"]
+    visit.wait_until_idle()
+    tab = visit.tab()
+    held = tab.hold_requests(f"**{visit.path}")
+    [route] = tab.start().until_here(lambda: held)
+    early = route.fetch()
+    visit.say("kept")
+    visit.wait_until_idle()
+    visit.api.expect(204, "DELETE", f"{visit.path}/attempts/{doomed}")
+    route.fulfill(response=early)
+
+    fresh = visit.api.get(visit.path)
+    tab.until(f"live.session?.last_seq === {fresh['last_seq']}")
+    assert tab.run("live.session") == {**fresh, "active_at": early.json()["active_at"]}
+    assert tab.run("live.turns.flatMap((turn) => turn.messages)") == visit.api.messages(fresh["id"])
+    assert tab.run("[...live.attempts.values()]") == visit.api.attempts(fresh["id"])
+
+
+def test_an_older_page_does_not_bring_back_what_was_deleted_meanwhile(visit):
+    attempts = []
+    for text in "abc":
+        attempts.append(visit.say(text)["attempt_id"])
+        visit.wait_until_idle()
+    tab = visit.tab().connect(pageSize=2)
+    assert tab.transcript == [["c", "Re: c"]]
+    held = tab.hold_requests("**/messages?*")
+    tab.run("void (window.loading = live.loadOlder())")
+    [route] = tab.until_here(lambda: held)
+    stale = route.fetch()
+    tab.run("(id) => live.deleteAttempt(id)", attempts[1])
+    tab.until("live.session.message_count === 4")
+    route.fulfill(response=stale)
+    tab.run("loading.then(() => live.loadOlder())")
+    assert tab.transcript == [["a", "Re: a"], ["c", "Re: c"]]
+    assert not tab.run("live.hasOlder")
+
+
+def test_a_send_whose_answer_is_lost_is_stored_once(visit):
+    tab = visit.tab().connect()
+    tab.page.route("**/messages", lambda route: route.fetch() and route.abort(), times=1)
+    assert tab.run("live.send('once')")["duplicate"]
+    assert visit.api.wait_for_replies(visit.session, 1) == ["Re: once"]
+    assert visit.api.get(visit.path)["message_count"] == 2
+
+
+def test_a_key_connects_by_fresh_tickets_until_it_is_revoked(anonymous_visit):
+    visit = anonymous_visit
+    key = visit.api.create("/keys", name="Browser")
+    tab = visit.tab().connect(key=key["api_key"])
+    tab.cut()
+    tab.run("""async () => {
+        window.stored = await client.upload(new File(["bytes"], "notes.txt"));
+        await live.send("hi", { attachments: [stored] });
+    }""")
+    tab.until("live.messages.size === 2")
+    assert tab.run("client.download(stored.id).then((blob) => blob.text())") == "bytes"
+    assert len(visit.posts_to("/tickets")) == len(tab.sockets) == 2
+    assert not any(key["api_key"] in each.url for each in [*tab.sockets, *visit.requests])
+
+    visit.api.expect(204, "DELETE", f"/keys/{key['id']}")
+    tab.until("live.connection === 'closed'")
+    assert (tab.run("live.error.status"), len(tab.sockets)) == (401, 2)
+
+
+def test_a_refused_handshake_is_explained_by_rest(visit):
+    tab = visit.tab().connect()
+    tab.page.route_web_socket("**/ws/**", lambda socket: socket.close(code=1002, reason="refused"))
+    tab.cut()
+    visit.api.expect(204, "DELETE", visit.path)
+    tab.until("live.connection === 'closed'")
+    assert tab.run("[live.error.status, live.error.code]") == [404, "not_found"]
