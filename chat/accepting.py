@@ -15,7 +15,10 @@ from chat.models import Message, Receipt, Session
 from chat.revising import request_stop
 from pipelines.models import Pipeline, WhenBusy
 from tenants.errors import Refusal
+from tenants.statements import Compiled, insert
 from tenants.unit_of_work import current_unit, database_now
+
+_RECEIPTS = Compiled(Receipt.objects.all())
 
 
 class IdReused(Refusal):
@@ -113,9 +116,9 @@ def _put_in_line(
 def _claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted | None:
     """Note the sender's id or, if it is known already, return what it was answered then."""
     key = {"session_id": session.id, "client_id": inbound.id}
-    receipt = next(iter(Receipt.objects.filter(**key)), None)
+    receipt = _RECEIPTS.find(**key)
     if receipt is None:
-        Receipt.objects.create(digest=inbound.digest, message_id=message_id, **key)
+        insert(Receipt(digest=inbound.digest, message_id=message_id, **key))
         return None
     if receipt.digest != inbound.digest:
         raise IdReused("This id was already used for another message in this chat.")

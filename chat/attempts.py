@@ -11,10 +11,15 @@ from chat.models import Attempt, Session, Step
 from chat.shapes import describe_step
 from pipelines.runners.protocol import RunFailed
 from providers.protocol import Usage
+from tenants.statements import Compiled
 from tenants.unit_of_work import current_unit, database_now
 from tenants.work.leases import Claim, LeaseLost, is_due, take
 
 MAX_RUNS = 3
+
+_LOCKED = Compiled(
+    Attempt.objects.select_for_update(of=["self"], no_key=True).select_related("pipeline__provider")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +34,7 @@ def claim_attempt(attempt_id: UUID) -> Run | None:
     with locked(attempts__id=attempt_id) as session:
         if session.active_attempt_id != attempt_id:
             return None
-        attempt = (
-            Attempt.objects.select_for_update(of=["self"], no_key=True)
-            .select_related("pipeline__provider")
-            .get(id=attempt_id)
-        )
+        (attempt,) = _LOCKED.filter(id=attempt_id)
         if not is_due(attempt):
             return None
         current_unit().narrow(bot_id=session.bot_id, pipeline_id=attempt.pipeline_id)

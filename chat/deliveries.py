@@ -11,7 +11,8 @@ from chat.log import locked
 from chat.models import Delivery, Message, Session
 from tenants.context import ExecutionContext
 from tenants.errors import Refusal
-from tenants.unit_of_work import database_now, unit_of_work
+from tenants.statements import Compiled, insert, save
+from tenants.unit_of_work import current_unit, database_now, unit_of_work
 from tenants.work.leases import Claim, is_due, take
 from tenants.work.running import carry_out, commit, has_room_for
 from tenants.work.wakeups import wake
@@ -20,25 +21,30 @@ GIVE_UP_AFTER = timedelta(days=1)
 LONGEST_BACKOFF_SECONDS = 600
 LONGEST_RETRY_AFTER_SECONDS = 3600
 
+_PENDING = Compiled(Delivery.objects.filter(status=Delivery.Status.PENDING).order_by("position"))
+_HEADS = Compiled(Delivery.objects.filter(due_at__isnull=False))
+
 
 class StillPending(Refusal):
     code = "delivery_pending"
 
 
 def enqueue(session: Session, message: Message, reply_to: list[UUID]) -> None:
-    """Put a message in the outbox, if its bot has anywhere to send it. Needs the session's lock."""
+    """Put a message in the outbox, if its bot has anywhere to send it. Needs the session's lock.
+
+    Unless an earlier one is pending, this worker claims it at once, which saves a wake-up.
+    """
     if session.bot is None or not session.bot.connect().can_send():
         return
-    is_head = not _has_head(session)
-    delivery = Delivery.objects.create(
-        session_id=session.id,
-        message=message,
-        position=message.position,
-        reply_to=reply_to,
-        due_at=database_now() if is_head else None,
+    delivery = Delivery(
+        session=session, message=message, position=message.position, reply_to=reply_to
     )
-    if is_head:
-        wake(delivery)
+    if _has_head(session):
+        insert(delivery)
+    else:
+        delivery.tries = 1
+        claim = take(delivery)
+        current_unit().after_commit.append(lambda: carry_out(claim, _send(claim, delivery)))
 
 
 def send_again(delivery: Delivery) -> Delivery:
@@ -78,10 +84,9 @@ def withdraw(session: Session, message_ids: list[UUID]) -> None:
 
 def _advance_queue(session: Session) -> None:
     """Make the oldest pending delivery the head, when there is none. Needs the session's lock."""
-    pending = Delivery.objects.filter(session_id=session.id, status=Delivery.Status.PENDING)
-    if head := pending.order_by("position").only("due_at").first():
+    if head := _PENDING.find(session_id=session.id):
         head.due_at = database_now()
-        head.save(update_fields=["due_at"])
+        save(head, "due_at")
         wake(head)
 
 
@@ -120,7 +125,7 @@ def _backoff(tries: int, retry_after: float) -> timedelta:
 
 
 def _has_head(session: Session) -> bool:
-    return Delivery.objects.filter(session_id=session.id, due_at__isnull=False).exists()
+    return _HEADS.find(session_id=session.id) is not None
 
 
 def _outbound(delivery: Delivery) -> Outbound:

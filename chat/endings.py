@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from django.db.models import Q
-
 from chat import deliveries, turns
 from chat.log import append_message
 from chat.models import Attempt, Message, Session
@@ -14,12 +12,10 @@ from tenants.work.leases import Claim
 
 FAILURE_NOTICE = "Sorry, I could not answer that. Please try again."
 
-_NOT_CANCELLING = ~Q(status=Attempt.Status.CANCELLING)
-
 
 def complete(session: Session, claim: Claim, attempt: Attempt, text: str, usage: Usage) -> None:
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    _settle(claim, attempt, _NOT_CANCELLING, status=Attempt.Status.COMPLETED, **tokens)
+    _settle(claim, attempt, status=Attempt.Status.COMPLETED, **tokens)
     reply = _reply(session, attempt, text)
     deliveries.enqueue(session, reply, reply_to=attempt.message_ids)
     _close(session, attempt, message_id=str(reply.id), text=text)
@@ -27,7 +23,7 @@ def complete(session: Session, claim: Claim, attempt: Attempt, text: str, usage:
 
 def fail(session: Session, claim: Claim, attempt: Attempt, failure: RunFailed) -> None:
     reason = {"error_code": failure.code, "error": str(failure)}
-    _settle(claim, attempt, _NOT_CANCELLING, status=Attempt.Status.FAILED, **reason)
+    _settle(claim, attempt, status=Attempt.Status.FAILED, **reason)
     # The question may be what the model refuses, and would then fail every later turn too.
     Message.objects.filter(attempt_id=attempt.id).update(turn=None)
     if session.bot_id:  # Other clients read the notice in the event.
@@ -45,9 +41,10 @@ def cancel(session: Session, claim: Claim, attempt: Attempt, text: str) -> None:
     _close(session, attempt, message_id=reply and str(reply.id), text=text if reply else "")
 
 
-def _settle(claim: Claim, attempt: Attempt, *conditions: Q, **outcome: Any) -> None:
+def _settle(claim: Claim, attempt: Attempt, **outcome: Any) -> None:
     outcome |= {"finished_at": database_now(), "partial_text": ""}
-    claim.settle(*conditions, **outcome)
+    # Once a cancel was granted, no other ending is.
+    claim.settle(only_if_wanted=outcome["status"] != Attempt.Status.CANCELLED, **outcome)
     for name, value in outcome.items():
         setattr(attempt, name, value)
 

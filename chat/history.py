@@ -8,10 +8,13 @@ from bots.messages import Segment, text_of
 from bots.segments import ATTACHMENT_TYPES
 from chat.models import Attempt, ChatType, Message, Session
 from providers.protocol import Turn
+from tenants.statements import Compiled
 from tenants.unit_of_work import WrongWorkspace
 
 MAX_MESSAGES = 60
 MAX_CHARACTERS = 60_000
+
+_NEWEST = Compiled(Message.objects.order_by("-turn", "-position"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +45,8 @@ class Said:
 
 def read_conversation(session: Session, attempt: Attempt) -> list[Said]:
     """The history that the model will see, and last the question."""
-    newest = Message.objects.filter(session_id=session.id, turn__lte=attempt.turn)
     limit = max(MAX_MESSAGES, len(attempt.message_ids))
-    messages = list(newest.order_by("-turn", "-position")[:limit])[::-1]
+    messages = _NEWEST.filter(limit, session_id=session.id, turn__lte=attempt.turn)[::-1]
     *history, question = (
         _said(list(burst), in_group=session.chat_type == ChatType.GROUP)
         for _, burst in groupby(messages, key=lambda message: (message.turn, message.role))

@@ -10,12 +10,16 @@ from chat.live.notifications import announce
 from chat.models import Event, Message, Session
 from chat.shapes import describe_message
 from tenants.errors import Fenced
+from tenants.statements import Compiled, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id
 
 _KEPT_UNDER_LOCK = [
     *("title", "title_message_id", "status", "active_at", "active_attempt_id"),
     *("message_count", "buffer_count", "last_seq"),
 ]
+_LOCKED = Compiled(
+    Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")
+)
 
 
 class SessionGone(Fenced):
@@ -24,8 +28,7 @@ class SessionGone(Fenced):
 
 
 def lock_row(**lookup: Any) -> Session | None:
-    rows = Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")
-    return next(iter(rows.filter(**lookup)), None)
+    return _LOCKED.find(**lookup)
 
 
 @contextmanager
@@ -46,9 +49,9 @@ def logging_events(session: Session) -> Iterator[None]:
     session.unsaved_events = events
     yield
     del session.unsaved_events
-    session.save(update_fields=[n for n, value in before.items() if getattr(session, n) != value])
+    save(session, *(name for name, value in before.items() if getattr(session, name) != value))
     if events:
-        Event.objects.bulk_create(events)
+        insert(*events)
         frames = [event.frame() for event in events]
         current_unit().after_commit.append(
             partial(announce, current_workspace_id(), session.id, events=frames)
@@ -75,7 +78,7 @@ def record(session: Session, event_type: str, data: dict[str, Any], about: UUID 
 
 def append_message(session: Session, **fields: Any) -> Message:
     """Needs the session's lock."""
-    message = Message.objects.create(session_id=session.id, position=next_seq(session), **fields)
+    message = insert(Message(session_id=session.id, position=next_seq(session), **fields))
     session.message_count += 1
     data = {**describe_message(message), "message_id": str(message.id)}
     record(session, "message.created", data, about=message.id)

@@ -77,7 +77,7 @@ class Attempt(LeasedWork):
         CANCELLED = "cancelled"
 
     task_name = "chat.run_attempt"
-    still_wanted = "status = 'running'"
+    still_wanted = "status <> 'cancelling'"
 
     session = TenantForeignKey(Session, related_name="attempts")
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")

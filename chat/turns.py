@@ -6,6 +6,7 @@ from uuid import UUID
 from chat.log import append_message, next_seq, record
 from chat.models import Attempt, Buffer, Message, Session
 from chat.shapes import describe_attempt
+from tenants.statements import insert
 from tenants.unit_of_work import database_now
 from tenants.work.wakeups import wake
 
@@ -41,13 +42,13 @@ def record_attempt(session: Session, event_type: str, attempt: Attempt, **more: 
 
 
 def _create_attempt(session: Session, pipeline_id: UUID | None, message_ids: list[UUID]) -> Attempt:
-    attempt = Attempt.objects.create(
+    attempt = Attempt(
         session_id=session.id,
         pipeline_id=pipeline_id,
         turn=next_seq(session),
         message_ids=message_ids,
         due_at=database_now(),
     )
-    session.active_attempt_id = attempt.id
+    session.active_attempt_id = insert(attempt).id
     wake(attempt)
     return attempt

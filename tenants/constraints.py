@@ -7,7 +7,8 @@ from django.db import models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 # Once a transaction-local setting has ended it reads '', not NULL.
-_OWN_ROWS = "workspace_id = NULLIF(current_setting('manyroom.workspace', true), '')::uuid"
+CURRENT_WORKSPACE = "NULLIF(current_setting('manyroom.workspace', true), '')::uuid"
+_OWN_ROWS = f"workspace_id = {CURRENT_WORKSPACE}"
 _IN_LOOKUP = "current_setting('manyroom.lookup', true) = 'on'"
 
 

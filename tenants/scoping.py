@@ -4,16 +4,17 @@ from typing import Any
 
 from django.db import models
 
-from tenants.unit_of_work import current_unit, current_workspace_id
+from tenants.constraints import CURRENT_WORKSPACE
+from tenants.unit_of_work import current_unit
 
 
 class _CurrentWorkspace(models.Expression):
-    """Read when the query runs, since forms and views build querysets at import time."""
+    """Left to the database, since querysets are built at import time and their SQL is reused."""
 
     output_field = models.UUIDField()
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
-        return "%s", [current_workspace_id()]
+        return CURRENT_WORKSPACE, []
 
 
 class TenantManager(models.Manager):

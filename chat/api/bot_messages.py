@@ -2,6 +2,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.http import Http404
 from django.shortcuts import get_object_or_404
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -16,7 +17,10 @@ from chat.api import requests
 from chat.models import ChatType, Message
 from chat.shapes import MessageShape
 from tenants.api.viewsets import TenantViewSet
+from tenants.statements import Compiled
 from tenants.unit_of_work import unit_of_work
+
+_BOTS = Compiled(Bot.objects.select_related("pipeline"))
 
 
 class BotMessageFilter(filters.FilterSet):
@@ -45,7 +49,8 @@ class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
         body = requests.read_chat_message(request.data)
         inbound = requests.inbound_from(body, self.access.workspace_id)
         with unit_of_work(self.access.workspace_id):
-            bot = get_object_or_404(Bot.objects.select_related("pipeline"), id=bot_id)
+            if (bot := _BOTS.find(id=bot_id)) is None:
+                raise Http404
             chat, handling = Chat(**body["chat"]), requests.handling_from(body)
             accepted = accept_from_chat(bot, chat, inbound, handling)
         return Response(requests.describe_accepted(accepted), 202)

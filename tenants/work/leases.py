@@ -1,15 +1,14 @@
 import uuid
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Q
-from django.db.models.functions import Now
 
 from tenants.context import ExecutionContext
 from tenants.errors import Fenced
+from tenants.statements import insert, save, update
 from tenants.unit_of_work import current_unit, database_now
 from tenants.work.models import LeasedWork
 from tenants.work.wakeups import wake
@@ -35,26 +34,36 @@ class Claim:
 
     def renew(self, **changes: Any) -> None:
         """Extend the lease and write `changes`, or raise `LeaseLost`."""
-        self._write(due_at=Now() + timedelta(seconds=settings.LEASE_SECONDS), **changes)
+        self._write("true", due_at=_end_of_lease(), **changes)
 
-    def settle(self, *conditions: Q, **changes: Any) -> None:
-        """End the lease and write `changes` if the `conditions` hold, or raise `LeaseLost`."""
-        self._write(*conditions, **{"lease_token": None, "due_at": None, **changes})
+    def settle(self, *, only_if_wanted: bool = False, **changes: Any) -> None:
+        """End the lease and write `changes`, or raise `LeaseLost`."""
+        condition = self.kind.still_wanted if only_if_wanted else "true"
+        self._write(condition, **{"lease_token": None, "due_at": None, **changes})
 
     def hand_back(self) -> None:
         """Let another worker begin at once. This spends no retry."""
         self.settle(due_at=database_now())
         wake(self.kind(id=self.work_id, due_at=database_now()))
 
-    def _write(self, *conditions: Q, **changes: Any) -> None:
-        held = self.kind.objects.filter(id=self.work_id, lease_token=self.token, due_at__gt=Now())
-        if not (held.filter(*conditions) if conditions else held).update(**changes):
+    def _write(self, condition: str, **changes: Any) -> None:
+        ours = {"id": self.work_id, "lease_token": self.token}
+        if not update(self.kind, ours, f"due_at > clock_timestamp() AND {condition}", **changes):
             raise LeaseLost("The lease has run out, or the work was taken over.")
 
 
 def take(work: LeasedWork, *changed_fields: str) -> Claim:
-    """Claim due work, and save `changed_fields` with it. Needs a lock that covers the row."""
-    work.lease_token = uuid.uuid4()
-    work.due_at = database_now() + timedelta(seconds=settings.LEASE_SECONDS)
-    work.save(update_fields=["lease_token", "due_at", *changed_fields])
+    """Claim due work, and save `changed_fields` with it. Needs a lock that covers the row.
+
+    Work that is not stored yet is stored, already claimed.
+    """
+    work.lease_token, work.due_at = uuid.uuid4(), _end_of_lease()
+    if work._state.adding:
+        insert(work)
+    else:
+        save(work, "lease_token", "due_at", *changed_fields)
     return Claim(current_unit().context, type(work), work.id, work.lease_token)
+
+
+def _end_of_lease() -> datetime:
+    return database_now() + timedelta(seconds=settings.LEASE_SECONDS)

@@ -47,11 +47,18 @@ async def commit(claim: Claim, write: Callable[..., T], *arguments: Any) -> T:
 
 async def drain(seconds: float) -> None:
     """Give the running work some time to end, and hand back whatever does not."""
-    if tasks := set().union(*_running.values()):
-        _, unfinished = await asyncio.wait(tasks, timeout=seconds)
-        for task in unfinished:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while tasks := _all_running():  # An attempt that ends may begin its delivery.
+                await asyncio.wait(tasks)
+    if tasks := _all_running():
+        for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=5)
+
+
+def _all_running() -> set[asyncio.Task[None]]:
+    return set().union(*_running.values())
 
 
 async def _hold(claim: Claim, work: Coroutine[Any, Any, None]) -> None:

@@ -1,7 +1,8 @@
 import pytest
 
+from chat.attempts import finish_attempt
 from chat.models import Delivery
-from tenants.work.leases import take
+from providers.protocol import Usage
 from tests.support.servers import hang_up, status
 
 DAY = 24 * 3600
@@ -112,10 +113,10 @@ def test_the_guard_applies_when_sending(tenant, callback, settings):
 
 
 def test_a_dead_workers_delivery_is_sent_by_another(tenant, callback):
-    tenant.say(tenant.new_bot(callback=callback), "hi")
-    tenant.wakeups()[0].run()
-    with tenant.unit():
-        take(Delivery.objects.get())
+    run = tenant.claim(tenant.say(tenant.new_bot(callback=callback), "hi"))
+    with tenant.unit() as unit:
+        finish_attempt(run, "hi", Usage())
+        unit.after_commit.clear()  # It dies as soon as it has committed.
     tenant.work_after(5)
     assert callback.texts == []
     tenant.work_after(20)
