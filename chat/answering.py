@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from concurrent.futures import Future
 from contextlib import aclosing
+from functools import partial
 from uuid import UUID
 
 from django.db import OperationalError
@@ -11,15 +11,12 @@ from django.db import OperationalError
 from chat.attachments.images import with_images
 from chat.attempts import Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
-from chat.models import Attempt
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Prompt, Restart, RunFailed
 from providers.protocol import Text, Usage
-from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.text import storable
-from tenants.unit_of_work import unit_of_work
-from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.running import Job, commit
 from tenants.work.stops import until_unwanted
 
 LONGEST_RUN_SECONDS = 30 * 60
@@ -28,12 +25,9 @@ MAX_REPLY_CHARACTERS = 2_000_000
 logger = logging.getLogger(__name__)
 
 
-def run_attempt(context: ExecutionContext, attempt_id: UUID) -> Future[None] | None:
-    if not has_room_for(Attempt):
-        return None
-    with unit_of_work(context):
-        run = claim_attempt(attempt_id)
-    return carry_out(run.claim, _answer(run)) if run else None
+def claim_to_answer(attempt_id: UUID) -> Job | None:
+    run = claim_attempt(attempt_id)
+    return Job(run.claim, partial(_answer, run)) if run else None
 
 
 async def _answer(run: Run) -> None:

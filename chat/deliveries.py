@@ -1,20 +1,19 @@
 """The outbox: each reply reaches its network at least once, in order within its session."""
 
 import random
-from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
 from bots.adapters.protocol import SendFailed
 from bots.messages import Chat, Outbound
 from chat.log import locked
 from chat.models import Delivery, Message, Session
-from tenants.context import ExecutionContext
 from tenants.errors import Refusal
 from tenants.statements import Compiled, insert, save
-from tenants.unit_of_work import current_unit, database_now, unit_of_work
+from tenants.unit_of_work import current_unit, current_workspace_id, database_now
 from tenants.work.leases import Claim, is_due, take
-from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.running import Job, carry_out, commit, has_room_for
 from tenants.work.wakeups import wake
 
 GIVE_UP_AFTER = timedelta(days=1)
@@ -22,6 +21,11 @@ LONGEST_BACKOFF_SECONDS = 600
 LONGEST_RETRY_AFTER_SECONDS = 3600
 
 _PENDING = Compiled(Delivery.objects.filter(status=Delivery.Status.PENDING).order_by("position"))
+_LOCKED = Compiled(
+    Delivery.objects.select_for_update(of=["self"], no_key=True).select_related(
+        "message", "session__bot"
+    )
+)
 _HEADS = Compiled(Delivery.objects.filter(due_at__isnull=False))
 
 
@@ -41,10 +45,11 @@ def enqueue(session: Session, message: Message, reply_to: list[UUID]) -> None:
     )
     if _has_head(session):
         insert(delivery)
+    elif has_room_for(Delivery, current_workspace_id()):
+        current_unit().after_commit.append(partial(carry_out, _claim(delivery)))
     else:
-        delivery.tries = 1
-        claim = take(delivery)
-        current_unit().after_commit.append(lambda: carry_out(claim, _send(claim, delivery)))
+        delivery.due_at = database_now()
+        wake(insert(delivery))
 
 
 def send_again(delivery: Delivery) -> Delivery:
@@ -63,17 +68,15 @@ def send_again(delivery: Delivery) -> Delivery:
     return delivery
 
 
-def deliver(context: ExecutionContext, delivery_id: UUID) -> Future[None] | None:
-    if not has_room_for(Delivery):
-        return None
-    with unit_of_work(context):
-        rows = Delivery.objects.select_for_update(of=["self"], no_key=True).filter(id=delivery_id)
-        delivery = next(iter(rows.select_related("message", "session__bot")), None)
-        if delivery is None or not is_due(delivery):
-            return None
-        delivery.tries += 1
-        claim = take(delivery, "tries")
-    return carry_out(claim, _send(claim, delivery))
+def claim_to_send(delivery_id: UUID) -> Job | None:
+    delivery = _LOCKED.find(id=delivery_id)
+    return _claim(delivery) if delivery and is_due(delivery) else None
+
+
+def _claim(delivery: Delivery) -> Job:
+    delivery.tries += 1
+    claim = take(delivery, "tries")
+    return Job(claim, partial(_send, claim, delivery))
 
 
 def withdraw(session: Session, message_ids: list[UUID]) -> None:

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver, path, re_path
 
+from config.fair_requests import FairRequests
 from config.whole_body import WholeBody
 from tenants.loop import use_running_loop
 
@@ -39,7 +40,10 @@ sockets: list[Any] = [
     re_path("", refuse_socket),  # type: ignore[arg-type]
 ]
 
-rest = WSGIMiddleware(wsgi_application, workers=2 * settings.DATABASE_THREADS)
+rest = FairRequests(
+    WSGIMiddleware(wsgi_application, workers=2 * settings.DATABASE_THREADS),
+    threads_each=settings.DATABASE_THREADS,
+)
 
 application = ProtocolTypeRouter(
     {

@@ -13,6 +13,7 @@ def welcome(address: str, data_dir: DataDir, first: FirstBot | None) -> str:
         "",
         f"Manyroom is ready at {address}",
         f"  Admin site  {address}/admin/",
+        f"  Chat        {address}/admin/console/",
         f"  API docs    {address}/api/v1/docs",
     ]
     if first:

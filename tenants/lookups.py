@@ -22,27 +22,35 @@ def find_key(digest: str) -> tuple[UUID, UUID] | None:
 def find_overdue(
     kind: type[DueWork], cell: str, by: timedelta, limit: int
 ) -> list[tuple[ExecutionContext, UUID]]:
-    """A cell's longest overdue work, each with its workspace's current context."""
+    """A cell's longest overdue work, from each workspace in turn, with its current context."""
     rows = _across_workspaces(
         f"""
         SELECT workspace.id, workspace.generation, work.id
         FROM {kind._meta.db_table} work
         JOIN tenants_workspace workspace ON workspace.id = work.workspace_id
         WHERE work.due_at <= now() - %s AND workspace.cell = %s AND workspace.state = 'active'
-        ORDER BY work.due_at LIMIT %s
+        ORDER BY row_number() OVER (PARTITION BY workspace.id ORDER BY work.due_at), work.due_at
+        LIMIT %s
         """,
         [by, cell, limit],
     )
     return [(ExecutionContext(space, cell, generation), work) for space, generation, work in rows]
 
 
-def find_wanted_claims(kind: type[LeasedWork], work_ids: list[UUID]) -> set[UUID]:
-    """The lease tokens under which these pieces of work should go on."""
-    rows = _across_workspaces(
-        f"SELECT lease_token FROM {kind._meta.db_table} WHERE id = ANY(%s) AND {kind.still_wanted}",
-        [work_ids],
+def find_unwanted_claims(
+    kind: type[LeasedWork], claims: list[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    """Of these pairs of work id and lease token, those whose holders should stop."""
+    return _across_workspaces(
+        f"""
+        SELECT claim.id::text, token::text FROM unnest(%s::uuid[], %s::uuid[]) claim (id, token)
+        WHERE NOT EXISTS (
+            SELECT FROM {kind._meta.db_table} work WHERE work.id = claim.id
+            AND lease_token = token AND due_at > now() AND {kind.still_wanted}
+        )
+        """,
+        [f"{{{','.join(column)}}}" for column in zip(*claims, strict=True)],
     )
-    return {token for (token,) in rows}
 
 
 def find_workspaces_with(kind: type[DueWork]) -> list[UUID]:

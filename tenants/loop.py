@@ -3,7 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -11,11 +12,12 @@ import uvloop
 from django.conf import settings
 
 from tenants.context import ExecutionContext
+from tenants.fair_threads import FairThreads
 from tenants.unit_of_work import unit_of_work
 
 T = TypeVar("T")
 
-_database_threads = ThreadPoolExecutor(settings.DATABASE_THREADS, "database")
+_database_threads = FairThreads(settings.DATABASE_THREADS, "database")
 _starting = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
@@ -36,9 +38,11 @@ def run_on_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_database_threads, work, *arguments)
+    return await asyncio.wrap_future(_database_threads.submit(None, partial(work, *arguments)))
 
 
 async def in_unit(scope: ExecutionContext | UUID, work: Callable[..., T], *arguments: Any) -> T:
-    """Call `work` in a unit of work of its own, without blocking the loop."""
-    return await in_thread(unit_of_work(scope)(work), *arguments)
+    """Call `work` in a unit of work of its own, on a thread. Workspaces take turns."""
+    workspace_id = scope if isinstance(scope, UUID) else scope.workspace_id
+    in_its_unit = partial(unit_of_work(scope)(work), *arguments)
+    return await asyncio.wrap_future(_database_threads.submit(workspace_id, in_its_unit))

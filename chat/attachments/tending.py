@@ -1,7 +1,6 @@
 """An attachment's background work: downloading it, and in the end removing it."""
 
 import asyncio
-from concurrent.futures import Future
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -16,11 +15,10 @@ from django.core.files.storage import default_storage
 from chat.attachments.storing import TooLarge, write_file
 from chat.models import Attachment
 from tenants import outbound
-from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.unit_of_work import WorkspaceGone, database_now, unit_of_work
 from tenants.work.leases import Claim, is_due, take
-from tenants.work.running import carry_out, commit, has_room_for
+from tenants.work.running import Job, commit
 from tenants.work.wakeups import wake
 
 MAX_TRIES = 3
@@ -33,21 +31,17 @@ class DownloadFailed(Exception):
         self.passing = passing
 
 
-def tend(context: ExecutionContext, attachment_id: UUID) -> Future[None] | None:
-    if not has_room_for(Attachment):
+def claim_to_tend(attachment_id: UUID) -> Job | None:
+    attachment = Attachment.objects.select_for_update(no_key=True).filter(id=attachment_id).first()
+    if attachment is None or not is_due(attachment):
         return None
-    with unit_of_work(context):
-        rows = Attachment.objects.select_for_update(no_key=True)
-        attachment = rows.filter(id=attachment_id).first()
-        if attachment is None or not is_due(attachment):
-            return None
-        if attachment.status == Attachment.Status.PENDING:
-            attachment.tries += 1
-            claim, job = take(attachment, "tries"), _download
-        else:
-            attachment.status = Attachment.Status.DISCARDED
-            claim, job = take(attachment, "status"), _remove
-    return carry_out(claim, job(claim, attachment))
+    if attachment.status == Attachment.Status.PENDING:
+        attachment.tries += 1
+        claim, work = take(attachment, "tries"), _download
+    else:
+        attachment.status = Attachment.Status.DISCARDED
+        claim, work = take(attachment, "status"), _remove
+    return Job(claim, partial(work, claim, attachment))
 
 
 async def _remove(claim: Claim, attachment: Attachment) -> None:

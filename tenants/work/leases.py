@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models.functions import Now
 
 from tenants.context import ExecutionContext
 from tenants.errors import Fenced
@@ -63,6 +64,18 @@ def take(work: LeasedWork, *changed_fields: str) -> Claim:
     else:
         save(work, "lease_token", "due_at", *changed_fields)
     return Claim(current_unit().context, type(work), work.id, work.lease_token)
+
+
+def renew_all(claims: list[Claim]) -> None:
+    """Extend the leases that still hold. One whose row is locked is left for the next time."""
+    for kind in {claim.kind for claim in claims}:
+        ours = [claim for claim in claims if claim.kind is kind]
+        held = kind.objects.select_for_update(no_key=True, skip_locked=True).filter(
+            id__in=[claim.work_id for claim in ours],
+            lease_token__in=[claim.token for claim in ours],
+            due_at__gt=Now(),
+        )
+        kind.objects.filter(id__in=held).update(due_at=_end_of_lease())
 
 
 def _end_of_lease() -> datetime:

@@ -1,35 +1,70 @@
-"""Claimed work runs on the process's loop, so a slow model or callback occupies no thread."""
+"""Leased work runs on the process's loop, so a slow model or callback occupies no thread.
+
+Each workspace waits in a lane of its own, and may hold no more of a worker than stays free.
+"""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
+from uuid import UUID
+from weakref import WeakValueDictionary
 
 from django.conf import settings
 from django.db import OperationalError
 
+from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.loop import in_unit, run_on_loop
 from tenants.work.leases import Claim
 from tenants.work.models import LeasedWork
+from tenants.work.renewals import kept_alive
 
 T = TypeVar("T")
+Kind = type[LeasedWork]
+
+# More would queue a workspace's claims ahead of the commits that finish its work.
+CLAIMS_AT_ONCE = 2
+RETRY_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
-_running: dict[type[LeasedWork], set[asyncio.Task[None]]] = {}
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    claim: Claim
+    run: Callable[[], Coroutine[Any, Any, None]]
 
 
-def has_room_for(kind: type[LeasedWork]) -> bool:
-    """Past its capacity a worker claims nothing, and the sweeper offers the work again."""
-    return len(_running.get(kind, ())) < settings.WORKER_CAPACITY
+class NotYet(Exception):
+    """The work is due, but its workspace may not run more of it now."""
 
 
-def carry_out(claim: Claim, work: Coroutine[Any, Any, None]) -> Future[None]:
-    """Run `work` while renewing its lease, and stop it if the lease is lost."""
-    return run_on_loop(_hold(claim, work))
+_tasks: set[asyncio.Task[Any]] = set()
+_waiting: set[tuple[UUID, int]] = set()
+_lanes: WeakValueDictionary[tuple[Kind, UUID], asyncio.Semaphore] = WeakValueDictionary()
+_held: Counter[Kind | tuple[Kind, UUID]] = Counter()
+_slot_freed = asyncio.Event()
+_draining = False
+
+
+def has_room_for(kind: Kind, workspace_id: UUID) -> bool:
+    return _held[kind, workspace_id] < settings.WORKER_CAPACITY - _held[kind]
+
+
+def take_up(
+    kind: Kind, claim: Callable[[UUID], Job | None], context: ExecutionContext, work_id: UUID
+) -> None:
+    """When there is room, call `claim` in a unit of work, and run the job that it returns."""
+    run_on_loop(_tracked(kind, work_id, _take_up(kind, claim, context, work_id)))
+
+
+def carry_out(job: Job) -> None:
+    """Run a job that was claimed along with other work."""
+    run_on_loop(_tracked(job.claim.kind, job.claim.work_id, _hold(job)))
 
 
 async def commit(claim: Claim, write: Callable[..., T], *arguments: Any) -> T:
@@ -42,43 +77,82 @@ async def commit(claim: Claim, write: Callable[..., T], *arguments: Any) -> T:
         except OperationalError:
             if loop.time() > deadline:
                 raise
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def until_idle() -> None:
+    while _tasks:
+        await asyncio.wait(_tasks)
 
 
 async def drain(seconds: float) -> None:
-    """Give the running work some time to end, and hand back whatever does not."""
+    """Claim no more, give the running work some time to end, and hand back what does not."""
+    global _draining
+    _draining = True
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            while tasks := _all_running():  # An attempt that ends may begin its delivery.
-                await asyncio.wait(tasks)
-    if tasks := _all_running():
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=5)
+        await asyncio.wait_for(until_idle(), seconds)
+    for task in _tasks:
+        task.cancel()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(until_idle(), 5)
 
 
-def _all_running() -> set[asyncio.Task[None]]:
-    return set().union(*_running.values())
-
-
-async def _hold(claim: Claim, work: Coroutine[Any, Any, None]) -> None:
-    holder = asyncio.current_task()
-    assert holder is not None
-    running = _running.setdefault(claim.kind, set())
-    running.add(holder)
-    task = asyncio.create_task(work)
+async def _tracked(kind: Kind, work_id: UUID, work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    _tasks.add(task)
     try:
-        while not (await asyncio.wait([task], timeout=settings.LEASE_SECONDS / 3))[0]:
-            await commit(claim, claim.renew)
-        task.result()
+        await work
     except Fenced as reason:
-        logger.info("Stopped %s %s: %s", claim.kind._meta.model_name, claim.work_id, reason)
-    except asyncio.CancelledError:
-        task.cancel()
-        with suppress(Fenced, OperationalError):
-            await in_unit(claim.context, claim.hand_back)
+        logger.info("Stopped %s %s: %s", kind._meta.model_name, work_id, reason)
+    except OperationalError as error:
+        logger.warning("The database is unreachable: %s", error)
     except Exception:
-        logger.exception("Left %s %s to its lease", claim.kind._meta.model_name, claim.work_id)
+        logger.exception("Left %s %s to the sweeper", kind._meta.model_name, work_id)
     finally:
-        task.cancel()
-        running.discard(holder)
+        _tasks.discard(task)
+
+
+async def _take_up(
+    kind: Kind, claim: Callable[[UUID], Job | None], context: ExecutionContext, work_id: UUID
+) -> None:
+    workspace_id, wakeup = context.workspace_id, (work_id, context.generation)
+    if wakeup in _waiting:
+        return
+    _waiting.add(wakeup)
+    job = None
+    async with _lanes.setdefault((kind, workspace_id), asyncio.Semaphore(CLAIMS_AT_ONCE)):
+        _waiting.remove(wakeup)
+        while not _draining:
+            if has_room_for(kind, workspace_id):
+                with suppress(NotYet), _slot(kind, workspace_id):
+                    job = await in_unit(context, claim, work_id)
+                    break
+            with suppress(TimeoutError):  # The room may be made on another worker.
+                await asyncio.wait_for(_slot_freed.wait(), RETRY_SECONDS)
+    if job:
+        await _hold(job)
+
+
+async def _hold(job: Job) -> None:
+    claim = job.claim
+    try:
+        with _slot(claim.kind, claim.context.workspace_id), kept_alive(claim):
+            await job.run()
+    except asyncio.CancelledError:
+        await in_unit(claim.context, claim.hand_back)
+    finally:
+        _slot_freed.set()
+        _slot_freed.clear()
+
+
+@contextmanager
+def _slot(kind: Kind, workspace_id: UUID) -> Iterator[None]:
+    keys: list[Any] = [kind, (kind, workspace_id)]
+    _held.update(keys)
+    try:
+        yield
+    finally:
+        _held.subtract(keys)
+        if not _held[kind, workspace_id]:
+            del _held[kind, workspace_id]

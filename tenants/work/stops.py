@@ -4,38 +4,41 @@ One query asks after all of a worker's claims, so a stop depends on no message a
 """
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 
 from django.db import OperationalError
 
-from tenants.lookups import find_wanted_claims
+from tenants.lookups import find_unwanted_claims
 from tenants.loop import in_thread
 from tenants.work.leases import Claim
+from tenants.work.models import LeasedWork
 
 POLL_SECONDS = 0.25
 
-_watched: dict[Claim, asyncio.Event] = {}
+_watched: dict[type[LeasedWork], dict[tuple[str, str], asyncio.Event]] = defaultdict(dict)
 _watcher: asyncio.Task[None] | None = None
 
 
 async def until_unwanted(claim: Claim) -> None:
     global _watcher
-    _watched[claim] = asyncio.Event()
+    stops, key = _watched[claim.kind], (str(claim.work_id), str(claim.token))
+    stops[key] = asyncio.Event()
     if _watcher is None or _watcher.done():
         _watcher = asyncio.create_task(_watch())
     try:
-        await _watched[claim].wait()
+        await stops[key].wait()
     finally:
-        del _watched[claim]
+        del stops[key]
 
 
 async def _watch() -> None:
-    while _watched:
+    while any(_watched.values()):
         await asyncio.sleep(POLL_SECONDS)
-        for kind in {claim.kind for claim in _watched}:
-            claims = {claim: stop for claim, stop in _watched.items() if claim.kind is kind}
+        for kind, stops in list(_watched.items()):
             with suppress(OperationalError):
-                wanted = await in_thread(find_wanted_claims, kind, [c.work_id for c in claims])
-                for claim, stop in claims.items():
-                    if claim.token not in wanted:
-                        stop.set()
+                for key in (
+                    await in_thread(find_unwanted_claims, kind, list(stops)) if stops else ()
+                ):
+                    if key in stops:
+                        stops[key].set()

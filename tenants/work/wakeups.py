@@ -21,6 +21,13 @@ LONGEST_COUNTDOWN_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
+_served_cell: str | None = None
+
+
+def serve_only(cell: str) -> None:
+    global _served_cell
+    _served_cell = cell
+
 
 def queue_of(cell: str) -> str:
     return f"manyroom.{cell}"
@@ -57,7 +64,11 @@ def task_for(kind: type[DueWork], handler: Callable[[ExecutionContext, UUID], ob
 
     @shared_task(name=kind.task_name)
     def task(context: dict[str, Any], work_id: str) -> None:
+        given = ExecutionContext.from_json(context)
+        if _served_cell not in (None, given.cell):
+            logger.warning("Refused work for the cell %s, which is not this worker's.", given.cell)
+            return
         with suppress(Fenced):
-            handler(ExecutionContext.from_json(context), UUID(work_id))
+            handler(given, UUID(work_id))
 
     return task

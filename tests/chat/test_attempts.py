@@ -165,13 +165,3 @@ def test_deleting_the_bot_and_pipeline_keeps_the_transcript_and_ends_what_waited
     tenant.work()
     assert [each["error_code"] for each in tenant.attempts(session)] == ["no_pipeline"] * 2
     assert [each["text"] for each in tenant.messages(session)] == ["a", "b"]
-
-
-def test_a_full_worker_leaves_work_to_the_sweeper(tenant, settings):
-    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
-    settings.WORKER_CAPACITY = 0
-    tenant.work()
-    assert tenant.attempts(session)[0]["status"] == "queued"
-    settings.WORKER_CAPACITY = 1
-    tenant.work_after(2)
-    assert tenant.replies(session) == ["hi"]

@@ -1,3 +1,4 @@
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -14,7 +15,8 @@ def recorded_statements():
     statements, execute = [], Cursor.execute
 
     def record(cursor, query, params=None, **options):
-        if "SELECT lease_token FROM" not in query:  # Asked by the clock, for all replies at once.
+        # These two go by the clock, each for all replies at once.
+        if not re.search(r"claim \(id, token\)|SKIP LOCKED", query):
             statements.append(ClientCursor(cursor.connection).mogrify(query, params))
         return execute(cursor, query, params, **options)
 

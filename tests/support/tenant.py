@@ -17,7 +17,7 @@ from tenants.loop import run_on_loop
 from tenants.models import Workspace
 from tenants.unit_of_work import unit_of_work
 from tenants.work.models import kinds_of_work
-from tenants.work.running import drain
+from tenants.work.running import until_idle
 from tenants.work.sweeper import Sweeper
 from tenants.work.wakeups import queue_of
 from tenants.workspaces import create_workspace
@@ -40,7 +40,7 @@ class Wakeup:
 
 
 def finish_running_work():
-    run_on_loop(drain(30)).result()
+    run_on_loop(until_idle()).result(30)
 
 
 class Tenant(Api):

@@ -6,16 +6,17 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 from django.conf import settings
-from django.core.management import BaseCommand
+from django.core.exceptions import ValidationError
+from django.core.management import BaseCommand, CommandError
 
 from config import roles
 from config.celery import app
 from tenants.heartbeats import Pulse
 from tenants.loop import run_on_loop
-from tenants.models import DEFAULT_CELL, Heartbeat
+from tenants.models import DEFAULT_CELL, Heartbeat, validate_short_name
 from tenants.outbound import close_clients
 from tenants.work.running import drain
-from tenants.work.wakeups import queue_of
+from tenants.work.wakeups import queue_of, serve_only
 
 DRAIN_SECONDS = 3
 
@@ -28,8 +29,13 @@ class Command(BaseCommand):
         parser.add_argument("--cell", default=DEFAULT_CELL, help=f"default: {DEFAULT_CELL}")
 
     def handle(self, *args: Any, cell: str, **options: Any) -> None:
+        try:
+            validate_short_name(cell)
+        except ValidationError as error:
+            raise CommandError(f"--cell: {error.message}") from None
         os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load the whole web role.
         warnings.simplefilter("ignore", SecurityWarning)  # Of root with pickle; we take JSON only.
+        serve_only(cell)
         pulse = Pulse(Heartbeat.Role.WORKER, cell)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps our logging.
         signals.worker_ready.connect(lambda **_: pulse.start(), weak=False)

@@ -1,0 +1,116 @@
+"""One workspace's flood, hung model or dead callback holds up nobody else."""
+
+import asyncio
+import threading
+from functools import partial
+
+from chat.models import Attempt
+from config.fair_requests import FairRequests
+from tenants.fair_threads import FairThreads
+from tenants.loop import run_on_loop
+from tenants.placement import move_workspace
+from tenants.work import sweeper, wakeups
+from tests.support.servers import CallbackServer, Gate, streams
+from tests.support.tenant import finish_running_work
+from tests.support.waiting import eventually
+
+
+def test_a_hung_model_holds_half_a_worker_at_most(tenant, stranger, model, settings):
+    settings.WORKER_CAPACITY, gate = 6, Gate()
+    model.default = streams(gate, "At last")
+    bot = tenant.new_bot(model)
+    sessions = [tenant.say(bot, "hi", chat)["session_id"] for chat in "12345678"]
+    tenant.start_work()
+    eventually(lambda: len(gate.arrivals) == 3)
+
+    quiet = stranger.say(stranger.new_bot(), "hi")["session_id"]
+    stranger.start_work()
+    assert stranger.wait_for_replies(quiet, 1) == ["hi"]
+    assert len(tenant.rows(Attempt, status="running")) == 3
+    gate.open()
+    finish_running_work()
+    assert [tenant.replies(session) for session in sessions] == [["At last"]] * 8
+
+
+def test_a_dead_callback_holds_up_only_its_own_sessions(tenant, stranger, callback, settings):
+    settings.WORKER_CAPACITY, gate = 4, Gate()
+    with CallbackServer() as dead:
+        dead.default = lambda exchange: gate(exchange) or dead.take(exchange)
+        bot = tenant.new_bot(callback=dead)
+        for chat in "12345":
+            tenant.say(bot, "hi", chat)
+            tenant.start_work()
+            eventually(lambda: len(tenant.all("/deliveries")) == int(chat))  # noqa: B023
+        stranger.say(stranger.new_bot(callback=callback), "hi")
+        stranger.start_work()
+        eventually(lambda: callback.taken)
+        assert len(gate.arrivals) == 2
+        gate.open()
+        finish_running_work()
+        tenant.work()
+        assert len(dead.taken) == 5
+
+
+def test_leases_are_renewed_while_the_model_is_silent(tenant, model):
+    gate = Gate()
+    model.script.append(streams(gate, "At last"))
+    session = tenant.say(tenant.new_bot(model), "hi")["session_id"]
+    tenant.start_work()
+    eventually(lambda: gate.arrivals)
+    first_end = tenant.rows(Attempt)[0].due_at
+    eventually(lambda: tenant.rows(Attempt, due_at__gt=first_end))
+    gate.open()
+    finish_running_work()
+    assert tenant.replies(session) == ["At last"]
+
+
+def test_the_sweeper_takes_from_each_workspace_in_turn(tenant, stranger, monkeypatch):
+    monkeypatch.setattr(sweeper, "BATCH", 3)
+    move_workspace(stranger.workspace, tenant.slug, force=True)
+    bot = tenant.new_bot()
+    for chat in "12345":
+        tenant.say(bot, "hi", chat)
+    latest = stranger.say(stranger.new_bot(), "hi")
+    tenant.wakeups()
+    tenant.pass_time(60)
+    stranger.pass_time(2)
+    tenant.sweep()
+    assert latest["attempt_id"] in [wakeup.work_id for wakeup in tenant.wakeups()]
+
+
+def test_a_worker_refuses_work_for_another_cell(tenant, monkeypatch):
+    session = tenant.say(tenant.new_bot(), "hi")["session_id"]
+    (wakeup,) = tenant.wakeups()
+    for cell, replies in [("elsewhere", []), (tenant.slug, ["hi"])]:
+        monkeypatch.setattr(wakeups, "_served_cell", cell)
+        wakeup.run()
+        assert tenant.replies(session) == replies
+
+
+def test_database_threads_serve_workspaces_in_turn():
+    threads, served, busy = FairThreads(1, "test"), [], threading.Event()
+    threads.submit("first", busy.wait)
+    futures = [threads.submit(name, partial(served.append, name)) for name in "aaaabbc"]
+    busy.set()
+    for future in futures:
+        future.result(30)
+    assert "".join(served) == "abcabaa"
+
+
+def test_one_key_cannot_occupy_every_request_thread():
+    entered = []
+
+    async def application(scope, receive, send):
+        entered.append(scope["headers"][0][1])
+        await receive()
+
+    async def flood():
+        fair, done = FairRequests(application, threads_each=2), asyncio.Event()
+        scopes = [{"headers": [(b"authorization", key)]} for key in [b"loud"] * 4 + [b"quiet"]]
+        requests = [asyncio.create_task(fair(scope, done.wait, None)) for scope in scopes]
+        await asyncio.sleep(0)
+        done.set()
+        await asyncio.gather(*requests)
+
+    run_on_loop(flood()).result()
+    assert entered == [b"loud", b"loud", b"quiet", b"loud", b"loud"]
