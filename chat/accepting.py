@@ -8,7 +8,7 @@ from uuid import UUID
 from bots.messages import Chat, Inbound
 from bots.models import Bot
 from bots.routing import Route, route
-from chat import aggregation, sessions, turns
+from chat import aggregation, quotas, sessions, turns
 from chat.attachments.linking import attach
 from chat.log import append_message, lock_row, locked, logging_events, next_seq
 from chat.models import Message, Receipt, Session
@@ -73,6 +73,7 @@ def accept(
     if inbound.id is not None and (first := _claim_id(session, inbound, message_id)):
         return first
     sessions.require_active(session)
+    quotas.admit_message(session, len(inbound.text.encode()), answers=int(handling.respond))
 
     fields: dict[str, Any] = {
         "id": message_id,

@@ -10,6 +10,7 @@ from django.utils.text import Truncator
 from chat.deliveries import send_again
 from chat.models import Attachment, Attempt, Delivery, Message, Session
 from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
+from tenants.scopes import Scope
 
 TRANSCRIPT_LENGTH = 100
 
@@ -19,8 +20,12 @@ def _transcript(rows: Any) -> str:
     return render_to_string("chat/transcript.html", {"transcript": newest[::-1]})
 
 
+class ChatAdmin(ReadOnlyMixin, TenantAdmin):
+    reads, writes = Scope.SESSIONS_READ, Scope.SESSIONS_WRITE
+
+
 @admin.register(Session)
-class SessionAdmin(ReadOnlyMixin, TenantAdmin):
+class SessionAdmin(ChatAdmin):
     list_display = ["__str__", "bot", "chat_type", "message_count", "status", "created_at"]
     list_filter = ["status", "chat_type"]
     list_select_related = ["bot"]
@@ -32,7 +37,7 @@ class SessionAdmin(ReadOnlyMixin, TenantAdmin):
 
 
 @admin.register(Attempt)
-class AttemptAdmin(ReadOnlyMixin, TenantAdmin):
+class AttemptAdmin(ChatAdmin):
     list_display = ["__str__", "session", "status", "reason", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]
@@ -52,7 +57,7 @@ class AttemptAdmin(ReadOnlyMixin, TenantAdmin):
 
 
 @admin.register(Delivery)
-class DeliveryAdmin(ReadOnlyMixin, TenantAdmin):
+class DeliveryAdmin(ChatAdmin):
     list_display = ["__str__", "session", "status", "tries", "error", "next_try", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]
@@ -66,7 +71,7 @@ class DeliveryAdmin(ReadOnlyMixin, TenantAdmin):
     def text(self, delivery: Delivery) -> str:
         return str(delivery.message.text)
 
-    @admin.action(description="Send again")
+    @admin.action(description="Send again", permissions=["write"])
     def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:
         for delivery in deliveries.order_by("session_id", "position"):
             send_again(delivery)
@@ -74,7 +79,7 @@ class DeliveryAdmin(ReadOnlyMixin, TenantAdmin):
 
 
 @admin.register(Attachment)
-class AttachmentAdmin(ReadOnlyMixin, TenantAdmin):
+class AttachmentAdmin(ChatAdmin):
     list_display = ["name", "session", "content_type", "size", "status", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
-from chat import endings, turns
+from chat import endings, quotas, turns
 from chat.history import Said, read_conversation
 from chat.log import locked, next_seq, record
 from chat.models import Attempt, Session, Step
@@ -49,6 +49,7 @@ def claim_attempt(attempt_id: UUID) -> Run | None:
             endings.fail(session, take(attempt, "workers_lost"), attempt, failure)
             return None
 
+        quotas.require_room_to_run()
         attempt.draft, attempt.partial_text = next_seq(session), ""
         assert attempt.pipeline is not None
         attempt.model = attempt.pipeline.model

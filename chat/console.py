@@ -12,13 +12,14 @@ from bots.models import Bot
 from bots.segments import MAX_ATTACHMENTS
 from pipelines.models import Pipeline
 from tenants.admin_scope import in_workspace
+from tenants.scopes import Scope
 
 # A second fence behind the Markdown renderer: a reply cannot make the browser fetch from outside.
 _POLICY = "img-src 'self' blob: data:; media-src 'none'; object-src 'none'; frame-src 'none'"
 
 
 @admin.site.admin_view
-@in_workspace
+@in_workspace(Scope.SESSIONS_READ)
 def console(request: Any) -> HttpResponse:
     pipelines = list(Pipeline.objects.order_by("name", "created_at").values("id", "name", "model"))
     setup = {
@@ -26,6 +27,7 @@ def console(request: Any) -> HttpResponse:
         "csrfToken": get_token(request),
         "pipelines": {str(pipeline["id"]): pipeline["name"] for pipeline in pipelines},
         "bots": {str(bot_id): name for bot_id, name in Bot.objects.values_list("id", "name")},
+        "readOnly": Scope.SESSIONS_WRITE not in request.scopes,
         "maxAttachments": MAX_ATTACHMENTS,
         "maxAttachmentBytes": settings.MAX_ATTACHMENT_BYTES,
     }

@@ -5,6 +5,7 @@ from typing import Any
 from chat import deliveries, turns
 from chat.log import append_message
 from chat.models import Attempt, Message, Session
+from chat.usage import count_attempt
 from pipelines.runners.protocol import RunFailed
 from providers.protocol import Usage
 from tenants.unit_of_work import database_now
@@ -61,6 +62,7 @@ def _reply(session: Session, attempt: Attempt, text: str, partial: bool = False)
 
 
 def _close(session: Session, attempt: Attempt, **event_data: Any) -> None:
+    count_attempt(session, attempt)
     turns.record_attempt(session, f"attempt.{attempt.status}", attempt, **event_data)
     session.active_attempt_id = None
     turns.start_next(session)

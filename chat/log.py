@@ -15,7 +15,7 @@ from tenants.unit_of_work import current_unit, current_workspace_id
 
 _KEPT_UNDER_LOCK = [
     *("title", "title_message_id", "status", "active_at", "active_attempt_id"),
-    *("message_count", "buffer_count", "last_seq"),
+    *("message_count", "text_bytes", "buffer_count", "last_seq"),
 ]
 _LOCKED = Compiled(
     Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")
@@ -80,6 +80,7 @@ def append_message(session: Session, **fields: Any) -> Message:
     """Needs the session's lock."""
     message = insert(Message(session_id=session.id, position=next_seq(session), **fields))
     session.message_count += 1
+    session.text_bytes += message.text_bytes
     data = {**describe_message(message), "message_id": str(message.id)}
     record(session, "message.created", data, about=message.id)
     return message

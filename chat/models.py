@@ -40,6 +40,7 @@ class Session(TenantModel):
     status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
     active_attempt_id = models.UUIDField(null=True)
     message_count = models.PositiveIntegerField(default=0)
+    text_bytes = models.PositiveBigIntegerField(default=0)
     buffer_count = models.PositiveIntegerField(default=0)
     last_seq = models.PositiveBigIntegerField(default=0)
     active_at = models.DateTimeField(default=database_now)
@@ -169,6 +170,10 @@ class Message(TenantModel):
 
     def __str__(self) -> str:
         return f"Message {self.id.hex[:8]}"
+
+    @property
+    def text_bytes(self) -> int:
+        return len(self.text.encode())
 
 
 class Receipt(TenantModel):
@@ -338,5 +343,28 @@ class Ticket(TenantModel):
             *tenant_constraints(owned_by=["session"]),
             models.UniqueConstraint(
                 fields=["workspace", "session", "digest"], name="ticket_digest"
+            ),
+        ]
+
+
+class DailyUsage(TenantModel):
+    """A part of one day's total for a bot and a model: see `chat.usage`."""
+
+    day = models.DateField()
+    bot_id = models.UUIDField(null=True)
+    bot_name = models.CharField(max_length=200, blank=True)
+    model = models.CharField(max_length=200, blank=True)
+    shard = models.PositiveSmallIntegerField()
+    attempts = models.PositiveBigIntegerField()
+    input_tokens = models.PositiveBigIntegerField()
+    output_tokens = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            models.UniqueConstraint(
+                fields=["workspace", "day", "bot_id", "model", "shard"],
+                nulls_distinct=False,
+                name="one_usage_row",
             ),
         ]

@@ -3,7 +3,7 @@
 import uuid
 from uuid import UUID
 
-from chat import deliveries, endings, sessions, turns
+from chat import deliveries, endings, quotas, sessions, turns
 from chat.attachments.linking import discard
 from chat.log import locked, record, redact
 from chat.models import LIVE_STATUSES, Attachment, Attempt, Message, Session
@@ -69,6 +69,7 @@ def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
             if message.id in old.message_ids
         }
         _remove(session, old, messages)
+        quotas.admit_message(session, size=0, answers=len(copies))
         for old_id, copy in copies.items():
             if copy["segments"]:
                 Attachment.objects.filter(message_id=old_id).update(message_id=copy["id"])
@@ -100,6 +101,7 @@ def _remove(session: Session, attempt: Attempt, messages: list[Message]) -> None
     redact(session, [attempt.id, *message_ids], since=messages[0].position)
     Attempt.objects.filter(id=attempt.id).delete()
     session.message_count -= len(messages)
+    session.text_bytes -= sum(message.text_bytes for message in messages)
     if session.active_attempt_id == attempt.id:
         session.active_attempt_id = None
     data = {

@@ -18,7 +18,11 @@ USAGE = """\
 usage: manyroom COMMAND [--help]
 
   serve            run everything, with a private database and broker unless told otherwise
-  workspace        create, list, move, suspend or resume workspaces
+  workspace        create and manage workspaces
+  cell             list the cells, or drain one
+  operator_key     make a key for the operator API
+  rotate_encryption_key
+                   rewrite every stored secret under a new key
   flush            flush every aggregation buffer now
 
   web, worker, scheduler
@@ -30,11 +34,15 @@ Django's commands work too, such as migrate, createsuperuser and changepassword.
 
 # While nothing is serving, these bring up the private database for as long as they run.
 _ONE_OFF_COMMANDS = {
+    "axes_reset_username",
+    "cell",
     "changepassword",
     "createsuperuser",
     "dbshell",
     "flush",
     "migrate",
+    "operator_key",
+    "rotate_encryption_key",
     "shell",
     "showmigrations",
     "workspace",

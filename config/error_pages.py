@@ -1,7 +1,7 @@
 """Errors that no view answers: pages for the admin site, and JSON for everyone else."""
 
 from django.core.exceptions import DisallowedHost
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.views import defaults
 
 
@@ -16,6 +16,10 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
         return defaults.page_not_found(request, exception)
     hint = " Routes have no trailing slash." if request.path.endswith("/") else ""
     return _error(404, "not_found", f"There is no such route or object.{hint}")
+
+
+def unavailable(request: HttpRequest) -> HttpResponse:
+    raise Http404
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

@@ -18,8 +18,9 @@ from providers.models import Provider
 from tenants.configuration import save_configuration
 from tenants.errors import Refusal
 from tenants.keys import issue_key
-from tenants.models import ApiKey, Workspace
+from tenants.models import ApiKey, Member, Workspace
 from tenants.outbound import validate_http_url
+from tenants.scopes import Role
 from tenants.unit_of_work import unit_of_work
 from tenants.workspaces import workspace_named
 
@@ -78,7 +79,8 @@ def _create_all(data_dir: DataDir) -> None:
     workspace, _ = Workspace.objects.get_or_create(slug=WORKSPACE, defaults={"name": "Default"})
     password = secrets.token_urlsafe(18)
     with unit_of_work(workspace.id):
-        User.objects.create_superuser(ADMIN, password=password)
+        admin = User.objects.create_superuser(ADMIN, password=password)
+        Member.objects.create(user=admin, role=Role.OWNER)
         pipeline = Pipeline.objects.create(name="First pipeline", runner="echo")
         bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": pipeline})
         credentials = {

@@ -17,7 +17,7 @@ from tenants.connections import borrowed_connection
 
 def check_setup() -> None:
     """Refuse to run in a way that would lose secrets or mix workspaces."""
-    if not (settings.ENCRYPTION_KEYS and _has_secret_key()):
+    if not ((settings.ENCRYPTION_KEYS or settings.DATA_DIR.read_secrets()) and _has_secret_key()):
         raise SetupError(
             "Set MANYROOM_SECRET_KEY and MANYROOM_ENCRYPTION_KEYS, to the same values on every "
             "machine. `manyroom serve` generates them, as secrets.json in its data directory."

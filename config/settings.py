@@ -1,5 +1,6 @@
 """Settings come from the environment, and what it leaves open from the data directory."""
 
+from datetime import timedelta
 from functools import partial
 from ipaddress import ip_network
 from typing import Any
@@ -21,11 +22,9 @@ def _fernet_key(key: str) -> str:
 
 # Manyroom
 
-_generated = DATA_DIR.read_secrets()
-SECRET_KEY = one("MANYROOM_SECRET_KEY", str, _generated.get("secret_key", ""))
-ENCRYPTION_KEYS = several("MANYROOM_ENCRYPTION_KEYS", _fernet_key) or tuple(
-    _generated.get("encryption_keys", ())
-)
+SECRETS_FILE = DATA_DIR.path / "secrets.json"
+SECRET_KEY = one("MANYROOM_SECRET_KEY", str, DATA_DIR.read_secrets().get("secret_key", ""))
+ENCRYPTION_KEYS = several("MANYROOM_ENCRYPTION_KEYS", _fernet_key)  # If none, those in that file.
 ALLOWED_PRIVATE_NETWORKS = several(
     "MANYROOM_ALLOWED_PRIVATE_NETWORKS", partial(ip_network, strict=False)
 )
@@ -61,6 +60,7 @@ INSTALLED_APPS = [
     "django.contrib.postgres",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
@@ -74,6 +74,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 
 TEMPLATES = [
@@ -107,6 +108,20 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "NumericPassword")
 ]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+# By name and address together, so that a stranger cannot lock someone out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_LOCKOUT_TEMPLATE = "tenants/locked_out.html"
+AXES_ENABLE_RETRY_AFTER_HEADER = True
+AXES_DISABLE_ACCESS_LOG = True
+AXES_ENABLE_ADMIN = False
 
 LOGGING = {
     "version": 1,
@@ -190,10 +205,11 @@ SPECTACULAR_SETTINGS = {
     "SERVE_AUTHENTICATION": [],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
-    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "showExtensions": True, "validatorUrl": None},
     "ENUM_NAME_OVERRIDES": {
         "AttemptStatus": "chat.models.Attempt.Status",
         "AttachmentStatus": "chat.models.Attachment.Status",
+        "MemberRole": "tenants.scopes.Role",
         "ChatType": "chat.models.ChatType",
         "DeliveryStatus": "chat.models.Delivery.Status",
         "SessionStatus": "chat.models.Session.Status",

@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 from rest_framework.routers import SimpleRouter
@@ -11,11 +11,18 @@ from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.search import SearchViewSet
+from chat.api.usage import UsageViewSet
 from chat.console import console
+from chat.usage_page import usage_page
 from config import health
+from config.error_pages import unavailable
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
 from tenants.api.keys import KeyViewSet
+from tenants.api.members import InvitationViewSet, MemberViewSet
+from tenants.api.operators import CellViewSet, WorkspaceViewSet
+from tenants.api.workspace import AuditViewSet, OwnWorkspaceViewSet
+from tenants.invitation_page import invitation_page
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
@@ -30,15 +37,29 @@ api.register("providers", ProviderViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)
 api.register("keys", KeyViewSet)
+api.register("members", MemberViewSet)
+api.register("invitations", InvitationViewSet)
+api.register("audit-log", AuditViewSet)
+api.register("operator/workspaces", WorkspaceViewSet)
+api.register("operator/cells", CellViewSet, "cell")
+
+own_workspace = OwnWorkspaceViewSet.as_view({"get": "retrieve", "patch": "partial_update"})
 
 urlpatterns = [
     path("api/v1/", include(api.urls)),
+    path("api/v1/workspace", own_workspace),
+    path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
+    path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),
+    path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("api/v1/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
+    path("invitations/<token>", invitation_page, name="invitation"),
     path("healthz", health.live),
     path("readyz", health.ready),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/console/", console, name="console"),
+    path("admin/usage/", usage_page, name="usage"),
+    re_path("^admin/(?:autocomplete|r)/", unavailable),  # They would query outside a unit of work.
     path("admin/", admin.site.urls),
     path("admin", RedirectView.as_view(pattern_name="admin:index")),
     path("", RedirectView.as_view(pattern_name="admin:index")),

@@ -1,5 +1,6 @@
-"""Who may enter a workspace, and whether they still may."""
+"""Who may enter a workspace, and what they may do there."""
 
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
@@ -9,11 +10,14 @@ from django.contrib.sessions.backends.base import SessionBase
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest
 
-from tenants import lookups
+from tenants import audit, lookups
+from tenants.context import Actor
 from tenants.errors import NotFound, Unauthenticated
-from tenants.keys import digest_of
-from tenants.models import ApiKey
-from tenants.workspaces import chosen_workspace, workspaces_open_to
+from tenants.keys import digest_of, note_use, unexpired_keys
+from tenants.models import Member
+from tenants.scopes import EVERY_SCOPE, ROLE_SCOPES, MissingScope, require_all
+from tenants.unit_of_work import unit_of_work
+from tenants.workspaces import chosen_workspace, is_operator
 
 
 class AccessRevoked(Unauthenticated):
@@ -29,25 +33,49 @@ class Access:
 
     workspace_id: UUID
     key_id: UUID | None = None
+    bot_id: UUID | None = None
+    """The only bot whose chats the key may reach."""
     login: str = field(default="", repr=False)
 
 
-def access_by_header(authorization: str) -> Access:
+def bearer_secret(authorization: str) -> str:
     scheme, _, secret = authorization.partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated("Send the API key as `Authorization: Bearer KEY`.")
-    if found := lookups.find_key(digest_of(secret.strip())):
-        return Access(*found)
-    raise Unauthenticated("This API key is not known.")
+    return secret.strip()
 
 
-def access_by_login(user: Any, login: SessionBase, slug: str | None) -> Access:
+def access_by_header(authorization: str, any_of: Sequence[str]) -> Access:
+    """Admit a key that holds one of these scopes."""
+    digest = digest_of(bearer_secret(authorization))
+    if found := lookups.find_key(digest, any_of):
+        access = Access(*found)
+        note_use(*found[:2])
+        return access
+    if lookups.find_key(digest, list(EVERY_SCOPE)):
+        raise MissingScope(any_of[0])
+    raise Unauthenticated("This API key is unknown, revoked or expired.")
+
+
+def access_by_login(
+    user: Any, login: SessionBase, slug: str | None, any_of: Sequence[str]
+) -> Access:
     if not user.is_authenticated:
         raise Unauthenticated("Log in, or send an API key or a ticket.")
     workspace = chosen_workspace(user, login, slug)
     if workspace is None:
         raise NotFound("There is no such workspace.")
+    if enter(user, workspace.id).isdisjoint(any_of):
+        raise MissingScope(any_of[0])
     return Access(workspace.id, login=login.session_key or "")
+
+
+def enter(user: Any, workspace_id: UUID) -> Set[str]:
+    """A user's scopes in a workspace. Its audit log notes an operator who is no member."""
+    with unit_of_work(workspace_id, even_if_suspended=True, actor=Actor.of(user)):
+        if is_operator(user) and not Member.objects.filter(user=user).exists():
+            audit.record_visit()
+        return scopes_of_user(user)
 
 
 def read_login(cookie: str) -> tuple[Any, SessionBase]:
@@ -56,20 +84,28 @@ def read_login(cookie: str) -> tuple[Any, SessionBase]:
     return get_user(request), request.session
 
 
-def still_standing(accesses: set[Access]) -> set[Access]:
-    """Those that have not been revoked. Needs their workspace's unit of work."""
-    keys = ApiKey.objects.filter(id__in=[access.key_id for access in accesses if access.key_id])
-    key_ids = set(keys.values_list("id", flat=True))
-    return {each for each in accesses if each.key_id in key_ids or _login_stands(each)}
+def scopes_of_user(user: Any) -> Set[str]:
+    """Needs the workspace's unit of work."""
+    if is_operator(user):
+        return EVERY_SCOPE
+    member = Member.objects.filter(user=user).first() if user.is_active else None
+    return ROLE_SCOPES[member.role] if member else frozenset()
 
 
-def _login_stands(access: Access) -> bool:
-    if not access.login:
-        return False
-    user, _ = read_login(access.login)
-    return workspaces_open_to(user).filter(id=access.workspace_id).exists()
+def scopes_now(accesses: Set[Access]) -> dict[Access, Set[str]]:
+    """What each may still do: nothing, once revoked. Needs their workspace's unit of work."""
+    keys = unexpired_keys().filter(id__in=[each.key_id for each in accesses if each.key_id])
+    by_key: dict[UUID | None, list[str]] = dict(keys.values_list("id", "scopes"))
+    return {
+        each: scopes_of_user(read_login(each.login)[0])
+        if each.login
+        else frozenset(by_key.get(each.key_id, ()))
+        for each in accesses
+    }
 
 
-def require_standing(access: Access) -> None:
-    if not still_standing({access}):
+def require_scope(access: Access, scope: str) -> None:
+    """Check again, for access that has outlived its request. Needs the unit of work."""
+    if not (held := scopes_now({access})[access]):
         raise AccessRevoked
+    require_all([scope], held)

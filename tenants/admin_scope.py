@@ -1,23 +1,29 @@
-"""The admin site works in one workspace at a time."""
+"""The admin site works in one workspace at a time, with the scopes of the user's role there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import wraps
 from typing import Any
 
 from django.contrib import messages
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.urls import URLPattern, reverse
 from unfold.admin import ModelAdmin
 
+from tenants.access import enter
 from tenants.configuration import delete_configuration, save_configuration
-from tenants.errors import Refusal
+from tenants.context import Actor
+from tenants.errors import Invalid, Refusal
 from tenants.models import Workspace
+from tenants.scopes import EVERY_SCOPE, Scope
 from tenants.unit_of_work import unit_of_work
-from tenants.workspaces import chosen_workspace, workspaces_open_to
+from tenants.workspaces import chosen_workspace, is_operator, workspaces_open_to
 
 SWITCHER_LENGTH = 12
+
+View = Callable[..., HttpResponse]
 
 
 def entered_workspace(request: Any) -> Workspace | None:
@@ -29,6 +35,16 @@ def entered_workspace(request: Any) -> Workspace | None:
     return workspace
 
 
+def scopes_in(request: Any) -> Set[str]:
+    """What the user may do in the entered workspace."""
+    if is_operator(request.user):
+        return EVERY_SCOPE
+    if not hasattr(request, "scopes"):
+        workspace = entered_workspace(request)
+        request.scopes = enter(request.user, workspace.id) if workspace else frozenset()
+    return frozenset(request.scopes)
+
+
 def workspace_label(request: HttpRequest) -> str:
     return str(entered_workspace(request) or "")
 
@@ -38,33 +54,52 @@ def workspace_switcher(request: HttpRequest) -> list[dict[str, Any]]:
     def link(name: str, *args: Any) -> Callable[[HttpRequest], str]:
         return lambda request: reverse(f"admin:tenants_workspace_{name}", args=args)
 
-    workspaces = workspaces_open_to(request.user)[:SWITCHER_LENGTH]
-    return [
-        *({"title": str(each), "link": link("enter", each.id)} for each in workspaces),
-        {"title": "All workspaces", "icon": "domain", "link": link("changelist")},
-    ]
+    workspaces, more = workspaces_open_to(request.user), []
+    if is_operator(request.user):
+        workspaces = workspaces[:SWITCHER_LENGTH]
+        more = [{"title": "All workspaces", "icon": "domain", "link": link("changelist")}]
+    return [*({"title": str(each), "link": link("enter", each.id)} for each in workspaces), *more]
 
 
-def in_workspace(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    """Run an admin view, and render its page, in the entered workspace's unit of work."""
+def reporting_refusals(view: View) -> View:
+    """Show a refusal as a message, on the page that the request came from."""
 
     @wraps(view)
     def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        workspace = entered_workspace(request)
-        if workspace is None:
-            messages.warning(request, "There is no workspace that you may enter.")
-            return redirect("admin:index")
         try:
-            with unit_of_work(workspace.id, even_if_suspended=True):
-                response = view(request, *args, **kwargs)
-                return (
-                    response.render() if isinstance(response, SimpleTemplateResponse) else response
-                )
+            return view(request, *args, **kwargs)
         except Refusal as refusal:
             messages.error(request, str(refusal))
-            return redirect(request.path if request.method == "POST" else "admin:index")
+        except ValidationError as error:
+            messages.error(request, " ".join(error.messages))
+        return redirect(request.path if request.method == "POST" else "admin:index")
 
     return wrapper
+
+
+def in_workspace(scope: Scope) -> Callable[[View], View]:
+    """Run an admin view that needs `scope`, and render it, in the entered workspace's unit."""
+
+    def decorate(view: View) -> View:
+        @reporting_refusals
+        @wraps(view)
+        def wrapper(request: Any, *args: Any, **kwargs: Any) -> HttpResponse:
+            workspace, user = entered_workspace(request), request.user
+            if workspace is None:
+                messages.warning(request, "There is no workspace that you may enter.")
+                return redirect("admin:index")
+            request.scopes = enter(user, workspace.id)
+            if scope not in request.scopes:
+                raise PermissionDenied
+            options: dict[str, Any] = {"even_if_suspended": is_operator(user)}
+            with unit_of_work(workspace.id, actor=Actor.of(user), **options):
+                response = view(request, *args, **kwargs)
+                is_lazy = isinstance(response, SimpleTemplateResponse)
+                return response.render() if is_lazy else response  # type: ignore[attr-defined]
+
+        return wrapper
+
+    return decorate
 
 
 def show_secret(admin: Any, request: HttpRequest, title: str, secret: str) -> HttpResponse:
@@ -78,7 +113,49 @@ def show_secret(admin: Any, request: HttpRequest, title: str, secret: str) -> Ht
     return TemplateResponse(request, "tenants/secret.html", context)
 
 
-class TenantAdmin(ModelAdmin):
+def only_one(selected: Any) -> Any:
+    rows = list(selected.select_for_update(of=["self"], no_key=True)[:2])
+    if len(rows) != 1:
+        raise Invalid("Select just one, since its new secret is shown only once.")
+    return rows[0]
+
+
+class _WithoutHistory:
+    """Django's history is one table for all workspaces. The audit log takes its place."""
+
+    def log_addition(self, *args: Any, **kwargs: Any) -> Any:
+        pass
+
+    log_change = log_deletions = log_addition
+
+    def history_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return redirect("admin:tenants_auditentry_changelist")
+
+
+class OwnUnitsMixin(_WithoutHistory):
+    """For an operators' page whose changes open units of work, which must be whole transactions."""
+
+    admin_site: Any
+
+    def get_urls(self) -> list[URLPattern]:
+        urls: list[URLPattern] = super().get_urls()  # type: ignore[misc]
+        for url in urls:
+            url.callback = reporting_refusals(url.callback)
+        return urls
+
+    def changeform_view(
+        self: Any,
+        request: Any,
+        object_id: Any = None,
+        form_url: str = "",
+        extra_context: Any = None,
+    ) -> Any:
+        return self._changeform_view(request, object_id, form_url, extra_context)
+
+
+class TenantAdmin(_WithoutHistory, ModelAdmin):
+    reads: Scope
+    writes: Scope
     change_form_before_template = "tenants/workspace_field.html"
     ordering = ["-created_at"]
     show_full_result_count = False
@@ -86,11 +163,22 @@ class TenantAdmin(ModelAdmin):
     def get_urls(self) -> list[URLPattern]:
         urls: list[URLPattern] = super().get_urls()
         for url in urls:
-            url.callback = self.admin_site.admin_view(in_workspace(url.callback))
+            url.callback = self.admin_site.admin_view(in_workspace(self.reads)(url.callback))
         return urls
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.reads in scopes_in(request)
+
+    def has_write_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.writes in scopes_in(request)
+
+    has_module_permission = has_view_permission
+    has_add_permission = has_change_permission = has_delete_permission = has_write_permission
 
 
 class ConfigurationAdmin(TenantAdmin):
+    reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
+
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         save_configuration(obj)
 
@@ -99,15 +187,11 @@ class ConfigurationAdmin(TenantAdmin):
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in queryset:
-            delete_configuration(row)
+            self.delete_model(request, row)
 
 
 class ReadOnlyMixin:
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_change_permission = has_delete_permission = has_add_permission

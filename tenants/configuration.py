@@ -2,6 +2,7 @@
 
 from django.db.models import ProtectedError
 
+from tenants import audit
 from tenants.errors import Refusal
 from tenants.models import TenantModel
 
@@ -12,10 +13,13 @@ class InUse(Refusal):
 
 def save_configuration(row: TenantModel) -> None:
     row.full_clean(exclude=["workspace"], validate_unique=False, validate_constraints=False)
+    before = None if row._state.adding else type(row).objects.get(id=row.id)
     row.save()
+    audit.record_change(before, row)
 
 
 def delete_configuration(row: TenantModel) -> None:
+    audit.record_change(row, None)
     try:
         row.delete()
     except ProtectedError as error:

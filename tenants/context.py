@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from uuid import UUID
 
 
@@ -31,3 +31,23 @@ class ExecutionContext:
             bot_id=data["bot_id"] and UUID(data["bot_id"]),
             pipeline_id=data["pipeline_id"] and UUID(data["pipeline_id"]),
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """Who asked for a change, as the audit log names them."""
+
+    USER: ClassVar[str] = "user"
+    KEY: ClassVar[str] = "key"
+    OPERATOR_KEY: ClassVar[str] = "operator_key"
+
+    kind: str
+    id: str = ""
+    name: str = ""
+
+    @classmethod
+    def of(cls, user: Any) -> Self:
+        return cls(cls.USER, str(user.pk), user.get_username())
+
+
+COMMAND_LINE = Actor("command")

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
@@ -15,14 +16,27 @@ def _cipher(keys: tuple[str, ...]) -> MultiFernet:
     return MultiFernet([Fernet(key) for key in keys])
 
 
+def current_keys() -> tuple[str, ...]:
+    """Generated keys are read again when their file changes, so a rotation needs no restart."""
+    if settings.ENCRYPTION_KEYS:
+        return tuple(settings.ENCRYPTION_KEYS)
+    version = settings.SECRETS_FILE.stat()
+    return _keys_in(settings.SECRETS_FILE, (version.st_ino, version.st_mtime_ns))
+
+
+@cache
+def _keys_in(file: Path, version: object) -> tuple[str, ...]:
+    return tuple(json.loads(file.read_text())["encryption_keys"])
+
+
 def encrypt(text: str) -> str:
     """Encrypt with the first of the deployment's keys. Any of them decrypts."""
-    return _cipher(settings.ENCRYPTION_KEYS).encrypt(text.encode()).decode()
+    return _cipher(current_keys()).encrypt(text.encode()).decode()
 
 
 def decrypt(token: str) -> str:
     try:
-        return _cipher(settings.ENCRYPTION_KEYS).decrypt(token).decode()
+        return _cipher(current_keys()).decrypt(token).decode()
     except InvalidToken:
         raise ImproperlyConfigured(
             "A stored secret was encrypted with a key that is not in MANYROOM_ENCRYPTION_KEYS."
@@ -31,10 +45,10 @@ def decrypt(token: str) -> str:
 
 class EncryptedTextField(models.TextField):
     def get_prep_value(self, value: str) -> str:
-        return encrypt(value)
+        return value and encrypt(value)
 
     def from_db_value(self, value: str | None, *_: Any) -> str | None:
-        return None if value is None else decrypt(value)
+        return value and decrypt(value)
 
 
 class EncryptedJSONField(models.Field):
@@ -46,3 +60,6 @@ class EncryptedJSONField(models.Field):
 
     def from_db_value(self, value: str | None, *_: Any) -> Any:
         return None if value is None else json.loads(decrypt(value))
+
+
+ENCRYPTED_FIELDS = (EncryptedTextField, EncryptedJSONField)

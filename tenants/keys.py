@@ -1,18 +1,80 @@
+"""API keys: issued, changed and rotated by someone who holds all of their scopes."""
+
 import hashlib
 import secrets
+import time
+from collections.abc import Set
+from datetime import timedelta
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
 
 from tenants.configuration import save_configuration
-from tenants.models import ApiKey
+from tenants.errors import Refusal
+from tenants.models import ApiKey, OperatorKey
+from tenants.scopes import BOT_SCOPES, EVERY_SCOPE, require_all
+from tenants.unit_of_work import database_now, unit_of_work
+
+DEFAULT_GRACE = timedelta(days=1)
+USE_NOTED_EVERY_SECONDS = 60
+
+_noted_at: dict[UUID, float] = {}
 
 
-def issue_key(key: ApiKey) -> str:
+class KeyExpired(Refusal):
+    code = "key_expired"
+
+
+def issue_key(key: ApiKey, held: Set[str] = EVERY_SCOPE) -> str:
     """Store a new key, and return its secret, which is kept nowhere."""
-    secret = f"mr_{secrets.token_urlsafe(32)}"
-    key.prefix, key.digest = secret[:9], digest_of(secret)
+    key.scopes = key.scopes or sorted(map(str, held & BOT_SCOPES if key.bot_id else held))
+    require_all(key.scopes, held)
+    secret = _give_secret(key, "mr")
     save_configuration(key)
+    return secret
+
+
+def change_key(key: ApiKey, held: Set[str]) -> None:
+    require_all([*key.scopes, *ApiKey.objects.get(id=key.id).scopes], held)
+    save_configuration(key)
+
+
+def rotate_key(old: ApiKey, held: Set[str], grace: timedelta = DEFAULT_GRACE) -> tuple[ApiKey, str]:
+    """Issue a key like the old one, which goes on working for `grace`."""
+    if old.expires_at and old.expires_at <= database_now():
+        raise KeyExpired("This key has expired. Make a new one.")
+    new = ApiKey(name=old.name, scopes=old.scopes, bot_id=old.bot_id, expires_at=old.expires_at)
+    secret = issue_key(new, held)
+    old.expires_at = min(filter(None, [old.expires_at, database_now() + grace]))
+    save_configuration(old)
+    return new, secret
+
+
+def unexpired_keys() -> QuerySet[ApiKey]:
+    return ApiKey.objects.filter(Q(expires_at=None) | Q(expires_at__gt=database_now()))
+
+
+def note_use(workspace_id: UUID, key_id: UUID) -> None:
+    now = time.monotonic()
+    if key_id not in _noted_at or now - _noted_at[key_id] >= USE_NOTED_EVERY_SECONDS:
+        _noted_at[key_id] = now
+        with unit_of_work(workspace_id) as unit:
+            ApiKey.objects.filter(id=key_id).update(last_used_at=unit.now)
+
+
+def issue_operator_key(key: OperatorKey) -> str:
+    secret = _give_secret(key, "mro")
+    key.full_clean()
+    key.save()
     return secret
 
 
 def digest_of(secret: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _give_secret(key: ApiKey | OperatorKey, kind: str) -> str:
+    secret = f"{kind}_{secrets.token_urlsafe(32)}"
+    key.prefix, key.digest = secret[:9], digest_of(secret)
+    return secret

@@ -1,5 +1,6 @@
 """Every query that crosses workspaces. Each returns ids only."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -11,12 +12,24 @@ from tenants.context import ExecutionContext
 from tenants.work.models import DueWork, LeasedWork
 
 
-def find_key(digest: str) -> tuple[UUID, UUID] | None:
-    """The workspace and the id of the API key with this digest."""
+def find_key(digest: str, any_of: Sequence[str]) -> tuple[UUID, UUID, UUID | None] | None:
+    """The workspace, id and bot of the unexpired API key, if it holds one of these scopes."""
     rows = _across_workspaces(
-        "SELECT workspace_id, id FROM tenants_apikey WHERE digest = %s", [digest]
+        """
+        SELECT workspace_id, id, bot_id FROM tenants_apikey
+        WHERE digest = %s AND scopes && %s::varchar[] AND coalesce(expires_at > now(), true)
+        """,
+        [digest, [str(scope) for scope in any_of]],
     )
     return rows[0] if rows else None
+
+
+def find_workspaces_of(user_id: int) -> list[UUID]:
+    """The workspaces of which a user is a member."""
+    rows = _across_workspaces(
+        "SELECT workspace_id FROM tenants_member WHERE user_id = %s", [user_id]
+    )
+    return [workspace_id for (workspace_id,) in rows]
 
 
 def find_overdue(

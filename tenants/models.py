@@ -1,13 +1,18 @@
 import uuid
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from django.core.validators import RegexValidator
+from django.contrib.auth.models import User
+from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
+from django.core.serializers.json import DjangoJSONEncoder
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models.functions import Now
 
 from tenants.constraints import OpenToLookups, tenant_constraints
-from tenants.scoping import TenantManager
-from tenants.unit_of_work import current_workspace_id, database_now
+from tenants.scopes import BOT_SCOPES, Role, Scope
+from tenants.scoping import TenantForeignKey, TenantManager, WorkspaceField
+from tenants.unit_of_work import database_now
 
 DEFAULT_CELL = "default"
 
@@ -16,6 +21,12 @@ validate_short_name = RegexValidator(
     "Use up to 63 lower-case letters, digits, hyphens and underscores, "
     "starting with a letter or digit.",
 )
+
+
+def _limit(help_text: str) -> Any:
+    return models.PositiveBigIntegerField(
+        null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text
+    )
 
 
 class Workspace(models.Model):
@@ -32,6 +43,18 @@ class Workspace(models.Model):
     state = models.CharField(max_length=20, choices=State, default=State.ACTIVE)
     generation = models.PositiveBigIntegerField(default=1, editable=False)
     created_at = models.DateTimeField(db_default=Now(), editable=False)
+    retention_days = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(36_500)],
+        help_text="Messages older than this are deleted. Empty keeps them for ever.",
+    )
+
+    messages_per_minute = _limit("Messages taken in. A minute's worth may come at once.")
+    backlog = _limit("Messages that await an answer.")
+    concurrent_attempts = _limit("Sessions that are being answered at once.")
+    monthly_tokens = _limit("Input and output tokens in a calendar month, in UTC.")
+    stored_bytes = _limit("The text of messages, and attachments.")
 
     class Meta:
         ordering = ["slug"]
@@ -58,10 +81,9 @@ class TenantModel(models.Model):
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     # No key of its own: on busy tables, every insert would share-lock the workspace's row.
-    workspace = models.ForeignKey(
+    workspace = WorkspaceField(
         Workspace,
         models.DO_NOTHING,
-        default=current_workspace_id,
         db_constraint=False,
         db_index=False,
         editable=False,
@@ -75,19 +97,113 @@ class TenantModel(models.Model):
         abstract = True
 
 
-class ApiKey(TenantModel):
+class Key(models.Model):
     name = models.CharField(max_length=200)
     prefix = models.CharField(max_length=12, editable=False, help_text="How the key begins.")
     digest = models.CharField(max_length=64, editable=False)
+    last_used_at = models.DateTimeField("last used", null=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class OperatorKey(Key):
+    """Opens the operator API, and no workspace."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+
+class ApiKey(Key, TenantModel):
+    scopes = ArrayField(models.CharField(max_length=50, choices=Scope), default=list, blank=True)
+    bot = TenantForeignKey(
+        "bots.Bot",
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="If set, the key can only send this bot's messages and read its chats.",
+    )
+    expires_at = models.DateTimeField("expires", null=True, blank=True)
 
     class Meta:
         verbose_name = "API key"
         constraints = [
-            *tenant_constraints(),
+            *tenant_constraints(owned_by=["workspace", "bot"]),
             OpenToLookups(name="apikey_lookups", where="true"),
             models.UniqueConstraint(fields=["digest", "workspace"], name="apikey_digest"),
         ]
         indexes = [models.Index(fields=["workspace", "created_at"], name="apikey_listing")]
 
+    def clean(self) -> None:
+        self.scopes = sorted(set(self.scopes))
+        if self.bot_id and not BOT_SCOPES.issuperset(self.scopes):
+            allowed = " and ".join(sorted(BOT_SCOPES))
+            raise ValidationError({"scopes": f"A key for one bot can hold only {allowed}."})
+        if self._state.adding and self.expires_at and self.expires_at <= database_now():
+            raise ValidationError({"expires_at": "This time has passed."})
+
+
+class Member(TenantModel):
+    user = models.ForeignKey(User, models.DO_NOTHING, editable=False, related_name="+")
+    role = models.CharField(max_length=20, choices=Role)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            OpenToLookups(name="member_lookups", where="true"),
+            models.UniqueConstraint(fields=["workspace", "user"], name="one_role_each"),
+        ]
+
     def __str__(self) -> str:
-        return self.name
+        return self.user.username
+
+
+class Invitation(TenantModel):
+    role = models.CharField(max_length=20, choices=Role)
+    note = models.CharField(max_length=200, blank=True, help_text="Who it is for.")
+    digest = models.CharField(max_length=64, editable=False)
+    expires_at = models.DateTimeField("expires", editable=False)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            models.UniqueConstraint(fields=["workspace", "digest"], name="invitation_digest"),
+        ]
+
+    def __str__(self) -> str:
+        return self.note or f"Invitation as {self.role}"
+
+
+class AuditEntry(TenantModel):
+    actor_kind = models.CharField(max_length=20)
+    actor_id = models.CharField(max_length=36, blank=True)
+    actor_name = models.CharField(max_length=200, blank=True)
+    action = models.CharField(max_length=100)
+    target_id = models.UUIDField(null=True)
+    target_name = models.CharField("target", max_length=200, blank=True)
+    changes: "models.JSONField[Any]" = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
+
+    class Meta:
+        verbose_name_plural = "audit log"
+        constraints = tenant_constraints()
+        indexes = [models.Index(fields=["workspace", "created_at"], name="auditentry_listing")]
+
+    def __str__(self) -> str:
+        return self.action
+
+
+class Meter(TenantModel):
+    """What the checks of a workspace's quotas remember between messages."""
+
+    bucket_full_at = models.DateTimeField(default=database_now)
+    stored_bytes = models.PositiveBigIntegerField(default=0)
+    measured_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            models.UniqueConstraint(fields=["workspace"], name="one_meter"),
+        ]

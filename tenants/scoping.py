@@ -5,7 +5,7 @@ from typing import Any
 from django.db import models
 
 from tenants.constraints import CURRENT_WORKSPACE
-from tenants.unit_of_work import current_unit
+from tenants.unit_of_work import current_unit, current_workspace_id
 
 
 class _CurrentWorkspace(models.Expression):
@@ -38,3 +38,19 @@ class TenantForeignKey(models.ForeignKey):
 
     def __init__(self, to: Any, on_delete: Any = models.DO_NOTHING, **options: Any) -> None:
         super().__init__(to, on_delete, **{"db_index": False, **options, "db_constraint": False})
+
+
+class WorkspaceField(models.ForeignKey):
+    """Filled in from the unit of work. Migrations run in none, so they are not told of that."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options, default=current_workspace_id)
+
+    def deconstruct(self) -> Any:
+        name, _, args, options = super().deconstruct()
+        del options["default"]
+        return name, "django.db.models.ForeignKey", args, options
+
+    def clone(self) -> Any:
+        _, _, args, options = self.deconstruct()
+        return models.ForeignKey(*args, **options)

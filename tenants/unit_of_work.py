@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import connection, transaction
 
 from tenants.connections import borrowed_connection
-from tenants.context import ExecutionContext
+from tenants.context import COMMAND_LINE, Actor, ExecutionContext
 from tenants.errors import Fenced
 
 
@@ -36,12 +37,28 @@ class WorkspaceSuspended(Fenced):
     code = "workspace_suspended"
 
 
+class Quotas(NamedTuple):
+    """A workspace's limits. None is no limit."""
+
+    messages_per_minute: int | None
+    backlog: int | None
+    concurrent_attempts: int | None
+    monthly_tokens: int | None
+    stored_bytes: int | None
+
+    @property
+    def are_lifted(self) -> bool:
+        return all(limit is None for limit in self)
+
+
 @dataclass(slots=True)
 class UnitOfWork:
     context: ExecutionContext
     suspended: bool
     now: datetime
     """The database's clock when the unit began."""
+    quotas: Quotas
+    actor: Actor = COMMAND_LINE
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     """Run once the connection is back in the pool, so they may use the network."""
 
@@ -77,7 +94,11 @@ def in_unit_of_work() -> bool:
 
 @contextmanager
 def unit_of_work(
-    scope: ExecutionContext | UUID, *, exclusive: bool = False, even_if_suspended: bool = False
+    scope: ExecutionContext | UUID,
+    *,
+    exclusive: bool = False,
+    even_if_suspended: bool = False,
+    actor: Actor | None = None,
 ) -> Iterator[UnitOfWork]:
     """Open a transaction that sees one workspace, whose placement cannot change meanwhile.
 
@@ -98,6 +119,7 @@ def unit_of_work(
             unit.context = scope
         if unit.suspended and not even_if_suspended:
             raise WorkspaceSuspended("This workspace is suspended.")
+        unit.actor = actor or (outer or unit).actor
         _this_thread.unit = unit
         try:
             yield unit
@@ -117,5 +139,6 @@ def _enter(workspace_id: UUID, exclusive: bool) -> UnitOfWork:
         placement = cursor.fetchone()
     if placement is None:
         raise WorkspaceGone("There is no such workspace.")
-    cell, state, generation, now = placement
-    return UnitOfWork(ExecutionContext(workspace_id, cell, generation), state != "active", now)
+    cell, state, generation, now, quotas = placement
+    context = ExecutionContext(workspace_id, cell, generation)
+    return UnitOfWork(context, state != "active", now, Quotas(*quotas))

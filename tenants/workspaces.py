@@ -1,8 +1,12 @@
+from copy import copy
 from typing import Any
+from uuid import UUID
 
 from django.contrib.sessions.backends.base import SessionBase
 from django.db.models import QuerySet
 
+from tenants import audit, lookups
+from tenants.context import COMMAND_LINE, Actor
 from tenants.errors import NotFound
 from tenants.keys import issue_key
 from tenants.models import ApiKey, Workspace
@@ -13,12 +17,26 @@ ENTERED = "workspace"
 """Where a login keeps the slug of the workspace that it last entered."""
 
 
-def create_workspace(workspace: Workspace) -> str:
+def create_workspace(workspace: Workspace, actor: Actor = COMMAND_LINE) -> str:
     """Store a new workspace, and return the secret of its first API key."""
     workspace.full_clean()
     workspace.save()
-    with unit_of_work(workspace.id):
+    with unit_of_work(workspace.id, actor=actor):
+        audit.record_change(None, workspace)
         return issue_key(ApiKey(name="First key"))
+
+
+def change_workspace(workspace_id: UUID, actor: Actor, **changes: Any) -> Workspace:
+    """Change its name, retention or quotas. Its placement is changed in `tenants.placement`."""
+    with unit_of_work(workspace_id, even_if_suspended=True, actor=actor):
+        before = Workspace.objects.select_for_update(no_key=True).get(id=workspace_id)
+        after = copy(before)
+        for name, value in changes.items():
+            setattr(after, name, value)
+        after.full_clean()
+        after.save(update_fields=changes)
+        audit.record_change(before, after)
+    return after
 
 
 def workspace_named(slug: str) -> Workspace:
@@ -28,10 +46,18 @@ def workspace_named(slug: str) -> Workspace:
         raise NotFound(f"There is no workspace “{slug}”.") from None
 
 
+def is_operator(user: Any) -> bool:
+    """Whether the user runs the deployment, which is more than any role in a workspace."""
+    return bool(user.is_active and user.is_superuser)
+
+
 def workspaces_open_to(user: Any) -> QuerySet[Workspace]:
     """The workspaces that a logged-in user may enter: all of them, for an operator."""
-    is_operator = user.is_active and user.is_superuser
-    return Workspace.objects.all() if is_operator else Workspace.objects.none()
+    if is_operator(user):
+        return Workspace.objects.all()
+    if not hasattr(user, "workspace_ids"):  # Kept, since no look-up may run inside a unit of work.
+        user.workspace_ids = lookups.find_workspaces_of(user.id) if user.is_active else []
+    return Workspace.objects.filter(id__in=user.workspace_ids)
 
 
 def chosen_workspace(user: Any, login: SessionBase, slug: str | None) -> Workspace | None:

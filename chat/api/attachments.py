@@ -8,20 +8,21 @@ from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from bots.segments import Base64Field
+from chat.api.viewsets import ChatViewSet
 from chat.attachments.linking import discard
 from chat.attachments.storing import store_upload
 from chat.models import Attachment
 from chat.shapes import AttachmentShape
 from tenants.api.parsing import JSONParser
-from tenants.api.viewsets import TenantViewSet
+from tenants.api.viewsets import AnyAccept
 from tenants.configuration import InUse
 from tenants.errors import Refusal
+from tenants.scopes import Scope
 from tenants.unit_of_work import unit_of_work
 
 # Even if a browser took the content for a page, that page could load and run nothing.
@@ -48,17 +49,12 @@ class UploadSerializer(serializers.Serializer):
         return {"name": body.get("name") or content.name, "content": content}
 
 
-class AnyAccept(DefaultContentNegotiation):
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], renderers[0].media_type
-
-
 class AttachmentFilter(filters.FilterSet):
     session = filters.UUIDFilter("session_id")
 
 
 class AttachmentViewSet(
-    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, TenantViewSet
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, ChatViewSet
 ):
     """Images and files. An upload that no message uses is removed after a day."""
 
@@ -66,6 +62,7 @@ class AttachmentViewSet(
     serializer_class = AttachmentShape
     filterset_class = AttachmentFilter
     parser_classes = [JSONParser, MultiPartParser]
+    scopes_by_action = {"create": [Scope.SESSIONS_WRITE, Scope.MESSAGES_SEND]}
     opens_own_units = {"create", "content"}
 
     @extend_schema(request=UploadSerializer, responses={201: AttachmentShape})

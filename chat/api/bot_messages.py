@@ -14,9 +14,10 @@ from bots.messages import Chat
 from bots.models import Bot
 from chat.accepting import accept_from_chat
 from chat.api import requests
+from chat.api.viewsets import ChatViewSet
 from chat.models import ChatType, Message
 from chat.shapes import MessageShape
-from tenants.api.viewsets import TenantViewSet
+from tenants.scopes import Scope
 from tenants.statements import Compiled
 from tenants.unit_of_work import unit_of_work
 
@@ -29,16 +30,19 @@ class BotMessageFilter(filters.FilterSet):
     role = filters.ChoiceFilter(choices=Message.Role.choices)
 
 
-class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
+class BotMessageViewSet(mixins.ListModelMixin, ChatViewSet):
     """The messages to and from a bot, in all of its chats."""
 
     queryset = Message.objects.all()
     serializer_class = MessageShape
     filterset_class = BotMessageFilter
+    writes = Scope.MESSAGES_SEND
     opens_own_units = {"create"}
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        bot = get_object_or_404(Bot, id=self.kwargs["bot_id"])
+        bot = get_object_or_404(
+            self.within_reach(Bot.objects.all(), "id"), id=self.kwargs["bot_id"]
+        )
         return super().filter_queryset(queryset.filter(session__bot=bot))
 
     @extend_schema(
@@ -46,6 +50,8 @@ class BotMessageViewSet(mixins.ListModelMixin, TenantViewSet):
     )
     def create(self, request: Request, bot_id: UUID, **kwargs: Any) -> Response:
         """Hand the bot a message. The 202 comes after the commit: the message will be answered."""
+        if self.access.bot_id not in (None, bot_id):
+            raise Http404
         body = requests.read_chat_message(request.data)
         inbound = requests.inbound_from(body, self.access.workspace_id)
         with unit_of_work(self.access.workspace_id):

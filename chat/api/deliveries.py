@@ -7,10 +7,10 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from chat.api.viewsets import ChatViewSet
 from chat.deliveries import send_again
 from chat.models import Delivery
 from chat.shapes import DeliveryShape
-from tenants.api.viewsets import TenantViewSet
 
 
 class DeliveryFilter(filters.FilterSet):
@@ -19,7 +19,7 @@ class DeliveryFilter(filters.FilterSet):
     bot = filters.UUIDFilter("session__bot_id")
 
 
-class DeliveryViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantViewSet):
+class DeliveryViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewSet):
     """The outbox: each reply on its way to a bot's callback. The id is the `webhook-id`."""
 
     queryset = Delivery.objects.all()

@@ -6,9 +6,9 @@ from django_filters import rest_framework as filters
 from psycopg.errors import QueryCanceled
 from rest_framework import mixins
 
+from chat.api.viewsets import ChatViewSet
 from chat.models import Message
 from chat.shapes import MessageShape
-from tenants.api.viewsets import TenantViewSet
 from tenants.errors import Refusal
 
 LONGEST_SEARCH_SECONDS = 10
@@ -36,7 +36,7 @@ class MessageFilter(filters.FilterSet):
         return messages
 
 
-class SearchViewSet(mixins.ListModelMixin, TenantViewSet):
+class SearchViewSet(mixins.ListModelMixin, ChatViewSet):
     """Search all of the workspace's transcripts."""
 
     queryset = Message.objects.all()

@@ -13,10 +13,11 @@ from rest_framework.response import Response
 from chat import sessions, shapes
 from chat.accepting import accept_in_session
 from chat.api import requests
+from chat.api.viewsets import ChatViewSet
 from chat.live import tickets
 from chat.models import ChatType, Event, Message, Session
-from tenants.api.viewsets import TenantViewSet
 from tenants.errors import Invalid
+from tenants.scopes import Scope
 from tenants.unit_of_work import unit_of_work
 
 _SORTS = {"created": "created_at", "activity": "active_at"}
@@ -37,12 +38,14 @@ class TicketSerializer(serializers.Serializer):
 
 
 @extend_schema_view(list=extend_schema(parameters=[OpenApiParameter("sort", enum=list(_SORTS))]))
-class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantViewSet):
+class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewSet):
     """Conversations. A bot has one for each chat."""
 
     queryset = Session.objects.all()
     serializer_class = shapes.SessionShape
     filterset_class = SessionFilter
+    scopes_by_action = {"ticket": [Scope.SESSIONS_READ]}
+    path_to_bot = "bot_id"
 
     def paginate_queryset(self, queryset: Any) -> Any:
         sort = self.request.query_params.get("sort", "created")
@@ -75,9 +78,10 @@ class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, TenantVie
         return Response({"ticket": ticket, "expires_in": tickets.LIFETIME.seconds}, 201)
 
 
-class SessionPartViewSet(mixins.ListModelMixin, TenantViewSet):
+class SessionPartViewSet(mixins.ListModelMixin, ChatViewSet):
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        session = get_object_or_404(Session, id=self.kwargs["session_id"])
+        sessions = self.within_reach(Session.objects.all(), "bot_id")
+        session = get_object_or_404(sessions, id=self.kwargs["session_id"])
         return super().filter_queryset(queryset.filter(session=session))
 
 

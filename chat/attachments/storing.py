@@ -12,6 +12,7 @@ from django.core.files.storage import default_storage
 
 from bots.messages import Segment
 from chat.models import MAX_ID_LENGTH, Attachment
+from chat.quotas import admit_bytes
 from tenants.errors import Invalid, Refusal
 from tenants.text import storable
 from tenants.unit_of_work import unit_of_work
@@ -37,8 +38,12 @@ def store_upload(workspace_id: UUID, name: str, content: File) -> Attachment:
         raise Invalid("file: The file is empty.", field="file")
     # The row comes first, so that a crash leaves no stray file.
     with unit_of_work(workspace_id) as unit:
+        admit_bytes(content.size)
         attachment = Attachment.objects.create(
-            name=clean_name(name), status=Attachment.Status.DISCARDED, due_at=unit.now + KEPT_UNUSED
+            name=clean_name(name),
+            size=content.size,
+            status=Attachment.Status.DISCARDED,
+            due_at=unit.now + KEPT_UNUSED,
         )
     facts = write_file(attachment, content)
     with unit_of_work(workspace_id):

@@ -12,9 +12,10 @@ from chat.live.feed import Feed
 from chat.live.tickets import redeem_ticket
 from chat.log import SessionGone
 from chat.models import Session
-from tenants.access import Access, access_by_header, access_by_login, read_login, require_standing
+from tenants.access import Access, access_by_header, access_by_login, read_login, require_scope
 from tenants.connections import borrowed_connection
 from tenants.errors import Forbidden, Refusal
+from tenants.scopes import Scope
 from tenants.unit_of_work import unit_of_work
 
 
@@ -23,14 +24,15 @@ def open_feed(scope: Any, session_id: UUID) -> Feed:
     headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
     query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
     if "authorization" in headers:
-        access = access_by_header(headers["authorization"])
+        access = access_by_header(headers["authorization"], [Scope.SESSIONS_READ])
     elif "ticket" in query:
         access = redeem_ticket(query["ticket"], session_id)
     else:
         access = _access_by_cookie(scope, headers, query)
     with unit_of_work(access.workspace_id):
-        require_standing(access)
-        if not Session.objects.filter(id=session_id).exists():
+        require_scope(access, Scope.SESSIONS_READ)
+        session = Session.objects.filter(id=session_id).first()
+        if session is None or access.bot_id not in (None, session.bot_id):
             raise SessionGone("There is no such session in this workspace.")
 
     after = headers.get("last-event-id") or query.get("after", "0")
@@ -51,7 +53,7 @@ def _access_by_cookie(scope: Any, headers: dict[str, str], query: dict[str, str]
     cookie = parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
     with borrowed_connection():
         slug = headers.get("x-workspace") or query.get("workspace")
-        access = access_by_login(*read_login(cookie), slug)
+        access = access_by_login(*read_login(cookie), slug, [Scope.SESSIONS_READ])
     # Any page may open a websocket with our cookie. Only CORS keeps it from reading plain HTTP.
     ours = {f"{scheme}://{headers.get('host')}" for scheme in ("http", "https")}
     if scope["type"] == "websocket" and headers.get("origin") not in ours:

@@ -9,8 +9,9 @@ from rest_framework import serializers
 from chat.accepting import accept_in_session
 from chat.api import requests
 from chat.revising import cancel_attempt
-from tenants.access import Access, require_standing
+from tenants.access import Access, require_scope
 from tenants.errors import Invalid
+from tenants.scopes import Scope
 from tenants.unit_of_work import unit_of_work
 
 
@@ -20,9 +21,13 @@ class CancelSerializer(serializers.Serializer):
 
 def obey(access: Access, session_id: UUID, frame: dict[str, Any]) -> dict[str, Any]:
     """Carry out a frame, and return what REST would answer. It blocks, so use a thread."""
+    if frame.get("type") == "ping":
+        return {}
     command = _COMMANDS.get(str(frame.get("type")))
     if command is None:
-        raise Invalid(f"type: Use one of: {', '.join(_COMMANDS)}.", field="type")
+        raise Invalid(f"type: Use one of: {', '.join(_COMMANDS)}, ping.", field="type")
+    with unit_of_work(access.workspace_id):
+        require_scope(access, Scope.SESSIONS_WRITE)
     body = frame.get("data", frame)
     if not isinstance(body, dict):
         raise Invalid("data: Give an object.", field="data")
@@ -33,7 +38,6 @@ def _send(access: Access, session_id: UUID, data: dict[str, Any]) -> dict[str, A
     body = requests.read_message(data)
     inbound = requests.inbound_from(body, access.workspace_id)
     with unit_of_work(access.workspace_id):
-        require_standing(access)
         accepted = accept_in_session(session_id, inbound, requests.handling_from(body))
     return dict(requests.describe_accepted(accepted))
 
@@ -41,12 +45,10 @@ def _send(access: Access, session_id: UUID, data: dict[str, Any]) -> dict[str, A
 def _cancel(access: Access, session_id: UUID, data: dict[str, Any]) -> dict[str, Any]:
     attempt_id = CancelSerializer().run_validation(data)["attempt_id"]
     with unit_of_work(access.workspace_id):
-        require_standing(access)
         return {"cancelled": cancel_attempt(session_id, attempt_id), "attempt_id": str(attempt_id)}
 
 
 _COMMANDS: dict[str, Callable[[Access, UUID, dict[str, Any]], dict[str, Any]]] = {
     "message.send": _send,
     "attempt.cancel": _cancel,
-    "ping": lambda *_: {},
 }

@@ -13,9 +13,10 @@ from django.db import OperationalError
 
 from chat.live.notifications import BROKER_ERRORS, BROKER_SECONDS, channel_layer, group_of
 from chat.models import Session
-from tenants.access import Access, AccessRevoked, still_standing
+from tenants.access import Access, AccessRevoked, scopes_now
 from tenants.errors import Fenced, Refusal
 from tenants.loop import in_unit
+from tenants.scopes import Scope
 
 CHECK_SECONDS = 2
 
@@ -111,7 +112,8 @@ async def _check(workspace_id: UUID, listeners: list[Listener]) -> None:
 def _look(listeners: list[Listener]) -> tuple[dict[UUID, int], set[Access]]:
     sessions = Session.objects.filter(id__in={each.session_id for each in listeners})
     heads = dict(sessions.values_list("id", "last_seq"))
-    return heads, still_standing({each.access for each in listeners})
+    scopes = scopes_now({each.access for each in listeners})
+    return heads, {access for access, held in scopes.items() if Scope.SESSIONS_READ in held}
 
 
 hub = Hub()

@@ -32,4 +32,4 @@ def redeem_ticket(secret: str, session_id: UUID) -> Access:
             ticket.delete()
     except (ValueError, WorkspaceGone, Ticket.DoesNotExist):
         raise refusal from None
-    return Access(workspace_id, ticket.key_id, ticket.login)
+    return Access(workspace_id, ticket.key_id, login=ticket.login)

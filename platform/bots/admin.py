@@ -9,7 +9,8 @@ from unfold.widgets import UnfoldAdminTextInputWidget
 
 from bots.adapters import ADAPTERS
 from bots.models import Bot, checked_config
-from tenants.admin_scope import ConfigurationAdmin, show_secret
+from bots.signing import rotate_signing_secret
+from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
 
 
 def _setting_fields() -> dict[str, forms.Field]:
@@ -47,6 +48,7 @@ class BotAdmin(ConfigurationAdmin):
     list_display = ["name", "adapter", "pipeline"]
     list_select_related = ["pipeline"]
     search_fields = ["name"]
+    actions = ["rotate_secret"]
 
     @admin.display(description="Send messages to")
     def inbound_address(self, bot: Bot) -> str:
@@ -54,3 +56,9 @@ class BotAdmin(ConfigurationAdmin):
 
     def response_add(self, request: HttpRequest, obj: Bot, *args: Any) -> HttpResponse:
         return show_secret(self, request, f"The signing secret of “{obj}”", obj.signing_secret)
+
+    @admin.action(description="Rotate the signing secret, over a day", permissions=["write"])
+    def rotate_secret(self, request: HttpRequest, bots: Any) -> HttpResponse:
+        bot = only_one(bots)
+        rotate_signing_secret(bot)
+        return show_secret(self, request, f"The new signing secret of “{bot}”", bot.signing_secret)

@@ -1,11 +1,17 @@
 from typing import Any
+from uuid import UUID
 
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from bots.models import Bot, checked_config
+from bots.signing import rotate_signing_secret
 from tenants.api.fields import TenantSerializer
+from tenants.api.keys import RotationSerializer, grace_in
 from tenants.api.viewsets import ConfigurationViewSet
 
 
@@ -43,3 +49,11 @@ class BotViewSet(ConfigurationViewSet):
         kept = bot.config if adapter == bot.adapter else {}
         changes["config"] = checked_config(adapter, kept | changes.get("config", {}))
         super().perform_update(serializer)
+
+    @extend_schema(request=RotationSerializer, responses=NewBotSerializer)
+    @action(["POST"], detail=True, url_path="rotate-secret")
+    def rotate_secret(self, request: Request, pk: UUID) -> Response:
+        """Get a new signing secret. During the grace, callbacks are signed with both."""
+        bot = self.get_object()
+        rotate_signing_secret(bot, grace_in(request))
+        return Response(NewBotSerializer(bot).data)

@@ -1,5 +1,6 @@
 import base64
 import secrets
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -39,6 +40,8 @@ class Bot(TenantModel):
     pipeline = TenantForeignKey(Pipeline, models.PROTECT)
     config = EncryptedJSONField(default=dict, blank=True, editable=False)
     signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
+    previous_secret = EncryptedTextField(blank=True, editable=False)
+    previous_secret_until = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         constraints = [
@@ -48,6 +51,10 @@ class Bot(TenantModel):
 
     def __str__(self) -> str:
         return self.name
+
+    def secrets_at(self, moment: datetime) -> list[str]:
+        in_grace = self.previous_secret_until and moment < self.previous_secret_until
+        return [self.signing_secret, *([self.previous_secret] if in_grace else [])]
 
     def connect(self) -> Adapter:
         return ADAPTERS[self.adapter](self)

@@ -63,7 +63,8 @@ def handle_exception(error: Exception, context: Any) -> Response | None:
     refusal = as_refusal(error)
     if refusal is None:
         return None
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(refusal.status)
+    wait = {"Retry-After": str(refusal.details.get("retry_after", 1))}
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: wait, 503: wait}.get(refusal.status)
     return Response({"error": refusal.describe()}, refusal.status, headers=headers)
 
 

@@ -1,19 +1,37 @@
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from tenants.api.fields import TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
-from tenants.keys import issue_key
+from tenants.keys import DEFAULT_GRACE, change_key, issue_key, rotate_key
 from tenants.models import ApiKey
+from tenants.scopes import Scope
+
+LONGEST_GRACE = timedelta(days=30)
 
 
-class KeySerializer(serializers.ModelSerializer):
+class KeySerializer(TenantSerializer):
+    scopes = serializers.ListField(
+        child=serializers.ChoiceField(Scope.choices),
+        required=False,
+        allow_empty=False,
+        max_length=100,
+        help_text="By default, all that you hold and that the key may.",
+    )
+
     class Meta:
         model = ApiKey
-        fields = ["id", "name", "prefix", "created_at"]
+        fields = [
+            *("id", "name", "prefix", "scopes", "bot"),
+            *("expires_at", "last_used_at", "created_at"),
+        ]
 
 
 class NewKeySerializer(KeySerializer):
@@ -23,16 +41,40 @@ class NewKeySerializer(KeySerializer):
         fields = [*KeySerializer.Meta.fields, "api_key"]
 
 
+class RotationSerializer(serializers.Serializer):
+    grace_seconds = serializers.IntegerField(
+        min_value=0,
+        max_value=int(LONGEST_GRACE.total_seconds()),
+        default=int(DEFAULT_GRACE.total_seconds()),
+        help_text="How long the old secret goes on working.",
+    )
+
+
+def grace_in(request: Request) -> timedelta:
+    return timedelta(seconds=RotationSerializer().run_validation(request.data)["grace_seconds"])
+
+
 class KeyViewSet(ConfigurationViewSet):
     """The workspace's API keys. Deleting one revokes it."""
 
     queryset = ApiKey.objects.all()
     serializer_class = KeySerializer
+    reads = writes = Scope.KEYS_MANAGE
 
     @extend_schema(responses={201: NewKeySerializer})
     def create(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        serializer = KeySerializer(data=request.data)
-        serializer.is_valid(raise_exception=True)
-        key = ApiKey(**serializer.validated_data)
-        secret = issue_key(key)
-        return Response({**KeySerializer(key).data, "api_key": secret}, 201)
+        key = ApiKey(**KeySerializer().run_validation(request.data))
+        return _with_secret(key, issue_key(key, self.held))
+
+    def store(self, row: ApiKey) -> None:
+        change_key(row, self.held)
+
+    @extend_schema(request=RotationSerializer, responses={201: NewKeySerializer})
+    @action(["POST"], detail=True)
+    def rotate(self, request: Request, pk: UUID) -> Response:
+        """Get a new key like this one, which expires after the grace."""
+        return _with_secret(*rotate_key(self.get_object(), self.held, grace_in(request)))
+
+
+def _with_secret(key: ApiKey, secret: str) -> Response:
+    return Response({**KeySerializer(key).data, "api_key": secret}, 201)

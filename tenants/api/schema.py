@@ -1,4 +1,4 @@
-"""What the OpenAPI schema says of authentication and errors."""
+"""What the OpenAPI schema says of authentication, scopes and errors."""
 
 from typing import Any
 
@@ -19,6 +19,12 @@ class ErrorReplySerializer(serializers.Serializer):
 
 
 class AutoSchema(openapi.AutoSchema):
+    def get_extensions(self) -> dict[str, Any]:
+        view: Any = self.view
+        if not hasattr(view, "needed_scopes"):
+            return {}
+        return {"x-scopes": [str(scope) for scope in view.needed_scopes(self.method)]}
+
     def _get_response_bodies(self, direction: Any = "response") -> Any:
         error = OpenApiResponse(ErrorReplySerializer, "The request was refused.")
         return {
@@ -46,3 +52,16 @@ class CookieScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
             "name": "sessionid",
             "description": "The admin site's login, with X-Workspace and X-CSRFToken headers.",
         }
+
+
+class OperatorKeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = "tenants.api.authentication.OperatorKeyAuthentication"
+    name = "operatorKey"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer", "description": "From `manyroom operator_key`."}
+
+
+class OperatorCookieScheme(CookieScheme):  # type: ignore[no-untyped-call]
+    target_class = "tenants.api.authentication.OperatorCookie"
+    name = "operatorLogin"

@@ -1,12 +1,18 @@
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
+from django.db.models import QuerySet
 from rest_framework import mixins, viewsets
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
-from tenants.access import Access
+from tenants.access import Access, scopes_now
 from tenants.configuration import delete_configuration, save_configuration
+from tenants.context import Actor
+from tenants.errors import Forbidden
+from tenants.scopes import Scope
 from tenants.unit_of_work import unit_of_work
 
 
@@ -15,6 +21,12 @@ class TenantViewSet(viewsets.GenericViewSet):
 
     lookup_value_converter = "uuid"
     ordered_by = "created_at"
+    reads: Scope
+    writes: Scope
+    scopes_by_action: Mapping[str, Sequence[Scope]] = {}
+    """In place of those two. Any one of an action's scopes will do."""
+    path_to_bot: str | None = None
+    """From a row to its bot's id. Without it, a key that is limited to a bot is refused."""
     opens_own_units: Collection[str] = ()
     """The actions that use the network or storage, which no unit of work may wait for."""
 
@@ -23,12 +35,36 @@ class TenantViewSet(viewsets.GenericViewSet):
         assert isinstance(self.request.auth, Access)
         return self.request.auth
 
+    @property
+    def actor(self) -> Actor:
+        key_id = self.access.key_id
+        return Actor(Actor.KEY, str(key_id)) if key_id else Actor.of(self.request.user)
+
+    @property
+    def held(self) -> Set[str]:
+        """The caller's scopes."""
+        return scopes_now({self.access})[self.access]
+
+    def needed_scopes(self, method: str) -> Sequence[Scope]:
+        usual = self.reads if method in SAFE_METHODS else self.writes
+        return self.scopes_by_action.get(self.action, [usual])
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
+        if self.access.bot_id and not self.path_to_bot:
+            raise Forbidden("This key is limited to one bot's chats.")
         request.data  # noqa: B018 - parsed now, so that no transaction waits for it
         method = str(request.method).lower()
         if method in self.action_map and self.action not in self.opens_own_units:
-            setattr(self, method, unit_of_work(self.access.workspace_id)(getattr(self, method)))
+            unit = unit_of_work(self.access.workspace_id, actor=self.actor)
+            setattr(self, method, unit(getattr(self, method)))
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        return super().filter_queryset(self.within_reach(queryset, str(self.path_to_bot)))
+
+    def within_reach(self, rows: QuerySet, path_to_bot: str) -> QuerySet:
+        """To a key that is limited to a bot, nothing of other bots exists."""
+        return rows.filter(**{path_to_bot: self.access.bot_id}) if self.access.bot_id else rows
 
 
 class ConfigurationViewSet(
@@ -39,10 +75,12 @@ class ConfigurationViewSet(
     mixins.DestroyModelMixin,
     TenantViewSet,
 ):
+    reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
+
     def get_queryset(self) -> Any:
         rows = super().get_queryset()
         # A change writes the whole row, so two at once must take turns.
-        return rows.select_for_update(no_key=True) if "update" in self.action else rows
+        return rows if self.request.method in SAFE_METHODS else rows.select_for_update(no_key=True)
 
     def perform_create(self, serializer: BaseSerializer) -> None:
         serializer.instance = self.get_queryset().model()
@@ -52,7 +90,17 @@ class ConfigurationViewSet(
         assert serializer.instance is not None
         for name, value in serializer.validated_data.items():
             setattr(serializer.instance, name, value)
-        save_configuration(serializer.instance)
+        self.store(serializer.instance)
+
+    def store(self, row: Any) -> None:
+        save_configuration(row)
 
     def perform_destroy(self, instance: Any) -> None:
         delete_configuration(instance)
+
+
+class AnyAccept(DefaultContentNegotiation):
+    """For a view that sends a file: whatever the client accepts, its errors are JSON."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type

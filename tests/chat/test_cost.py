@@ -47,7 +47,7 @@ def test_the_statements_of_a_plain_reply_are_pinned(tenant, model, callback):
     statements = [part for each in sent for part in each.split(";")]
     transactions = sum("enter_workspace" in statement for statement in statements)
     assert callback.texts == ["Re: first", "Re: second"]
-    assert len(statements) + 2 * transactions == 38  # With BEGIN and COMMIT.
+    assert len(statements) + 2 * transactions == 39  # With BEGIN and COMMIT.
 
 
 def test_a_session_of_100_000_messages_costs_what_one_of_100_does(tenant):

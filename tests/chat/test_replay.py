@@ -66,7 +66,11 @@ def apply(state, event):
 
 def reconnect(tenant, session, state, head):
     """Read the feed that a socket would, from the client's cursor up to the log's head."""
-    feed = Feed(access_by_header(f"Bearer {tenant.key}"), UUID(session), state["last_seq"])
+    feed = Feed(
+        access_by_header(f"Bearer {tenant.key}", ["sessions:read"]),
+        UUID(session),
+        state["last_seq"],
+    )
 
     async def read():
         async with aclosing(feed.frames()) as frames:

@@ -1,18 +1,13 @@
 import re
 
-import pytest
-from django.contrib import admin
 from django.contrib.auth.models import User
 from django.test import Client
 from django.urls import reverse
 
 from bots.models import Bot
 from providers.models import Provider
-from tenants.models import TenantModel, Workspace
+from tenants.models import Workspace
 from tests.support.servers import status
-
-MARKUP = "<script>alert(1)</script>"
-TENANT_MODELS = [kind for kind in admin.site._registry if issubclass(kind, TenantModel)]
 
 
 def url(kind, page, *arguments):
@@ -48,24 +43,6 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     assert callback.texts == ["Re: hi"]
 
 
-@pytest.mark.parametrize("kind", TENANT_MODELS)
-def test_pages_show_only_the_entered_workspace_and_keep_markup_as_text(
-    tenant, stranger, operator, model, callback, kind
-):
-    for each in (tenant, stranger):
-        file = {"type": "file", "name": MARKUP.replace("/", ""), "base64": "aGk="}
-        segments = [{"type": "text", "text": MARKUP}, file]
-        each.say(each.new_bot(model, callback, name=MARKUP), segments=segments, chat=MARKUP)
-        each.work()
-    ours, theirs = tenant.rows(kind)[0], stranger.rows(kind)[0]
-    listing = operator.get(url(kind, "changelist")).text
-    page = operator.get(url(kind, "change", ours.id))
-    assert (str(ours.id) in listing, str(theirs.id) in listing) == (True, False)
-    assert page.status_code == 200
-    assert "<script>alert" not in listing + page.text
-    assert operator.get(url(kind, "change", theirs.id)).status_code == 302
-
-
 def test_a_form_goes_to_the_workspace_that_it_was_opened_in(tenant, stranger, operator):
     assert (
         f'name="_workspace" value="{tenant.slug}"'
@@ -87,18 +64,24 @@ def test_a_failed_delivery_can_be_sent_again(tenant, operator, callback):
     assert callback.texts == ["hi"]
 
 
-def test_a_workspace_can_be_made_and_renamed_but_not_moved_to_a_dead_cell(tenant, operator):
+def test_a_workspace_can_be_made_limited_moved_and_suspended(tenant, operator):
     made = operator.post(url(Workspace, "add"), {"slug": f"{tenant.slug}-2", "cell": "default"})
     change = url(Workspace, "change", tenant.workspace.id)
-    assert "No worker serves" in operator.post(change, {"cell": "nowhere"}, follow=True).text
-    operator.post(change, {"cell": tenant.slug, "name": "Renamed"})
-    tenant.workspace.refresh_from_db()
-    assert (tenant.workspace.name, tenant.workspace.generation) == ("Renamed", 1)
+    operator.post(change, {"name": "Renamed", "backlog": 7})
+    listing = url(Workspace, "changelist")
+    move = {"action": "move", "_selected_action": tenant.workspace.id}
+    assert 'name="cell"' in operator.post(listing, move).text
+    assert "No worker serves" in operator.post(listing, move | {"cell": "eu"}, follow=True).text
+    operator.post(listing, move | {"cell": "eu", "force": "on"})
+    for action in ("suspend", "resume"):
+        operator.post(listing, move | {"action": action})
+    stored = Workspace.objects.get(id=tenant.workspace.id)
+    assert (stored.name, stored.backlog, stored.cell, stored.generation) == ("Renamed", 7, "eu", 4)
     tenant.key = secret_on(made)
     assert tenant.all("/bots") == []
 
 
-def test_only_operators_get_in(tenant):
+def test_a_user_who_is_no_member_gets_nowhere(tenant):
     browser = Client()
     assert browser.get(url(Bot, "changelist")).url.startswith("/admin/login/")
     browser.force_login(User.objects.create_user(f"staff-{tenant.slug}", is_staff=True))

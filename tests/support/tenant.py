@@ -3,18 +3,20 @@
 import json
 import uuid
 from base64 import b64decode
+from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 
 import redis
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db.models import F
 from django.test import Client
 
 from chat.attempts import claim_attempt, finish_attempt
 from config.celery import app
 from tenants.loop import run_on_loop
-from tenants.models import Workspace
+from tenants.models import Member, Workspace
 from tenants.unit_of_work import unit_of_work
 from tenants.work.models import kinds_of_work
 from tenants.work.running import until_idle
@@ -55,6 +57,23 @@ class Tenant(Api):
     def _send(self, method, url, data, headers):
         content_type = headers.pop("Content-Type")
         return Client().generic(method, url, data or b"", content_type, headers=headers)
+
+    def browser(self, role):
+        """Logged in as a new member with that role, who is its `user`."""
+        user = User.objects.create_user(f"{role}-{uuid.uuid4().hex[:8]}", is_staff=True)
+        with self.unit():
+            member = Member.objects.create(user=user, role=role)
+        browser = Client(headers={"X-Workspace": self.slug})
+        browser.force_login(user)
+        browser.user, browser.member_id = user, str(member.id)
+        return browser
+
+    def with_key(self, **settings):
+        """This workspace, through a new key."""
+        other = copy(self)
+        made = self.create("/keys", name="Another", **settings)
+        other.key, other.key_id = made["api_key"], made["id"]
+        return other
 
     def unit(self):
         return unit_of_work(self.workspace.id)

@@ -6,11 +6,11 @@ from django.db import connection
 
 from tenants.models import TenantModel
 
-SHARED_TABLES = {"tenants_workspace", "tenants_heartbeat"}
+SHARED_TABLES = {"tenants_workspace", "tenants_heartbeat", "tenants_operatorkey"}
 
 TENANT_TABLES = """
     SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace
-    AND relname !~ '^(auth|django)_' AND relname <> ALL(%(shared)s)
+    AND relname !~ '^(auth|axes|django)_' AND relname <> ALL(%(shared)s)
 """
 FLAWS = {
     "row security is not forced": f"""

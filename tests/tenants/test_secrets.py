@@ -4,6 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection
 
 from providers.models import Provider
+from tenants.encryption import current_keys
 
 
 def test_no_secret_is_stored_or_read_back_in_the_clear(tenant, model, callback):
@@ -23,7 +24,7 @@ def test_no_secret_is_stored_or_read_back_in_the_clear(tenant, model, callback):
 def test_any_listed_key_decrypts_and_a_missing_one_is_named(tenant, model, settings):
     tenant.new_pipeline(model)
     new_key = Fernet.generate_key().decode()
-    settings.ENCRYPTION_KEYS = (new_key, *settings.ENCRYPTION_KEYS)
+    settings.ENCRYPTION_KEYS = (new_key, *current_keys())
     assert tenant.rows(Provider)[0].api_key == model.key
     settings.ENCRYPTION_KEYS = (new_key,)
     with pytest.raises(ImproperlyConfigured, match="MANYROOM_ENCRYPTION_KEYS"):

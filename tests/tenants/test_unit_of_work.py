@@ -67,12 +67,12 @@ def test_a_row_cannot_point_at_another_workspaces_row(tenant, stranger):
 
 
 def test_a_lookup_leaves_no_access_behind(tenant):
-    assert lookups.find_key("no such digest") is None
+    assert lookups.find_key("no such digest", ["config:read"]) is None
     with connection.cursor() as cursor:
         cursor.execute("SELECT count(*) FROM tenants_apikey")
         assert cursor.fetchone() == (0,)
     with tenant.unit(), pytest.raises(RuntimeError):
-        lookups.find_key("no such digest")
+        lookups.find_key("no such digest", ["config:read"])
 
 
 def test_a_move_waits_for_open_units_and_fences_those_behind_it(tenant):

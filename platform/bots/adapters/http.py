@@ -33,6 +33,7 @@ class HttpAdapter(Adapter):
 
     async def send(self, message: Outbound) -> None:
         body, now, webhook_id = _body(message), timezone.now(), str(message.delivery_id)
+        signatures = [Webhook(s).sign(webhook_id, now, body) for s in self.bot.secrets_at(now)]
         try:
             async with outbound.request(
                 "POST",
@@ -42,9 +43,7 @@ class HttpAdapter(Adapter):
                     "content-type": "application/json",
                     "webhook-id": webhook_id,
                     "webhook-timestamp": str(int(now.timestamp())),
-                    "webhook-signature": Webhook(self.bot.signing_secret).sign(
-                        webhook_id, now, body
-                    ),
+                    "webhook-signature": " ".join(signatures),
                 },
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
             ) as response:

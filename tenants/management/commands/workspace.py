@@ -1,18 +1,22 @@
 import json
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
-from django.core.exceptions import ValidationError
-from django.core.management import BaseCommand, CommandError
+from django.core.management import BaseCommand
+from django.urls import reverse
 
-from tenants.errors import Refusal
-from tenants.models import DEFAULT_CELL, Workspace
+from tenants.context import COMMAND_LINE
+from tenants.management.reporting import refusals_reported
+from tenants.members import invite
+from tenants.models import DEFAULT_CELL, Invitation, Workspace
 from tenants.placement import move_workspace, resume_workspace, suspend_workspace
-from tenants.workspaces import create_workspace, workspace_named
+from tenants.scopes import EVERY_SCOPE, Role
+from tenants.unit_of_work import Quotas, unit_of_work
+from tenants.workspaces import change_workspace, create_workspace, workspace_named
 
 
 class Command(BaseCommand):
-    help = "Create, list, move, suspend or resume workspaces."
+    help = "Create and manage workspaces."
     requires_system_checks = ()
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -34,28 +38,41 @@ class Command(BaseCommand):
         action("suspend", "Refuse a workspace's requests, and hold its unfinished work.")
         action("resume", "Undo a suspension.")
         action("list", "Show every workspace and its placement.")
+        inviting = action("invite", "Print a link by which one person can join within 7 days.")
+        inviting.add_argument("--role", choices=Role.values, default=Role.OWNER.value)
+        inviting.add_argument("--address", default="http://127.0.0.1:8000", help="the site's")
+        quotas = action("quotas", "Show a workspace's limits, or set some. `none` lifts one.")
+        for name in Quotas._fields:
+            quotas.add_argument(f"--{name.replace('_', '-')}", type=limit, default=SUPPRESS)
 
+    @refusals_reported()
     def handle(self, *args: Any, action: str, slug: str = "", **options: Any) -> None:
         self.as_json = options["json"]
-        try:
-            match action:
-                case "create":
-                    workspace = Workspace(slug=slug, name=options["name"], cell=options["cell"])
-                    self.show(workspace, api_key=create_workspace(workspace))
-                case "move":
-                    workspace = workspace_named(slug)
-                    self.show(move_workspace(workspace, options["cell"], force=options["force"]))
-                case "suspend":
-                    self.show(suspend_workspace(workspace_named(slug)))
-                case "resume":
-                    self.show(resume_workspace(workspace_named(slug)))
-                case "list":
-                    for workspace in Workspace.objects.all():
-                        self.show(workspace)
-        except Refusal as refusal:
-            raise CommandError(refusal) from None
-        except ValidationError as error:
-            raise CommandError(" ".join(error.messages)) from None
+        match action:
+            case "create":
+                workspace = Workspace(slug=slug, name=options["name"], cell=options["cell"])
+                self.show(workspace, api_key=create_workspace(workspace))
+            case "move":
+                workspace = workspace_named(slug)
+                self.show(move_workspace(workspace, options["cell"], force=options["force"]))
+            case "suspend":
+                self.show(suspend_workspace(workspace_named(slug)))
+            case "resume":
+                self.show(resume_workspace(workspace_named(slug)))
+            case "list":
+                for workspace in Workspace.objects.all():
+                    self.show(workspace)
+            case "invite":
+                with unit_of_work(workspace_named(slug).id):
+                    token = invite(Invitation(role=options["role"]), EVERY_SCOPE)
+                url = options["address"].rstrip("/") + reverse("invitation", args=[token])
+                self.stdout.write(json.dumps({"url": url}) if self.as_json else url)
+            case "quotas":
+                changes = {name: options[name] for name in Quotas._fields if name in options}
+                workspace = change_workspace(workspace_named(slug).id, COMMAND_LINE, **changes)
+                limits = {name: getattr(workspace, name) for name in Quotas._fields}
+                lines = "\n".join(f"{name}: {limit or 'none'}" for name, limit in limits.items())
+                self.stdout.write(json.dumps(limits) if self.as_json else lines)
 
     def show(self, workspace: Workspace, **secrets: str) -> None:
         facts = {
@@ -74,3 +91,7 @@ class Command(BaseCommand):
         )
         if secrets:
             self.stdout.write(f"API key, shown only now: {secrets['api_key']}")
+
+
+def limit(text: str) -> int | None:
+    return None if text == "none" else int(text)

@@ -3,6 +3,7 @@
 import { reporting } from "./alerts.js";
 import { byId, setChildren } from "./elements.js";
 import { shortfallOf, TurnView } from "./turn.js";
+import { setup } from "./workspace.js";
 
 const NEAR_END_PIXELS = 40;
 const MOST_PAGES_TO_SEEK = 20;
@@ -41,7 +42,8 @@ export class Transcript {
     turns.forEach((turn, index) => {
       const view = this.#views.get(turn.id) ?? new TurnView(turn.id, this.#handlers);
       const waiting = activeIndex >= 0 && index > activeIndex && !turn.attempt;
-      view.update(turn, { active: index === activeIndex, busy, waiting, readOnly });
+      const active = index === activeIndex;
+      view.update(turn, { active, busy, waiting, readOnly: readOnly || setup.readOnly });
       views.set(turn.id, view);
     });
     this.#views = views;

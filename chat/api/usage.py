@@ -1,0 +1,90 @@
+from datetime import date
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat import usage
+from chat.quotas import use_of_quotas
+from tenants.api.viewsets import AnyAccept, TenantViewSet
+from tenants.scopes import Scope
+from tenants.unit_of_work import current_unit
+
+MAX_DAYS = 366
+
+
+class PeriodSerializer(serializers.Serializer):
+    since = serializers.DateField(required=False, help_text="Default: the first of the month.")
+    until = serializers.DateField(required=False, help_text="Included. Default: today, in UTC.")
+    bot = serializers.UUIDField(required=False)
+
+    def validate(self, period: dict[str, Any]) -> dict[str, Any]:
+        until: date = period.setdefault("until", timezone.now().date())
+        if not 0 <= (until - period.setdefault("since", until.replace(day=1))).days < MAX_DAYS:
+            problem = f"Ask for 1 to {MAX_DAYS} days, which end at `until`."
+            raise serializers.ValidationError({"since": problem})
+        return period
+
+
+class UsageRowSerializer(serializers.Serializer):
+    day = serializers.DateField()
+    bot = serializers.UUIDField(allow_null=True)
+    bot_name = serializers.CharField()
+    model = serializers.CharField()
+    attempts = serializers.IntegerField()
+    input_tokens = serializers.IntegerField()
+    output_tokens = serializers.IntegerField()
+
+
+@extend_schema_serializer(many=False)
+class UsageReportSerializer(serializers.Serializer):
+    results = UsageRowSerializer(many=True)
+    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+
+
+class QuotaSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    limit = serializers.IntegerField(allow_null=True)
+    used = serializers.IntegerField(allow_null=True)
+
+
+@extend_schema_serializer(many=False)
+class QuotasSerializer(serializers.Serializer):
+    results = QuotaSerializer(many=True)
+    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+
+
+def describe_quotas() -> list[dict[str, Any]]:
+    used, limits = use_of_quotas(), current_unit().quotas._asdict()
+    return [
+        {"name": name, "limit": limit, "used": used.get(name)} for name, limit in limits.items()
+    ]
+
+
+class UsageViewSet(TenantViewSet):
+    reads = writes = Scope.USAGE_READ
+    content_negotiation_class = AnyAccept
+    pagination_class = None
+
+    @extend_schema(parameters=[PeriodSerializer], responses=UsageReportSerializer)
+    def report(self, request: Request) -> Response:
+        """Attempts and tokens by day, bot and model."""
+        return Response({"results": self.rows(), "next": None})
+
+    @extend_schema(parameters=[PeriodSerializer], responses={(200, "text/csv"): str})
+    def spreadsheet(self, request: Request) -> HttpResponse:
+        """The same as CSV."""
+        headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
+        return HttpResponse(usage.as_csv(self.rows()), "text/csv; charset=utf-8", headers=headers)
+
+    @extend_schema(responses=QuotasSerializer)
+    def quotas(self, request: Request) -> Response:
+        """Each limit, null where there is none, and how much of it is in use."""
+        return Response({"results": describe_quotas(), "next": None})
+
+    def rows(self) -> list[dict[str, Any]]:
+        return usage.read_usage(**PeriodSerializer().run_validation(self.request.query_params))

@@ -1,0 +1,66 @@
+"""Attempts and tokens by day, bot and model. Deleting a session or a bot does not change them."""
+
+import csv
+import io
+import uuid
+from datetime import date
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Max, Sum
+
+from chat.models import Attempt, DailyUsage, Session
+from tenants.unit_of_work import current_unit
+
+COLUMNS = ["day", "bot", "bot_name", "model", "attempts", "input_tokens", "output_tokens"]
+# One row for a busy bot would make all of its replies commit one after another.
+SHARDS = 16
+
+_ADD = """
+    INSERT INTO chat_dailyusage AS usage (id, workspace_id, created_at, day, bot_id, bot_name,
+        model, shard, attempts, input_tokens, output_tokens)
+    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, 1, %s, %s)
+    ON CONFLICT ON CONSTRAINT one_usage_row DO UPDATE SET attempts = usage.attempts + 1,
+        input_tokens = usage.input_tokens + excluded.input_tokens,
+        output_tokens = usage.output_tokens + excluded.output_tokens
+"""
+
+
+def count_attempt(session: Session, attempt: Attempt) -> None:
+    unit = current_unit()
+    where: list[Any] = [
+        unit.context.workspace_id,
+        unit.now.date(),
+        session.bot_id,
+        str(session.bot or ""),
+    ]
+    tokens = [attempt.input_tokens, attempt.output_tokens]
+    with connection.cursor() as cursor:
+        cursor.execute(
+            _ADD, [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
+        )
+
+
+def read_usage(since: date, until: date, bot: UUID | None = None) -> list[dict[str, Any]]:
+    """From `since` to `until`, both included."""
+    rows = DailyUsage.objects.filter(day__range=(since, until), **{"bot_id": bot} if bot else {})
+    sums = [Sum(name) for name in COLUMNS[-3:]]
+    totals = rows.values_list("day", "bot_id", "model").annotate(Max("bot_name"), *sums)
+    return [
+        dict(zip(COLUMNS, (day, bot_id, name, model, *counts), strict=True))
+        for day, bot_id, model, name, *counts in totals.order_by("day", "bot_name__max", "model")
+    ]
+
+
+def as_csv(rows: list[dict[str, Any]]) -> str:
+    output = io.StringIO()
+    output.write("\N{BYTE ORDER MARK}")  # Without it, spreadsheets misread names.
+    csv.writer(output).writerows([COLUMNS, *([*map(_inert, row.values())] for row in rows)])
+    return output.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would take a name that begins like this for a formula."""
+    is_risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))  # noqa: RUF001
+    return f"'{value}" if is_risky else value

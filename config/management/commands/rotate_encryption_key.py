@@ -1,0 +1,40 @@
+import json
+from argparse import ArgumentParser
+from typing import Any
+
+from cryptography.fernet import Fernet
+from django.conf import settings
+from django.core.management import BaseCommand, CommandError
+
+from tenants.models import Workspace
+from tenants.reencryption import reencrypt_workspace
+
+
+class Command(BaseCommand):
+    help = (
+        "Rewrite every stored secret under a new key, while Manyroom runs. If "
+        "MANYROOM_ENCRYPTION_KEYS is set, its first key is the new one. Otherwise one is generated."
+    )
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--drop-old",
+            action="store_true",
+            help="then forget the generated keys before it, which older backups need",
+        )
+
+    def handle(self, *args: Any, drop_old: bool, **options: Any) -> None:
+        if settings.ENCRYPTION_KEYS and drop_old:
+            raise CommandError("Take old keys out of MANYROOM_ENCRYPTION_KEYS yourself.")
+        if not settings.ENCRYPTION_KEYS:
+            new = Fernet.generate_key().decode()
+            self.store_keys([new, *settings.DATA_DIR.read_secrets()["encryption_keys"]])
+        rows = sum(map(reencrypt_workspace, Workspace.objects.all()))
+        if drop_old:
+            self.store_keys(settings.DATA_DIR.read_secrets()["encryption_keys"][:1])
+        self.stdout.write(f"Rewrote the secrets of {rows:,} rows under the newest key.")
+
+    def store_keys(self, keys: list[str]) -> None:
+        secrets = settings.DATA_DIR.read_secrets() | {"encryption_keys": keys}
+        settings.DATA_DIR.write_private(settings.SECRETS_FILE.name, json.dumps(secrets, indent=2))

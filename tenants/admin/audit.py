@@ -1,0 +1,30 @@
+from typing import Any
+
+from django.contrib import admin
+
+from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
+from tenants.models import AuditEntry
+from tenants.scopes import Scope
+
+
+@admin.register(AuditEntry)
+class AuditAdmin(ReadOnlyMixin, TenantAdmin):
+    reads = writes = Scope.AUDIT_READ
+    list_display = ["action", "target_name", "actor", "created_at"]
+    search_fields = ["action", "target_name", "actor_name"]
+    fields = ["created_at", "actor", "action", "target_name", "target_id", "what_changed"]
+
+    def actor(self, entry: AuditEntry) -> str:
+        kind = entry.actor_kind.replace("_", " ")
+        return f"{entry.actor_name} ({kind})" if entry.actor_name else kind
+
+    def what_changed(self, entry: AuditEntry) -> str:
+        return "\n".join(f"{name}: {_spelled(told)}" for name, told in entry.changes.items()) or "-"
+
+
+def _spelled(told: Any) -> str:
+    if not isinstance(told, dict):
+        return str(told)
+    if told.get("secret"):
+        return "(a secret)"
+    return str(told["to"]) if told["from"] is None else f"{told['from']} → {told['to']}"

@@ -1,0 +1,59 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpResponse
+from unfold.admin import ModelAdmin
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
+
+from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
+from tenants.keys import change_key, issue_key, issue_operator_key, rotate_key
+from tenants.models import ApiKey, OperatorKey
+from tenants.scopes import Scope
+
+
+class KeyForm(forms.ModelForm):
+    scopes = forms.MultipleChoiceField(
+        choices=[(scope.value, f"{scope.label} ({scope.value})") for scope in Scope],
+        required=False,
+        widget=UnfoldAdminCheckboxSelectMultipleWidget,
+        help_text="With none ticked, a new key gets all that you hold and that it may.",
+    )
+
+
+@admin.register(ApiKey)
+class ApiKeyAdmin(ConfigurationAdmin):
+    reads = writes = Scope.KEYS_MANAGE
+    form = KeyForm
+    fields = ["name", "bot", "scopes", "expires_at"]
+    list_display = ["name", "prefix", "bot", "expires_at", "last_used_at", "created_at"]
+    list_select_related = ["bot"]
+    actions = ["rotate"]
+
+    def save_model(self, request: Any, obj: ApiKey, form: forms.ModelForm, change: bool) -> None:
+        if change:
+            change_key(obj, request.scopes)
+        else:
+            request.new_secret = issue_key(obj, request.scopes)
+
+    def response_add(self, request: Any, obj: ApiKey, *args: Any) -> HttpResponse:
+        return show_secret(self, request, f"The API key “{obj}”", request.new_secret)
+
+    @admin.action(description="Rotate: the old key works for another day", permissions=["write"])
+    def rotate(self, request: Any, keys: Any) -> HttpResponse:
+        key, secret = rotate_key(only_one(keys), request.scopes)
+        return show_secret(self, request, f"The new API key “{key}”", secret)
+
+
+@admin.register(OperatorKey)
+class OperatorKeyAdmin(ModelAdmin):
+    list_display = ["name", "prefix", "last_used_at", "created_at"]
+
+    def save_model(self, request: Any, obj: OperatorKey, form: Any, change: bool) -> None:
+        if change:
+            obj.save(update_fields=["name"])
+        else:
+            request.new_secret = issue_operator_key(obj)
+
+    def response_add(self, request: Any, obj: OperatorKey, *args: Any) -> HttpResponse:
+        return show_secret(self, request, f"The operator key “{obj}”", request.new_secret)

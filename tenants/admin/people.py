@@ -1,0 +1,84 @@
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group, User
+from django.http import HttpRequest, HttpResponse
+from unfold import forms as unfold_forms
+from unfold.admin import ModelAdmin
+
+from tenants import members
+from tenants.admin_scope import ConfigurationAdmin, OwnUnitsMixin, show_secret
+from tenants.invitation_page import link_for
+from tenants.models import Invitation, Member
+from tenants.scopes import Scope
+
+admin.site.unregister([User, Group])
+
+
+@admin.register(User)
+class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
+    form = unfold_forms.UserChangeForm
+    add_form = unfold_forms.UserCreationForm
+    change_password_form = unfold_forms.AdminPasswordChangeForm
+    fieldsets = [
+        (None, {"fields": ["username", "password", "email"]}),
+        (
+            "Access",
+            {
+                "fields": ["is_active", "is_superuser"],
+                "description": "A superuser is an operator, who may enter every workspace. "
+                "Others get their roles by invitation.",
+            },
+        ),
+    ]
+    list_display = ["username", "email", "is_active", "is_superuser", "last_login"]
+    list_filter = ["is_active", "is_superuser"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # Workspaces refer to it. Switching it off has the same effect.
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        if "is_active" in form.changed_data and not obj.is_active:
+            members.require_other_owners(obj)
+        obj.is_staff = True
+        obj.save()
+
+
+@admin.register(Member)
+class MemberAdmin(ConfigurationAdmin):
+    reads = writes = Scope.MEMBERS_MANAGE
+    fields = ["username", "role"]
+    readonly_fields = ["username"]
+    list_display = ["username", "role", "created_at"]
+    list_filter = ["role"]
+    list_select_related = ["user"]
+
+    def username(self, member: Member) -> str:
+        return str(member)
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_model(self, request: Any, obj: Member, form: Any, change: bool) -> None:
+        members.change_role(obj.id, obj.role, request.scopes)
+
+    def delete_model(self, request: Any, obj: Member) -> None:
+        members.remove_member(obj.id, request.scopes)
+
+
+@admin.register(Invitation)
+class InvitationAdmin(ConfigurationAdmin):
+    reads = writes = Scope.MEMBERS_MANAGE
+    fields = ["role", "note"]
+    list_display = ["__str__", "role", "expires_at"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_model(self, request: Any, obj: Invitation, form: Any, change: bool) -> None:
+        request.new_secret = link_for(request, members.invite(obj, request.scopes))
+
+    def response_add(self, request: Any, obj: Invitation, *args: Any) -> HttpResponse:
+        title = f"This link lets one person join as {obj.role}, within 7 days"
+        return show_secret(self, request, title, request.new_secret)

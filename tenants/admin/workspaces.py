@@ -1,0 +1,105 @@
+"""The operators' page of all workspaces."""
+
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+from unfold.admin import ModelAdmin
+from unfold.widgets import UnfoldAdminTextInputWidget, UnfoldBooleanWidget
+
+from tenants import placement
+from tenants.admin_scope import OwnUnitsMixin, show_secret
+from tenants.context import Actor
+from tenants.heartbeats import live_cells
+from tenants.models import Workspace, validate_short_name
+from tenants.unit_of_work import Quotas
+from tenants.workspaces import ENTERED, change_workspace, create_workspace, workspaces_open_to
+
+
+class MoveForm(forms.Form):
+    cell = forms.CharField(validators=[validate_short_name], widget=UnfoldAdminTextInputWidget)
+    force = forms.BooleanField(
+        label="Even if no worker serves it", required=False, widget=UnfoldBooleanWidget
+    )
+
+
+@admin.register(Workspace)
+class WorkspaceAdmin(OwnUnitsMixin, ModelAdmin):
+    list_display = ["slug", "name", "cell", "state", "generation", "entrance"]
+    list_filter = ["cell", "state"]
+    search_fields = ["slug", "name"]
+    fieldsets = [
+        (None, {"fields": ["slug", "name", "cell", "retention_days"]}),
+        ("Quotas", {"fields": Quotas._fields, "description": "Leave a field empty for no limit."}),
+    ]
+    actions = ["move", "suspend", "resume"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["slug", "cell"] if obj else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_urls(self) -> list[URLPattern]:
+        enter = self.admin_site.admin_view(self.enter)
+        return [
+            path("<uuid:workspace_id>/enter/", enter, name="tenants_workspace_enter"),
+            *super().get_urls(),
+        ]
+
+    def save_model(self, request: Any, obj: Workspace, form: forms.ModelForm, change: bool) -> None:
+        if change:
+            changes = {name: form.cleaned_data[name] for name in form.changed_data}
+            change_workspace(obj.id, Actor.of(request.user), **changes)
+        else:
+            request.new_secret = create_workspace(obj, Actor.of(request.user))
+
+    def response_add(self, request: Any, obj: Workspace, *args: Any) -> HttpResponse:
+        return show_secret(self, request, f"The first API key of “{obj}”", request.new_secret)
+
+    def enter(self, request: HttpRequest, workspace_id: UUID) -> HttpResponse:
+        """Open to members too, as their switcher."""
+        workspace = get_object_or_404(workspaces_open_to(request.user), id=workspace_id)
+        request.session[ENTERED] = workspace.slug
+        return redirect("admin:index")
+
+    @admin.display(description="")
+    def entrance(self, workspace: Workspace) -> str:
+        url = reverse("admin:tenants_workspace_enter", args=[workspace.id])
+        return format_html('<a class="text-primary-600" href="{}">Enter</a>', url)
+
+    @admin.action(description="Move to another cell", permissions=["change"])
+    def move(self, request: HttpRequest, workspaces: Any) -> HttpResponse | None:
+        form = MoveForm(request.POST if "cell" in request.POST else None)
+        if form.is_valid():
+            for workspace in workspaces:
+                placement.move_workspace(
+                    workspace, **form.cleaned_data, actor=Actor.of(request.user)
+                )
+            messages.success(request, f"Moved to {form.cleaned_data['cell']}.")
+            return None
+        form.fields["cell"].help_text = f"With live workers: {', '.join(sorted(live_cells()))}"
+        context = {
+            **self.admin_site.each_context(request),
+            "title": "Move to another cell",
+            "opts": self.opts,
+            "form": form,
+            "workspaces": workspaces,
+        }
+        return TemplateResponse(request, "tenants/move.html", context)
+
+    @admin.action(description="Suspend", permissions=["change"])
+    def suspend(self, request: HttpRequest, workspaces: Any) -> None:
+        for workspace in workspaces:
+            placement.suspend_workspace(workspace, Actor.of(request.user))
+
+    @admin.action(description="Resume", permissions=["change"])
+    def resume(self, request: HttpRequest, workspaces: Any) -> None:
+        for workspace in workspaces:
+            placement.resume_workspace(workspace, Actor.of(request.user))

@@ -1,0 +1,80 @@
+from datetime import timedelta
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from tenants import members
+from tenants.api.viewsets import TenantViewSet
+from tenants.configuration import delete_configuration
+from tenants.invitation_page import link_for
+from tenants.models import Invitation, Member
+from tenants.scopes import Scope
+
+
+class MemberSerializer(serializers.ModelSerializer):
+    username = serializers.CharField(source="user.username", read_only=True)
+
+    class Meta:
+        model = Member
+        fields = ["id", "username", "role", "created_at"]
+
+
+class InvitationSerializer(serializers.ModelSerializer):
+    expires_in = serializers.IntegerField(
+        write_only=True,
+        min_value=1,
+        max_value=int(members.LONGEST_INVITATION.total_seconds()),
+        default=int(members.INVITATION_LASTS.total_seconds()),
+        help_text="Seconds.",
+    )
+
+    class Meta:
+        model = Invitation
+        fields = ["id", "role", "note", "expires_in", "expires_at", "created_at"]
+
+
+class NewInvitationSerializer(InvitationSerializer):
+    url = serializers.URLField(read_only=True, help_text="Shown only in this reply.")
+
+    class Meta(InvitationSerializer.Meta):
+        fields = [*InvitationSerializer.Meta.fields, "url"]
+
+
+class _PeopleViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, TenantViewSet
+):
+    reads = writes = Scope.MEMBERS_MANAGE
+
+
+class MemberViewSet(_PeopleViewSet):
+    """The people who may log in to the workspace. They come by invitation."""
+
+    queryset = Member.objects.select_related("user")
+    serializer_class = MemberSerializer
+
+    def partial_update(self, request: Request, pk: UUID) -> Response:
+        role = MemberSerializer().run_validation(request.data)["role"]
+        return Response(MemberSerializer(members.change_role(pk, role, self.held)).data)
+
+    def perform_destroy(self, instance: Member) -> None:
+        members.remove_member(instance.id, self.held)
+
+
+class InvitationViewSet(_PeopleViewSet):
+    """Links that each let one person join. Deleting one withdraws it."""
+
+    queryset = Invitation.objects.all()
+    serializer_class = InvitationSerializer
+
+    @extend_schema(responses={201: NewInvitationSerializer})
+    def create(self, request: Request) -> Response:
+        body = InvitationSerializer().run_validation(request.data)
+        lasts, invitation = timedelta(seconds=body.pop("expires_in")), Invitation(**body)
+        url = link_for(request, members.invite(invitation, self.held, lasts))
+        return Response({**InvitationSerializer(invitation).data, "url": url}, 201)
+
+    def perform_destroy(self, instance: Invitation) -> None:
+        delete_configuration(instance)

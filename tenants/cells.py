@@ -1,0 +1,37 @@
+"""Cells as a whole: what is in each, and emptying one."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tenants.context import Actor
+from tenants.errors import Invalid
+from tenants.heartbeats import alive
+from tenants.models import Heartbeat, Workspace
+from tenants.placement import move_workspace, require_workers
+from tenants.unit_of_work import WorkspaceGone
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    name: str
+    workers: int
+    workspaces: int
+
+
+def list_cells() -> list[Cell]:
+    workers = Counter(alive(Heartbeat.Role.WORKER).values_list("cell", flat=True))
+    placed = Counter(Workspace.objects.values_list("cell", flat=True))
+    return [Cell(name, workers[name], placed[name]) for name in sorted({*workers, *placed})]
+
+
+def drain_cell(cell: str, to: str, actor: Actor, *, force: bool = False) -> Iterator[Workspace]:
+    """Move a cell's workspaces one by one, and yield each. If cut short, just run it again."""
+    if cell == to:
+        raise Invalid("to: Name another cell than the one that is drained.", field="to")
+    require_workers(to, force)
+    while workspace := Workspace.objects.filter(cell=cell).first():
+        try:
+            yield move_workspace(workspace, to, force=force, actor=actor)
+        except WorkspaceGone:
+            continue

@@ -1,0 +1,55 @@
+"""Where an invitation's link leads: join with the current login, or make an account."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.auth import login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from unfold.forms import UserCreationForm
+
+from tenants.errors import Refusal
+from tenants.members import accept_invitation, opened_invitation
+from tenants.workspaces import ENTERED
+
+
+class AccountForm(UserCreationForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        del self.fields["usable_password"]
+        self.fields["username"].widget.attrs["class"] = self["password1"].field.widget.attrs[
+            "class"
+        ]
+
+
+def link_for(request: HttpRequest, token: str) -> str:
+    return request.build_absolute_uri(reverse("invitation", args=[token]))
+
+
+@never_cache
+def invitation_page(request: HttpRequest, token: str) -> HttpResponse:
+    context = {**admin.site.each_context(request), "title": "Invitation"}
+    is_new, posted = not request.user.is_authenticated, request.method == "POST"
+    form = AccountForm(request.POST if posted else None) if is_new else None
+    try:
+        with opened_invitation(token) as invitation:
+            workspace = invitation.workspace
+            context |= {"workspace": workspace, "role": invitation.role, "form": form}
+        if not posted or (form and not form.is_valid()):
+            return TemplateResponse(request, "tenants/invitation.html", context)
+        # Hashing a password is slow, so no unit of work waits for it.
+        user: Any = form.save(commit=False) if form else request.user
+        with opened_invitation(token) as invitation:
+            if is_new:
+                user.save()
+            accept_invitation(invitation, user)
+    except Refusal as refusal:
+        context["problem"] = str(refusal)
+        return TemplateResponse(request, "tenants/invitation.html", context, status=refusal.status)
+    if is_new:
+        login(request, user, "django.contrib.auth.backends.ModelBackend")
+    request.session[ENTERED] = workspace.slug
+    return redirect("admin:index")

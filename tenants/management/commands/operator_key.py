@@ -1,0 +1,20 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from tenants.keys import issue_operator_key
+from tenants.management.reporting import refusals_reported
+from tenants.models import OperatorKey
+
+
+class Command(BaseCommand):
+    help = "Make a key for the operator API, and print it. Revoke it in the admin site."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("name", help="what audit logs will call it")
+
+    @refusals_reported()
+    def handle(self, *args: Any, name: str, **options: Any) -> None:
+        self.stdout.write(issue_operator_key(OperatorKey(name=name)))

@@ -1,0 +1,18 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError
+
+from tenants.errors import Refusal
+
+
+@contextmanager
+def refusals_reported() -> Iterator[None]:
+    """End a command with the reason for a refusal, and no traceback."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise CommandError(refusal) from None
+    except ValidationError as error:
+        raise CommandError(" ".join(error.messages)) from None

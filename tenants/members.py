@@ -1,0 +1,108 @@
+"""A workspace's people. `held` is the scopes of whoever asks, who cannot reach above them."""
+
+import secrets
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.contrib.auth.models import User
+
+from tenants import lookups
+from tenants.configuration import delete_configuration, save_configuration
+from tenants.context import Actor
+from tenants.errors import NotFound, Refusal
+from tenants.keys import digest_of
+from tenants.models import Invitation, Member
+from tenants.scopes import ROLE_SCOPES, Role, require_all
+from tenants.unit_of_work import WorkspaceGone, current_unit, database_now, unit_of_work
+
+INVITATION_LASTS = timedelta(days=7)
+LONGEST_INVITATION = timedelta(days=30)
+
+
+class LastOwner(Refusal):
+    code = "last_owner"
+
+    def __init__(self) -> None:
+        super().__init__(
+            "A workspace cannot lose its last owner. Make someone else an owner first."
+        )
+
+
+class AlreadyMember(Refusal):
+    code = "already_member"
+
+
+def invite(invitation: Invitation, held: Set[str], lasts: timedelta = INVITATION_LASTS) -> str:
+    """Store an invitation, and return the token for its link, which is kept nowhere."""
+    require_all(ROLE_SCOPES[invitation.role], held)
+    token = f"{current_unit().context.workspace_id.hex}.{secrets.token_urlsafe(32)}"
+    invitation.digest, invitation.expires_at = digest_of(token), database_now() + lasts
+    save_configuration(invitation)
+    return token
+
+
+@contextmanager
+def opened_invitation(token: str) -> Iterator[Invitation]:
+    """The invitation behind a link, locked, in its workspace's unit of work."""
+    unknown = NotFound("This invitation was used, withdrawn or has expired. Ask for a new one.")
+    try:
+        workspace_id = UUID(token.partition(".")[0])
+    except ValueError:
+        raise unknown from None
+    try:
+        with unit_of_work(workspace_id) as unit:
+            valid = Invitation.objects.select_for_update().filter(expires_at__gt=unit.now)
+            yield valid.get(digest=digest_of(token))
+    except (WorkspaceGone, Invitation.DoesNotExist):
+        raise unknown from None
+
+
+def accept_invitation(invitation: Invitation, user: Any) -> None:
+    """Needs the invitation's lock."""
+    if Member.objects.filter(user=user).exists():
+        raise AlreadyMember("You are a member of this workspace already.")
+    current_unit().actor = Actor.of(user)
+    User.objects.filter(id=user.id).update(is_staff=True)  # Opens the admin site, and no more.
+    save_configuration(Member(user=user, role=invitation.role))
+    invitation.delete()
+
+
+def change_role(member_id: UUID, role: str, held: Set[str]) -> Member:
+    member = _lock_for_change(member_id, held, stays_owner=role == Role.OWNER)
+    require_all(ROLE_SCOPES[role], held)
+    member.role = role
+    save_configuration(member)
+    return member
+
+
+def remove_member(member_id: UUID, held: Set[str]) -> None:
+    delete_configuration(_lock_for_change(member_id, held, stays_owner=False))
+
+
+def require_other_owners(user: User) -> None:
+    """Refuse, before an account is switched off, if a workspace would have no owner left."""
+    for workspace_id in lookups.find_workspaces_of(user.id):
+        with unit_of_work(workspace_id, even_if_suspended=True):
+            if _lock_owners() == [user.id]:
+                raise LastOwner
+
+
+def _lock_for_change(member_id: UUID, held: Set[str], stays_owner: bool) -> Member:
+    owners = _lock_owners()
+    member = Member.objects.filter(id=member_id).first()
+    if member is None:
+        raise NotFound("There is no such member in this workspace.")
+    require_all(ROLE_SCOPES[member.role], held)
+    if member.role == Role.OWNER and not stays_owner and set(owners) <= {member.user_id}:
+        raise LastOwner
+    return member
+
+
+def _lock_owners() -> list[int]:
+    """The users who are owners and can log in. Changes to membership take turns on this."""
+    list(Member.objects.select_for_update(no_key=True).order_by("id").values_list("id"))
+    owners = Member.objects.filter(role=Role.OWNER, user__is_active=True)
+    return list(owners.values_list("user_id", flat=True))

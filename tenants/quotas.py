@@ -1,0 +1,43 @@
+"""A workspace's limits. Past one, new work is refused; acknowledged work is never dropped."""
+
+import math
+from datetime import timedelta
+
+from tenants.errors import Refusal
+from tenants.models import Meter
+from tenants.statements import Compiled, save
+from tenants.unit_of_work import current_unit, database_now
+
+MINUTE = timedelta(minutes=1)
+
+_METERS = Compiled(Meter.objects.select_for_update(no_key=True))
+
+
+class OverQuota(Refusal):
+    status = 429
+    code = "quota_exceeded"
+
+    def __init__(self, limit: str, retry_after: float) -> None:
+        allowed = getattr(current_unit().quotas, limit)
+        super().__init__(
+            f"This workspace has reached its limit {limit}, which is {allowed:,}.",
+            limit=limit,
+            retry_after=max(1, math.ceil(retry_after)),
+        )
+
+
+def lock_meter() -> Meter:
+    """Checks of one workspace's limits take turns on this lock, which comes after a session's."""
+    while (meter := _METERS.find()) is None:
+        Meter.objects.bulk_create([Meter()], ignore_conflicts=True)
+    return meter
+
+
+def spend_rate(meter: Meter, per_minute: int) -> None:
+    """A bucket that holds a minute's worth of messages, and refills evenly."""
+    now = database_now()
+    full_at = max(meter.bucket_full_at, now) + MINUTE / per_minute
+    if (too_early := (full_at - now - MINUTE).total_seconds()) > 0.001:
+        raise OverQuota("messages_per_minute", too_early)
+    meter.bucket_full_at = full_at
+    save(meter, "bucket_full_at")

@@ -1,0 +1,38 @@
+"""Rewriting every stored secret under the newest encryption key."""
+
+from django.apps import apps
+
+from tenants.encryption import ENCRYPTED_FIELDS
+from tenants.models import TenantModel, Workspace
+from tenants.statements import save
+from tenants.unit_of_work import WorkspaceGone, unit_of_work
+
+BATCH = 200
+
+
+def reencrypt_workspace(workspace: Workspace) -> int:
+    """Returns the number of rows. Each batch is a short transaction, so traffic goes on."""
+    try:
+        # Waits for the units that may have encrypted with the old key, and not yet committed.
+        with unit_of_work(workspace.id, exclusive=True, even_if_suspended=True):
+            pass
+        return sum(_reencrypt(workspace, kind) for kind in apps.get_models())
+    except WorkspaceGone:
+        return 0
+
+
+def _reencrypt(workspace: Workspace, kind: type) -> int:
+    if not issubclass(kind, TenantModel):
+        return 0
+    names = [field.name for field in kind._meta.fields if isinstance(field, ENCRYPTED_FIELDS)]
+    rows, count = kind.objects.select_for_update(no_key=True).only(*names).order_by("id"), 0
+    remaining = rows
+    while names:
+        with unit_of_work(workspace.id, even_if_suspended=True):
+            batch = list(remaining[:BATCH])
+            for row in batch:
+                save(row, *names)
+        if not batch:
+            break
+        count, remaining = count + len(batch), rows.filter(id__gt=batch[-1].id)
+    return count

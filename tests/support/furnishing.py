@@ -1,0 +1,28 @@
+"""A workspace with a row in every tenant table, for the tests that must leave none out."""
+
+from django.apps import apps
+
+from tenants.context import COMMAND_LINE
+from tenants.models import TenantModel
+from tenants.scopes import Role
+from tenants.workspaces import change_workspace
+from tests.support.servers import model_error
+
+TENANT_MODELS = [kind for kind in apps.get_models() if issubclass(kind, TenantModel)]
+
+
+def furnish(tenant, model, callback, text="hello"):
+    """Put `text` in the names and messages. A new table fails here until it is given a row."""
+    change_workspace(tenant.workspace.id, COMMAND_LINE, messages_per_minute=10_000)
+    bot = tenant.new_bot(model, callback, name=text)
+    tenant.change(f"/bots/{bot['id']}", name=text)
+    file = {"type": "file", "name": text.replace("/", ""), "base64": "aGk="}
+    model.script.append(model_error(500))  # The retry is a step.
+    accepted = tenant.say(bot, segments=[{"type": "text", "text": text}, file], chat=text, id="1")
+    tenant.work()
+    tenant.create(f"/sessions/{accepted['session_id']}/tickets")
+    tenant.say(tenant.new_bot(aggregation={"enabled": True}), text, chat="buffered")
+    tenant.create("/invitations", role=Role.VIEWER, note=text)
+    tenant.browser(Role.VIEWER)
+    assert [kind.__name__ for kind in TENANT_MODELS if not tenant.rows(kind)] == []
+    return bot
