@@ -333,6 +333,8 @@ class Attachment(LeasedWork):
 class Ticket(TenantModel):
     """Opens one stream on one session, for a browser, which cannot send a header there."""
 
+    travels = False
+
     session = TenantForeignKey(Session, related_name="+")
     digest = models.CharField(max_length=64)
     key_id = models.UUIDField(null=True)
@@ -345,6 +347,28 @@ class Ticket(TenantModel):
                 fields=["workspace", "session", "digest"], name="ticket_digest"
             ),
         ]
+
+
+class Retention(DueWork):
+    """The timer of a workspace that keeps messages for a limited time: see `chat.retention`."""
+
+    task_name = "chat.apply_retention"
+    travels = False
+
+    days = models.PositiveIntegerField()
+    """The setting that the current round began under."""
+    done_up_to = models.UUIDField(null=True)
+    """The last session that this round has finished."""
+    removed_messages = models.PositiveBigIntegerField(default=0)
+    removed_sessions = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            sweepable(),
+            models.UniqueConstraint(fields=["workspace"], name="one_retention"),
+        ]
+        indexes = [due_index()]
 
 
 class DailyUsage(TenantModel):

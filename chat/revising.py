@@ -1,6 +1,7 @@
 """Second thoughts: cancelling, deleting and retrying an attempt."""
 
 import uuid
+from collections import defaultdict
 from uuid import UUID
 
 from chat import deliveries, endings, quotas, sessions, turns
@@ -44,14 +45,28 @@ def delete_attempt(session_id: UUID, attempt_id: UUID) -> bool:
         if attempt.status in LIVE_STATUSES and not _is_abandoned(attempt):
             request_stop(session, attempt.id)
             return False
-        messages = _messages_of(attempt)
-        discard(Attachment.objects.filter(message_id__in=[message.id for message in messages]))
-        _remove(session, attempt, messages)
-        if session.title_message_id in attempt.message_ids:
-            questions = Message.objects.filter(session_id=session.id, role=Message.Role.USER)
-            sessions.entitle(session, questions.order_by("position").first())
-        turns.start_next(session)
+        delete_messages(session, _messages_of(attempt))
     return True
+
+
+def delete_messages(session: Session, chosen: list[Message]) -> int:
+    """Remove messages that are in no buffer, with their attempts and all that those hold.
+
+    A live attempt stops. Returns how many messages went. Needs the session's lock.
+    """
+    attempt_ids = {message.attempt_id for message in chosen if message.attempt_id}
+    messages = [message for message in chosen if not message.attempt_id]
+    messages += Message.objects.filter(attempt_id__in=attempt_ids).order_by("position")
+    if not messages:
+        return 0
+    message_ids = {message.id for message in messages}
+    discard(Attachment.objects.filter(message_id__in=message_ids))
+    _remove(session, messages)
+    if session.title_message_id in message_ids:
+        questions = Message.objects.filter(session_id=session.id, role=Message.Role.USER)
+        sessions.entitle(session, questions.order_by("position").first())
+    turns.start_next(session)
+    return len(messages)
 
 
 def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
@@ -68,7 +83,7 @@ def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
             for message in messages
             if message.id in old.message_ids
         }
-        _remove(session, old, messages)
+        _remove(session, messages)
         quotas.admit_message(session, size=0, answers=len(copies))
         for old_id, copy in copies.items():
             if copy["segments"]:
@@ -95,18 +110,27 @@ def _messages_of(attempt: Attempt) -> list[Message]:
     return list(Message.objects.filter(attempt_id=attempt.id).order_by("position"))
 
 
-def _remove(session: Session, attempt: Attempt, messages: list[Message]) -> None:
+def _remove(session: Session, messages: list[Message]) -> None:
+    """With any message of an attempt, `messages` must hold all of that attempt's."""
+    by_attempt = defaultdict(list)
+    for message in messages:
+        by_attempt[message.attempt_id].append(message)
+    attempt_ids = [attempt_id for attempt_id in by_attempt if attempt_id]
     message_ids = [message.id for message in messages]
     deliveries.withdraw(session, message_ids)
-    redact(session, [attempt.id, *message_ids], since=messages[0].position)
-    Attempt.objects.filter(id=attempt.id).delete()
-    session.message_count -= len(messages)
+    redact(session, [*attempt_ids, *message_ids], since=min(each.position for each in messages))
+    Attempt.objects.filter(id__in=attempt_ids).delete()
+    Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()
     session.text_bytes -= sum(message.text_bytes for message in messages)
-    if session.active_attempt_id == attempt.id:
+    if session.active_attempt_id in attempt_ids:
         session.active_attempt_id = None
-    data = {
-        "attempt_id": str(attempt.id),
-        "message_ids": [str(message_id) for message_id in message_ids],
-        "message_count": session.message_count,
-    }
-    record(session, "attempt.deleted", data, about=None)
+    for attempt_id, gone in by_attempt.items():
+        session.message_count -= len(gone)
+        data = {
+            "message_ids": [str(message.id) for message in gone],
+            "message_count": session.message_count,
+        }
+        if attempt_id:
+            record(session, "attempt.deleted", {"attempt_id": str(attempt_id), **data}, about=None)
+        else:
+            record(session, "messages.deleted", data, about=None)

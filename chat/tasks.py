@@ -1,8 +1,8 @@
 from functools import partial
 
-from chat import aggregation, answering, deliveries
+from chat import aggregation, answering, deliveries, retention
 from chat.attachments import tending
-from chat.models import Attachment, Attempt, Buffer, Delivery
+from chat.models import Attachment, Attempt, Buffer, Delivery, Retention
 from tenants.work.running import take_up
 from tenants.work.wakeups import task_for
 
@@ -10,3 +10,4 @@ flush_buffer = task_for(Buffer, aggregation.flush_when_due)
 run_attempt = task_for(Attempt, partial(take_up, Attempt, answering.claim_to_answer))
 deliver = task_for(Delivery, partial(take_up, Delivery, deliveries.claim_to_send))
 tend_attachment = task_for(Attachment, partial(take_up, Attachment, tending.claim_to_tend))
+apply_retention = task_for(Retention, retention.apply_when_due)

@@ -31,6 +31,8 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
         ("Invitations", "person_add", "tenants.invitation"),
         ("Usage", "monitoring", ("usage", Scope.USAGE_READ)),
         ("Audit log", "history", "tenants.auditentry"),
+        ("Erase a person", "person_remove", ("erase", Scope.DATA_ERASE)),
+        ("Settings", "settings", ("settings", Scope.WORKSPACE_MANAGE)),
     ],
     "Deployment": [
         ("Workspaces", "domain", "tenants.workspace"),

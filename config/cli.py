@@ -1,12 +1,14 @@
 """The `manyroom` command: Django's command line, with the local runtime around it."""
 
 import os
+import signal
 import sys
 from contextlib import ExitStack
 from importlib.metadata import version
 
+import django
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
+from django.core.management import call_command, execute_from_command_line
 from django.db import OperationalError
 
 from config.runtime.data_dir import DataDir
@@ -18,7 +20,7 @@ USAGE = """\
 usage: manyroom COMMAND [--help]
 
   serve            run everything, with a private database and broker unless told otherwise
-  workspace        create and manage workspaces
+  workspace        create, manage, export, import and delete workspaces
   cell             list the cells, or drain one
   operator_key     make a key for the operator API
   rotate_encryption_key
@@ -61,7 +63,7 @@ def main() -> None:
     try:
         with ExitStack() as stack:
             if not {"-h", "--help"} & set(arguments):
-                _prepare_for(arguments[0], stack)
+                _prepare_for(arguments, stack)
             execute_from_command_line(["manyroom", *arguments])
     except (SetupError, ImproperlyConfigured) as error:
         sys.exit(f"manyroom: {error}")
@@ -71,15 +73,21 @@ def main() -> None:
         sys.exit(130)
 
 
-def _prepare_for(command: str, stack: ExitStack) -> None:
+def _prepare_for(arguments: list[str], stack: ExitStack) -> None:
     """Settings read the data directory, so this comes before Django starts."""
-    data_dir = DataDir.from_environment()
+    data_dir, command = DataDir.from_environment(), arguments[0]
+    is_import = arguments[:2] == ["workspace", "import"]
+    if command == "workspace":  # An export or an import then clears up, as it does after Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     if command == "serve":
         stack.enter_context(data_dir.claimed())
     elif command in _ONE_OFF_COMMANDS and not os.environ.get("DATABASE_URL"):
-        if not data_dir.has_database():
+        if not (data_dir.has_database() or is_import):
             raise SetupError(f"{data_dir.path} holds no database yet. Run `manyroom serve` first.")
-        if not data_dir.is_claimed():
+        if not (data_dir.has_database() and data_dir.is_claimed()):
             stack.enter_context(data_dir.claimed())
             stack.enter_context(private_servers(data_dir))
             stack.callback(close_pool)
+            if is_import:  # It may be the first thing that a deployment does.
+                django.setup()
+                call_command("migrate", verbosity=0, skip_checks=True)

@@ -10,9 +10,12 @@ from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
+from chat.api.erasures import ErasureViewSet
+from chat.api.events import RetainedEventViewSet
 from chat.api.search import SearchViewSet
 from chat.api.usage import UsageViewSet
 from chat.console import console
+from chat.erasure_page import erasure_page
 from chat.usage_page import usage_page
 from config import health
 from config.error_pages import unavailable
@@ -23,16 +26,18 @@ from tenants.api.members import InvitationViewSet, MemberViewSet
 from tenants.api.operators import CellViewSet, WorkspaceViewSet
 from tenants.api.workspace import AuditViewSet, OwnWorkspaceViewSet
 from tenants.invitation_page import invitation_page
+from tenants.settings_page import settings_page
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
 api.register("sessions", sessions.SessionViewSet)
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
-api.register("sessions/<uuid:session_id>/events", sessions.EventViewSet)
+api.register("sessions/<uuid:session_id>/events", RetainedEventViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)
+api.register("erasures", ErasureViewSet, "erasure")
 api.register("providers", ProviderViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)
@@ -59,6 +64,8 @@ urlpatterns = [
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/console/", console, name="console"),
     path("admin/usage/", usage_page, name="usage"),
+    path("admin/erase/", erasure_page, name="erase"),
+    path("admin/settings/", settings_page, name="settings"),
     re_path("^admin/(?:autocomplete|r)/", unavailable),  # They would query outside a unit of work.
     path("admin/", admin.site.urls),
     path("admin", RedirectView.as_view(pattern_name="admin:index")),

@@ -74,6 +74,21 @@ def find_workspaces_with(kind: type[DueWork]) -> list[UUID]:
     return [workspace_id for (workspace_id,) in rows]
 
 
+def find_new_retentions(kind: type[DueWork]) -> list[UUID]:
+    """The active workspaces whose retention no row of this kind has as its `days` yet."""
+    rows = _across_workspaces(
+        f"""
+        SELECT id FROM tenants_workspace workspace
+        WHERE retention_days IS NOT NULL AND state = 'active' AND NOT EXISTS (
+            SELECT FROM {kind._meta.db_table}
+            WHERE workspace_id = workspace.id AND days = workspace.retention_days
+        )
+        """,
+        [],
+    )
+    return [workspace_id for (workspace_id,) in rows]
+
+
 def _across_workspaces(query: str, parameters: list[Any]) -> list[Any]:
     if connection.in_atomic_block:
         raise RuntimeError("A look-up would leave its access open to the rest of the transaction.")

@@ -35,6 +35,8 @@ class Workspace(models.Model):
     class State(models.TextChoices):
         ACTIVE = "active"
         SUSPENDED = "suspended"
+        IMPORTING = "importing"
+        DELETING = "deleting"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     slug = models.CharField(max_length=63, unique=True, validators=[validate_short_name])
@@ -92,6 +94,8 @@ class TenantModel(models.Model):
     created_at = models.DateTimeField(default=database_now, editable=False)
 
     objects: ClassVar[models.Manager[Self]] = TenantManager()
+    travels: ClassVar[bool] = True
+    """Whether an export takes this table along. `tenants.archive.rules` has the finer points."""
 
     class Meta:
         abstract = True
@@ -147,6 +151,8 @@ class ApiKey(Key, TenantModel):
 
 
 class Member(TenantModel):
+    travels = False  # Elsewhere, the same username is not the same person.
+
     user = models.ForeignKey(User, models.DO_NOTHING, editable=False, related_name="+")
     role = models.CharField(max_length=20, choices=Role)
 
@@ -162,6 +168,8 @@ class Member(TenantModel):
 
 
 class Invitation(TenantModel):
+    travels = False
+
     role = models.CharField(max_length=20, choices=Role)
     note = models.CharField(max_length=200, blank=True, help_text="Who it is for.")
     digest = models.CharField(max_length=64, editable=False)
@@ -197,6 +205,8 @@ class AuditEntry(TenantModel):
 
 class Meter(TenantModel):
     """What the checks of a workspace's quotas remember between messages."""
+
+    travels = False
 
     bucket_full_at = models.DateTimeField(default=database_now)
     stored_bytes = models.PositiveBigIntegerField(default=0)

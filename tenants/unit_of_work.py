@@ -37,6 +37,16 @@ class WorkspaceSuspended(Fenced):
     code = "workspace_suspended"
 
 
+class WorkspaceUnfinished(Fenced):
+    code = "workspace_unfinished"
+
+    def __init__(self, state: str) -> None:
+        super().__init__(
+            f"The workspace is in the state “{state}”. Wait for that to end or, if it was cut "
+            "short, remove what is left with `manyroom workspace delete`."
+        )
+
+
 class Quotas(NamedTuple):
     """A workspace's limits. None is no limit."""
 
@@ -54,13 +64,17 @@ class Quotas(NamedTuple):
 @dataclass(slots=True)
 class UnitOfWork:
     context: ExecutionContext
-    suspended: bool
+    state: str
     now: datetime
     """The database's clock when the unit began."""
     quotas: Quotas
     actor: Actor = COMMAND_LINE
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     """Run once the connection is back in the pool, so they may use the network."""
+
+    @property
+    def suspended(self) -> bool:
+        return self.state != "active"
 
     def narrow(self, *, bot_id: UUID | None, pipeline_id: UUID | None) -> None:
         self.context = replace(self.context, bot_id=bot_id, pipeline_id=pipeline_id)
@@ -98,6 +112,7 @@ def unit_of_work(
     *,
     exclusive: bool = False,
     even_if_suspended: bool = False,
+    even_if_unfinished: bool = False,
     actor: Actor | None = None,
 ) -> Iterator[UnitOfWork]:
     """Open a transaction that sees one workspace, whose placement cannot change meanwhile.
@@ -105,6 +120,9 @@ def unit_of_work(
     Given a workspace's id, it runs under the current placement. Given a context captured
     earlier, it raises `StalePlacement` unless that placement still holds. `exclusive` waits
     for the workspace's other units and keeps new ones out.
+
+    A workspace that is half imported or half deleted counts as suspended, and refuses exclusive
+    units too, so that nobody resumes it.
     """
     workspace_id = scope if isinstance(scope, UUID) else scope.workspace_id
     outer = _this_thread.unit
@@ -117,8 +135,10 @@ def unit_of_work(
             if (scope.cell, scope.generation) != (unit.context.cell, unit.context.generation):
                 raise StalePlacement("The workspace has moved since this work began.")
             unit.context = scope
-        if unit.suspended and not even_if_suspended:
+        if unit.suspended and not (even_if_suspended or even_if_unfinished):
             raise WorkspaceSuspended("This workspace is suspended.")
+        if exclusive and not even_if_unfinished:
+            require_whole(unit.state)
         unit.actor = actor or (outer or unit).actor
         _this_thread.unit = unit
         try:
@@ -133,6 +153,21 @@ def unit_of_work(
             hook()
 
 
+@contextmanager
+def snapshot_of(workspace_id: UUID) -> Iterator[None]:
+    """Let SQL read one workspace as it is now. This takes no lock, so it may last."""
+    with borrowed_connection(), transaction.atomic(durable=True):
+        with connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            cursor.execute("SELECT set_config('manyroom.workspace', %s, true)", [str(workspace_id)])
+        yield
+
+
+def require_whole(state: str) -> None:
+    if state in ("importing", "deleting"):
+        raise WorkspaceUnfinished(state)
+
+
 def _enter(workspace_id: UUID, exclusive: bool) -> UnitOfWork:
     with connection.cursor() as cursor:
         cursor.execute("SELECT * FROM enter_workspace(%s, %s)", [workspace_id, exclusive])
@@ -141,4 +176,4 @@ def _enter(workspace_id: UUID, exclusive: bool) -> UnitOfWork:
         raise WorkspaceGone("There is no such workspace.")
     cell, state, generation, now, quotas = placement
     context = ExecutionContext(workspace_id, cell, generation)
-    return UnitOfWork(context, state != "active", now, Quotas(*quotas))
+    return UnitOfWork(context, state, now, Quotas(*quotas))

@@ -5,7 +5,8 @@ from uuid import UUID
 
 from django import forms
 from django.contrib import admin, messages
-from django.http import HttpRequest, HttpResponse
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -16,6 +17,8 @@ from unfold.widgets import UnfoldAdminTextInputWidget, UnfoldBooleanWidget
 from tenants import placement
 from tenants.admin_scope import OwnUnitsMixin, show_secret
 from tenants.context import Actor
+from tenants.deletion import delete_workspace
+from tenants.form_page import show_form
 from tenants.heartbeats import live_cells
 from tenants.models import Workspace, validate_short_name
 from tenants.unit_of_work import Quotas
@@ -27,6 +30,10 @@ class MoveForm(forms.Form):
     force = forms.BooleanField(
         label="Even if no worker serves it", required=False, widget=UnfoldBooleanWidget
     )
+
+
+class DeletionForm(forms.Form):
+    slug = forms.CharField(label="Type its slug to confirm", widget=UnfoldAdminTextInputWidget)
 
 
 @admin.register(Workspace)
@@ -43,8 +50,28 @@ class WorkspaceAdmin(OwnUnitsMixin, ModelAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["slug", "cell"] if obj else []
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
+        actions: dict[str, Any] = super().get_actions(request)
+        actions.pop("delete_selected", None)  # Each is confirmed by its own slug.
+        return actions
+
+    def delete_view(self, request: HttpRequest, object_id: str, **options: Any) -> HttpResponse:
+        if not self.has_delete_permission(request):
+            raise PermissionDenied
+        if (workspace := self.get_object(request, object_id)) is None:
+            raise Http404
+        form = DeletionForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            if form.cleaned_data["slug"] == workspace.slug:
+                delete_workspace(workspace, Actor.of(request.user))
+                messages.success(request, f"Deleted “{workspace.slug}”.")
+                return redirect("admin:tenants_workspace_changelist")
+            form.add_error("slug", f"This workspace's slug is “{workspace.slug}”.")
+        about = (
+            f"This removes “{workspace.slug}” with all its bots, sessions, files, keys and its "
+            "audit log. It cannot be undone."
+        )
+        return show_form(request, f"Delete {workspace}", about, form, "Delete", is_final=True)
 
     def get_urls(self) -> list[URLPattern]:
         enter = self.admin_site.admin_view(self.enter)

@@ -14,6 +14,7 @@ from tenants import placement
 from tenants.api.authentication import IsOperator, OperatorCookie, OperatorKeyAuthentication
 from tenants.cells import drain_cell, list_cells
 from tenants.context import Actor
+from tenants.deletion import delete_workspace
 from tenants.models import Workspace, validate_short_name
 from tenants.unit_of_work import Quotas
 from tenants.workspaces import change_workspace, create_workspace
@@ -100,6 +101,11 @@ class WorkspaceViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, Operato
     def partial_update(self, request: Request, slug: str) -> Response:
         changes = WorkspaceChangeSerializer(partial=True).run_validation(request.data)
         return self.show(change_workspace(self.get_object().id, self.actor, **changes))
+
+    def destroy(self, request: Request, slug: str) -> Response:
+        """Remove it with all its rows and files. If this is cut short, send it again."""
+        delete_workspace(self.get_object(), self.actor)
+        return Response(status=204)
 
     @extend_schema(request=MoveSerializer)
     @action(["POST"], detail=True)

@@ -45,12 +45,12 @@ def apply(state, event):
             state["message_count"] += 1
         case ["attempt", "step"]:
             state["attempts"][data.pop("attempt_id")]["steps"].append(data)
-        case ["attempt", "deleted"]:
-            state["attempts"].pop(data["attempt_id"], None)
+        case ["attempt" | "messages", "deleted"]:
+            state["attempts"].pop(data.get("attempt_id"), None)
             for message_id in data["message_ids"]:
                 state["messages"].pop(message_id, None)
             state["message_count"] = data["message_count"]
-            if state["active_attempt_id"] == data["attempt_id"]:
+            if state["active_attempt_id"] == data.get("attempt_id"):
                 state["active_attempt_id"] = None
         case ["attempt", stage]:
             attempt = state["attempts"].setdefault(data["id"], {"steps": []})
@@ -79,6 +79,12 @@ def reconnect(tenant, session, state, head):
                     apply(state, json.loads(json.dumps(frame)))
 
     run_on_loop(read()).result()
+
+
+def assert_catches_up(tenant, session, state):
+    fresh = snapshot(tenant, session)
+    reconnect(tenant, session, state, fresh["last_seq"])
+    assert state == fresh
 
 
 class Meddler:

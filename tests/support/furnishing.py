@@ -2,6 +2,7 @@
 
 from django.apps import apps
 
+from chat.retention import start_new_retentions
 from tenants.context import COMMAND_LINE
 from tenants.models import TenantModel
 from tenants.scopes import Role
@@ -14,6 +15,8 @@ TENANT_MODELS = [kind for kind in apps.get_models() if issubclass(kind, TenantMo
 def furnish(tenant, model, callback, text="hello"):
     """Put `text` in the names and messages. A new table fails here until it is given a row."""
     change_workspace(tenant.workspace.id, COMMAND_LINE, messages_per_minute=10_000)
+    tenant.change("/workspace", retention_days=3650)
+    start_new_retentions()
     bot = tenant.new_bot(model, callback, name=text)
     tenant.change(f"/bots/{bot['id']}", name=text)
     file = {"type": "file", "name": text.replace("/", ""), "base64": "aGk="}

@@ -54,6 +54,13 @@ class Tenant(Api):
         super().__init__(create_workspace(self.workspace), "http://testserver")
         self._broker = redis.Redis.from_url(settings.REDIS_URL)
 
+    @classmethod
+    def existing(cls, slug, key):
+        """One that was made elsewhere, in the cell that is named after it."""
+        tenant = cls()
+        tenant.slug, tenant.key, tenant.workspace = slug, key, Workspace.objects.get(slug=slug)
+        return tenant
+
     def _send(self, method, url, data, headers):
         content_type = headers.pop("Content-Type")
         return Client().generic(method, url, data or b"", content_type, headers=headers)

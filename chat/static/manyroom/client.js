@@ -355,7 +355,10 @@ export class LiveSession extends EventTarget {
       case "attempt.step":
         return this.#addStep(data);
       case "attempt.deleted":
-        return this.#removeAttempt(data);
+        this.#unfollow(data.attempt_id);
+        return this.#remove([data.attempt_id, ...data.message_ids], data.message_count);
+      case "messages.deleted":
+        return this.#remove(data.message_ids, data.message_count);
       case "session.updated": {
         const { session_id: _, ...changes } = data;
         return Object.assign(this.session, changes);
@@ -398,13 +401,12 @@ export class LiveSession extends EventTarget {
     this.#drafts.set(attemptId, { text: kept + text, length: offset + [...text].length });
   }
 
-  #removeAttempt({ attempt_id: attemptId, message_ids: messageIds, message_count: count }) {
-    for (const id of [attemptId, ...messageIds]) {
+  #remove(ids, messageCount) {
+    for (const id of ids) {
       this.#deleted.add(id); // A page that is on its way must not bring it back.
       for (const each of [this.messages, this.attempts, this.#drafts]) each.delete(id);
     }
-    this.#unfollow(attemptId);
-    this.session.message_count = count;
+    this.session.message_count = messageCount;
   }
 
   #activate(attemptId) {

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand
 from django.db import OperationalError
 
+from chat.retention import start_new_retentions
 from config import roles
 from tenants.heartbeats import Pulse
 from tenants.models import Heartbeat
@@ -30,6 +31,7 @@ class Command(BaseCommand):
         while not stopping.is_set():
             try:
                 sweeper.sweep()
+                start_new_retentions()
             except OperationalError as error:
                 logger.warning("The database is unreachable: %s", error)
             stopping.wait(SWEEP_SECONDS)

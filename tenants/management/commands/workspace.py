@@ -1,4 +1,5 @@
 import json
+import sys
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
@@ -6,6 +7,7 @@ from django.core.management import BaseCommand
 from django.urls import reverse
 
 from tenants.context import COMMAND_LINE
+from tenants.management import lifecycle
 from tenants.management.reporting import refusals_reported
 from tenants.members import invite
 from tenants.models import DEFAULT_CELL, Invitation, Workspace
@@ -25,7 +27,7 @@ class Command(BaseCommand):
         def action(name: str, description: str) -> ArgumentParser:
             subparser = actions.add_parser(name, help=description, description=description)
             subparser.add_argument("--json", action="store_true", help="print JSON")
-            if name != "list":
+            if name not in ("list", "import"):
                 subparser.add_argument("slug")
             return subparser
 
@@ -44,6 +46,12 @@ class Command(BaseCommand):
         quotas = action("quotas", "Show a workspace's limits, or set some. `none` lifts one.")
         for name in Quotas._fields:
             quotas.add_argument(f"--{name.replace('_', '-')}", type=limit, default=SUPPRESS)
+        lifecycle.add_export_arguments(action("export", "Write a workspace to an archive."))
+        lifecycle.add_import_arguments(
+            action("import", "Make a workspace from an archive, and print a new API key.")
+        )
+        deleting = action("delete", "Remove a workspace with all its rows and files.")
+        deleting.add_argument("--yes", action="store_true", help="do not ask for the slug again")
 
     @refusals_reported()
     def handle(self, *args: Any, action: str, slug: str = "", **options: Any) -> None:
@@ -73,15 +81,27 @@ class Command(BaseCommand):
                 limits = {name: getattr(workspace, name) for name in Quotas._fields}
                 lines = "\n".join(f"{name}: {limit or 'none'}" for name, limit in limits.items())
                 self.stdout.write(json.dumps(limits) if self.as_json else lines)
+            case "export":
+                self.report(*lifecycle.run_export(workspace_named(slug), options))
+            case "import":
+                imported = lifecycle.run_import(slug, options)
+                self.show(imported.workspace, api_key=imported.api_key, to_do=imported.to_do)
+                for task in imported.to_do:
+                    print(f"To do: {task}", file=sys.stderr)
+            case "delete":
+                self.report(*lifecycle.run_delete(workspace_named(slug), options["yes"]))
 
-    def show(self, workspace: Workspace, **secrets: str) -> None:
+    def report(self, facts: dict[str, Any], sentence: str) -> None:
+        self.stdout.write(json.dumps(facts) if self.as_json else sentence)
+
+    def show(self, workspace: Workspace, **more: Any) -> None:
         facts = {
             "workspace": workspace.slug,
             "id": str(workspace.id),
             "cell": workspace.cell,
             "state": workspace.state,
             "generation": workspace.generation,
-            **secrets,
+            **more,
         }
         if self.as_json:
             self.stdout.write(json.dumps(facts))
@@ -89,8 +109,8 @@ class Command(BaseCommand):
         self.stdout.write(
             "{workspace}: {state} in cell {cell}, generation {generation}".format(**facts)
         )
-        if secrets:
-            self.stdout.write(f"API key, shown only now: {secrets['api_key']}")
+        if "api_key" in more:
+            self.stdout.write(f"API key, shown only now: {more['api_key']}")
 
 
 def limit(text: str) -> int | None:

@@ -1,0 +1,40 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from bots.models import Bot
+from bots.segments import OutsideId
+from chat.erasure import erase_sender
+from tenants.api.fields import IdField
+from tenants.api.viewsets import TenantViewSet
+from tenants.scopes import Scope
+from tenants.unit_of_work import unit_of_work
+
+
+class ErasureSerializer(serializers.Serializer):
+    sender_id = OutsideId(help_text="The person's id on their network.")
+    bot = IdField(
+        queryset=Bot.objects.all(),
+        default=None,
+        allow_null=True,
+        help_text="Only in this bot's chats. On another network, the id may be someone else's.",
+    )
+
+
+class ErasedSerializer(serializers.Serializer):
+    sessions = serializers.IntegerField(help_text="The private chats that went whole.")
+    messages = serializers.IntegerField(help_text="In all sessions, replies included.")
+
+
+class ErasureViewSet(TenantViewSet):
+    reads = writes = Scope.DATA_ERASE
+    opens_own_units = {"create"}
+
+    @extend_schema(request=ErasureSerializer, responses={200: ErasedSerializer})
+    def create(self, request: Request) -> Response:
+        """Erase what one end user wrote, and the replies to it. A repeat is harmless."""
+        with unit_of_work(self.access.workspace_id):
+            body = ErasureSerializer().run_validation(request.data)
+        erased = erase_sender(self.access.workspace_id, self.actor, **body)
+        return Response(ErasedSerializer(erased).data)

@@ -1,0 +1,61 @@
+"""The admin site's page that erases one end user."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from unfold.widgets import UnfoldAdminSelectWidget, UnfoldAdminTextInputWidget, UnfoldBooleanWidget
+
+from bots.models import Bot
+from chat.erasure import erase_sender
+from chat.models import MAX_ID_LENGTH
+from tenants.admin_scope import in_workspace
+from tenants.context import Actor
+from tenants.form_page import show_form
+from tenants.scopes import Scope
+from tenants.unit_of_work import current_unit
+
+ABOUT = (
+    "Their private chats are deleted whole. In groups, their messages and attachments are "
+    "deleted, with the replies that answered them."
+)
+
+
+class ErasureForm(forms.Form):
+    sender_id = forms.CharField(
+        max_length=MAX_ID_LENGTH,
+        help_text="The person's id on their network.",
+        widget=UnfoldAdminTextInputWidget,
+    )
+    bot = forms.ModelChoiceField(
+        Bot.objects.order_by("name"),
+        required=False,
+        empty_label="Every bot",
+        help_text="On another bot's network, the same id may be someone else's.",
+        widget=UnfoldAdminSelectWidget,
+    )
+    confirmed = forms.BooleanField(
+        label="I know that this cannot be undone", widget=UnfoldBooleanWidget
+    )
+
+
+@admin.site.admin_view
+@in_workspace(Scope.DATA_ERASE)
+def erasure_page(request: Any) -> HttpResponse:
+    form = ErasureForm(request.POST or None)
+    if not form.is_valid():
+        return show_form(request, "Erase a person", ABOUT, form, "Erase", is_final=True)
+
+    def erase() -> None:
+        sender_id, bot = form.cleaned_data["sender_id"], form.cleaned_data["bot"]
+        erased = erase_sender(request.workspace.id, Actor.of(request.user), sender_id, bot)
+        if erased.messages or erased.sessions:
+            counts = f"Messages: {erased.messages:,}. Private chats: {erased.sessions:,}."
+            messages.success(request, f"Erased. {counts}")
+        else:
+            messages.warning(request, "Nothing was found under that id.")
+
+    current_unit().after_commit.append(erase)  # It commits in batches of its own.
+    return redirect("erase")

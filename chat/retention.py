@@ -1,0 +1,133 @@
+"""Removing what a workspace no longer keeps: a round of its sessions each hour, in batches."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import takewhile
+from uuid import UUID
+
+from django.db.models import Exists, OuterRef, Q, Subquery
+
+from chat.log import SessionGone, locked
+from chat.models import Buffer, Delivery, Event, Message, Receipt, Retention, Session
+from chat.revising import delete_messages
+from chat.sessions import delete_session
+from tenants import audit
+from tenants.context import Actor, ExecutionContext
+from tenants.errors import Fenced
+from tenants.lookups import find_new_retentions
+from tenants.models import Workspace
+from tenants.unit_of_work import database_now, unit_of_work
+from tenants.work.wakeups import wake
+
+BETWEEN_ROUNDS = timedelta(hours=1)
+SESSIONS_LOOKED_AT = 200
+MESSAGES_AT_ONCE = 500
+TRACES_AT_ONCE = 5000
+RETENTION = Actor("retention")
+
+
+def start_new_retentions() -> None:
+    """Begin a round wherever the setting is new. From then on it is due work like any other."""
+    for workspace_id in find_new_retentions(Retention):
+        with suppress(Fenced), unit_of_work(workspace_id) as unit:
+            if days := _days_kept(workspace_id):
+                fresh = {"days": days, "due_at": unit.now, "done_up_to": None}
+                wake(Retention.objects.update_or_create(defaults=fresh)[0])
+
+
+def apply_when_due(context: ExecutionContext, retention_id: UUID) -> None:
+    """Do one batch, and set the timer for the next. Locks one session at most."""
+    with unit_of_work(context, actor=RETENTION) as unit:
+        timers = Retention.objects.select_for_update(no_key=True)
+        retention = timers.filter(id=retention_id, due_at__lte=unit.now).first()
+        if retention is None:
+            return
+        days = _days_kept(context.workspace_id)
+        if days and _advance(retention, cutoff=unit.now - timedelta(days=days)):
+            retention.due_at = unit.now
+        else:
+            _end_round(retention)
+        if days:
+            retention.save()
+            wake(retention)
+        else:
+            retention.delete()
+
+
+def _days_kept(workspace_id: UUID) -> int | None:
+    return Workspace.objects.get(id=workspace_id).retention_days
+
+
+def _advance(retention: Retention, cutoff: datetime) -> bool:
+    """Work on the next session that holds anything old. False once the round is over."""
+    # The log begins no later than the oldest message, so its first event speaks for everything.
+    log = Event.objects.filter(session=OuterRef("id")).order_by("seq")
+    sessions = Session.objects.annotate(oldest=Subquery(log.values("created_at")[:1]))
+    if retention.done_up_to:
+        sessions = sessions.filter(id__gt=retention.done_up_to)
+    page = list(sessions.order_by("id")[:SESSIONS_LOOKED_AT])
+    for session in page:
+        if _is_spent(session, cutoff) or (session.oldest and session.oldest < cutoff):
+            with suppress(SessionGone):
+                if _trim(session.id, cutoff, retention):
+                    return True
+            retention.done_up_to = session.id
+            return True
+        retention.done_up_to = session.id
+    return len(page) == SESSIONS_LOOKED_AT
+
+
+def _end_round(retention: Retention) -> None:
+    if retention.removed_messages or retention.removed_sessions:
+        counts = {"messages": retention.removed_messages, "sessions": retention.removed_sessions}
+        audit.record("retention.applied", None, days=retention.days, **counts)
+    retention.removed_messages = retention.removed_sessions = 0
+    retention.done_up_to, retention.due_at = None, database_now() + BETWEEN_ROUNDS
+
+
+def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
+    """Remove one batch, and say whether more may be left. Locks the session."""
+    with locked(id=session_id) as session:
+        removed = delete_messages(session, _expired_messages(session, cutoff))
+        retention.removed_messages += removed
+        traces = _trim_log(session, cutoff), _trim_receipts(session, cutoff)
+        if removed or TRACES_AT_ONCE in traces:
+            return True
+        if _is_spent(session, cutoff):
+            delete_session(session.id)
+            retention.removed_sessions += 1
+        return False
+
+
+def _is_spent(session: Session, cutoff: datetime) -> bool:
+    return session.message_count == 0 and session.active_at < cutoff
+
+
+def _expired_messages(session: Session, cutoff: datetime) -> list[Message]:
+    """An attempt's messages go together, once all are old and nothing of it is awaited."""
+    first = Message.objects.filter(session=session).order_by("position")[:MESSAGES_AT_ONCE]
+    old = list(Message.objects.filter(id__in=first.values("id"), created_at__lt=cutoff))
+    holding = Message.objects.filter(
+        Q(created_at__gte=cutoff) | Q(deliveries__status=Delivery.Status.PENDING),
+        attempt_id__in={message.attempt_id for message in old},
+    )
+    kept = {session.active_attempt_id, *holding.values_list("attempt_id", flat=True)} - {None}
+    for message_ids in Buffer.objects.filter(session=session).values_list("message_ids", flat=True):
+        kept.update(message_ids)
+    return [message for message in old if kept.isdisjoint([message.id, message.attempt_id])]
+
+
+def _trim_log(session: Session, cutoff: datetime) -> int:
+    """Only ever its beginning, so that the rest has no gaps."""
+    events = Event.objects.filter(session=session).order_by("seq")
+    if first_kept := Message.objects.filter(session=session).order_by("position").first():
+        events = events.filter(seq__lt=first_kept.position)
+    dates = events.values_list("seq", "created_at")[:TRACES_AT_ONCE]
+    old = [seq for seq, _ in takewhile(lambda event: event[1] < cutoff, dates)]
+    return events.filter(seq__lte=old[-1]).delete()[0] if old else 0
+
+
+def _trim_receipts(session: Session, cutoff: datetime) -> int:
+    has_message = Exists(Message.objects.filter(id=OuterRef("message_id")))
+    old = Receipt.objects.filter(~has_message, session=session, created_at__lt=cutoff)
+    return Receipt.objects.filter(id__in=old.values("id")[:TRACES_AT_ONCE]).delete()[0]

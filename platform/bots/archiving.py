@@ -1,0 +1,20 @@
+"""How bots travel in an archive. All of `config` is secret, since a URL may hold a token."""
+
+from collections.abc import Iterator
+
+from bots.models import Bot
+from tenants.archive.rules import Row, Table
+
+
+class Bots(Table, of=Bot):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        if not row["previous_secret"]:
+            row["previous_secret_until"] = None
+
+    def to_do(self, row: Row, withheld: list[str]) -> Iterator[str]:
+        yield from super().to_do(row, [name for name in withheld if name.startswith("config.")])
+        if "signing_secret" in withheld:
+            yield (
+                f"The bot “{row['name']}” has a new signing secret. To get one for its callback, "
+                "rotate it."
+            )

@@ -1,0 +1,130 @@
+"""Writing a workspace to an archive: its rows from one snapshot, and then their files."""
+
+import base64
+import json
+import secrets
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+from uuid import UUID
+
+from django.core.files.storage import default_storage
+from django.db import connection
+from django.utils import timezone
+
+from tenants import audit
+from tenants.archive.format import FILE_PIECE, FORMAT, Line, Progress, Seal, writing
+from tenants.archive.rules import Row, Table, travelling_tables
+from tenants.context import Actor
+from tenants.models import Workspace
+from tenants.unit_of_work import Quotas, WorkspaceGone, require_whole, snapshot_of, unit_of_work
+
+WORKSPACE_FIELDS = ("id", "slug", "name", "generation", "retention_days", *Quotas._fields)
+
+Write = Callable[[Line], None]
+
+
+@dataclass(slots=True)
+class Exported:
+    with_secrets: bool
+    rows: int = 0
+    files: int = 0
+    missing_files: int = 0
+    """Of `files`, those that were no longer in storage when their turn came."""
+
+
+def export_workspace(
+    workspace_id: UUID, path: Path, passphrase: str | None, actor: Actor, progress: Progress
+) -> Exported:
+    """Secrets go along only under a passphrase. Traffic, and even a move, may go on meanwhile."""
+    seal = Seal(passphrase, secrets.token_hex(16)) if passphrase else None
+    tables, done = travelling_tables(bool(seal)), Exported(bool(seal))
+    with writing(path, seal) as write, TemporaryFile("w+") as files:
+        with snapshot_of(workspace_id):
+            write(header := _header(workspace_id, tables, seal))
+            total = sum(each["rows"] for each in header["tables"].values())
+            for name, table in tables.items():
+                with closing(_rows(workspace_id, table)) as rows:
+                    for row in rows:
+                        if stored_at := table.file_of(row):
+                            print(json.dumps([name, row["id"], stored_at]), file=files)
+                            done.files += 1
+                        write({"table": name, **_packed(table, row, seal)})
+                        done.rows += 1
+                        progress("Writing rows", done.rows, total)
+        _write_files(files, write, done, progress)
+        with unit_of_work(workspace_id, even_if_suspended=True, actor=actor) as unit:
+            require_whole(unit.state)  # A deletion would have taken files away.
+            audit.record("workspace.exported", None, **asdict(done))
+    return done
+
+
+def _header(workspace_id: UUID, tables: dict[str, Table], seal: Seal | None) -> Line:
+    facts = Workspace.objects.filter(id=workspace_id).values("state", *WORKSPACE_FIELDS).first()
+    if facts is None:
+        raise WorkspaceGone("There is no such workspace.")
+    require_whole(facts.pop("state"))
+    contents = {}
+    with connection.cursor() as cursor:
+        for name, table in tables.items():
+            cursor.execute(f"SELECT count(*) {_source(table)}", [workspace_id])
+            contents[name] = {"rows": cursor.fetchone()[0], "columns": table.columns}
+    return {
+        "manyroom_archive": FORMAT,
+        "release": version("manyroom"),
+        "exported_at": timezone.now().isoformat(),
+        "salt": seal and seal.salt,
+        "workspace": {**facts, "id": str(workspace_id)},
+        "tables": contents,
+    }
+
+
+def _source(table: Table) -> str:
+    return f"FROM {table.kind._meta.db_table} each WHERE workspace_id = %s AND {table.condition}"
+
+
+def _rows(workspace_id: UUID, table: Table) -> Generator[Row, None, None]:
+    query = f"SELECT to_json(each)::text {_source(table)}"
+    with connection.cursor() as cursor, closing(cursor.stream(query, [workspace_id])) as records:
+        for (text,) in records:
+            yield json.loads(text)
+
+
+def _packed(table: Table, row: Row, seal: Seal | None) -> Line:
+    line: Line = {"row": {name: row[name] for name in table.columns if name not in table.secrets}}
+    hidden = {name: row[name] for name in table.secrets}
+    for name in table.encrypted:
+        hidden[name] = table.fields[name].from_db_value(row[name])
+    if hidden and seal:
+        line["secrets"] = seal.close(hidden)
+    elif hidden:
+        line["withheld"] = list(_names_in(hidden))
+    return line
+
+
+def _names_in(hidden: dict[str, Any]) -> Iterator[str]:
+    for name, value in hidden.items():
+        if isinstance(value, dict):
+            yield from (f"{name}.{key}" for key in value if value[key])
+        elif value:
+            yield name
+
+
+def _write_files(files: IO[str], write: Write, done: Exported, progress: Progress) -> None:
+    files.seek(0)
+    for number, (name, row_id, stored_at) in enumerate(map(json.loads, files), 1):
+        try:
+            content = default_storage.open(stored_at)
+        except FileNotFoundError:
+            done.missing_files += 1
+        else:
+            with content:
+                line = {"table": name, "file": row_id}
+                write({**line, "data": ""})  # So that an empty file has a line too.
+                while piece := content.read(FILE_PIECE):
+                    write({**line, "data": base64.b64encode(piece).decode()})
+        progress("Writing files", number, done.files)

@@ -1,0 +1,139 @@
+"""The archive file: gzipped lines of JSON, from a header to a digest of all that came before."""
+
+import base64
+import gzip
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
+
+from cryptography.fernet import Fernet, InvalidToken
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+from tenants.errors import Invalid
+
+FORMAT = 1
+OPENING = b'{"manyroom_archive":'
+LONGEST_LINE = 16 * 2**20
+FILE_PIECE = 2**19
+
+Line = dict[str, Any]
+Progress = Callable[[str, int, int], None]
+"""Is told what is being done, how much of it is done, and how much there is."""
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Damaged(Invalid):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The archive is damaged: {why}")
+
+
+class Seal:
+    """Authenticated encryption under a passphrase. The format fixes what a guess costs."""
+
+    def __init__(self, passphrase: str, salt: str) -> None:
+        self.salt = salt
+        scrypt = Scrypt(bytes.fromhex(salt), length=32, n=2**15, r=8, p=3)
+        self._cipher = Fernet(base64.urlsafe_b64encode(scrypt.derive(os.fsencode(passphrase))))
+
+    def close(self, value: Any) -> str:
+        return self._cipher.encrypt(_encode(value).encode()).decode()
+
+    def open(self, token: str) -> Any:
+        try:
+            return json.loads(self._cipher.decrypt(token))
+        except InvalidToken:
+            raise Invalid("The passphrase is wrong for this archive.") from None
+
+
+@contextmanager
+def writing(path: Path, seal: Seal | None) -> Iterator[Callable[[Line], None]]:
+    """Gives a function that adds a line. The file gets its name only once it is whole."""
+    if path.exists() and not path.is_file():
+        raise Invalid(f"{path} exists, and is not a regular file.")
+    digest = hashlib.sha256()
+
+    def write(line: Line) -> None:
+        data = f"{_encode(line)}\n".encode()
+        if len(data) > LONGEST_LINE:
+            raise Invalid(f"A row of {line['table']} is over {LONGEST_LINE >> 20} MiB long.")
+        digest.update(data)
+        packed.write(data)
+
+    names: dict[str, Any] = {"dir": path.parent, "prefix": f"{path.name}.", "suffix": ".partial"}
+    with NamedTemporaryFile(**names, delete=False) as file:
+        try:
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
+                yield write
+                whole = digest.hexdigest()
+                write({"sha256": whole, "sealed_sha256": seal and seal.close(whole)})
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+class Reader:
+    """Reads an archive, as often as asked. `ending` is its last line, once that was reached."""
+
+    def __init__(self, file: IO[bytes], most_bytes: int) -> None:
+        self._file, self._most_bytes = file, most_bytes
+        self.ending: Line = {}
+        is_gzip = file.read(2) == b"\x1f\x8b"
+        self._first = next(self._raw_lines(), b"") if is_gzip else b""
+        if not self._first.startswith(OPENING):
+            raise Invalid("This file is not a Manyroom archive.")
+        self.header = parse(self._first)
+        if (found := self.header["manyroom_archive"]) != FORMAT:
+            raise Invalid(
+                f"The archive has format {found!r:.20}, and this release reads format {FORMAT}. "
+                "Upgrade Manyroom."
+            )
+
+    def lines(self, progress: Progress, doing: str) -> Iterator[bytes]:
+        """Those between header and ending. They can be trusted once there are no more."""
+        digest, unpacked, last = hashlib.sha256(), 0, self._first
+        size = os.fstat(self._file.fileno()).st_size
+        for data in islice(self._raw_lines(), 1, None):
+            if (unpacked := unpacked + len(data)) > self._most_bytes:
+                raise Invalid(
+                    f"The archive unpacks to more than {self._most_bytes / 2**30:g} GiB. "
+                    "If you trust it, raise --max-gib."
+                )
+            if last is not self._first:
+                yield last
+            digest.update(last)
+            last = data
+            progress(doing, self._file.tell(), size)
+        ending = parse(last)
+        if ending.get("sha256") != digest.hexdigest() or self.ending not in ({}, ending):
+            raise Damaged("its content does not match its digest, so it was altered.")
+        self.ending = ending
+
+    def _raw_lines(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        try:
+            with gzip.GzipFile(fileobj=self._file, mode="rb") as unpacked:
+                while data := unpacked.readline(LONGEST_LINE + 1):
+                    if len(data) > LONGEST_LINE:
+                        raise Damaged(f"it has a line of over {LONGEST_LINE >> 20} MiB.")
+                    yield data
+        except EOFError:
+            raise Damaged("it ends too early. Was it copied whole?") from None
+        except (gzip.BadGzipFile, zlib.error):
+            raise Damaged("its compressed data is corrupt.") from None
+
+
+def parse(data: bytes) -> Line:
+    with suppress(ValueError, RecursionError):
+        if isinstance(line := json.loads(data), dict):
+            return line
+    raise Damaged("it has a line that is not a JSON object.")

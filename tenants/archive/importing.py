@@ -1,0 +1,144 @@
+"""Making a workspace from an archive: all of it, or nothing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, groupby
+from pathlib import Path
+from uuid import UUID
+
+from django.db import IntegrityError
+
+from tenants import audit
+from tenants.archive.exporting import WORKSPACE_FIELDS
+from tenants.archive.format import Damaged, Line, Progress, Reader, Seal, parse
+from tenants.archive.loading import NewerRelease, TableLoader
+from tenants.archive.rules import travelling_tables
+from tenants.context import Actor
+from tenants.deletion import remove_workspace
+from tenants.errors import Refusal
+from tenants.keys import issue_key
+from tenants.models import DEFAULT_CELL, ApiKey, Workspace
+from tenants.placement import resume_workspace
+from tenants.unit_of_work import WorkspaceGone, require_whole, unit_of_work
+
+MOST_GIB = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    workspace: Workspace
+    api_key: str
+    to_do: list[str]
+
+
+def import_workspace(
+    path: Path,
+    ask_passphrase: Callable[[], str],
+    actor: Actor,
+    progress: Progress,
+    *,
+    slug: str | None = None,
+    cell: str = DEFAULT_CELL,
+    most_gib: float = MOST_GIB,
+) -> Imported:
+    """Reads the archive twice: to check it, and only then to store it."""
+    with path.open("rb") as file:
+        archive = Reader(file, int(most_gib * 2**30))
+        for _ in archive.lines(progress, "Checking"):
+            pass
+        with _expecting_the_format():
+            workspace = _new_workspace(archive.header["workspace"], slug, cell)
+            seal = _opened_seal(archive, ask_passphrase)
+            loaders = _loaders(archive.header, seal)
+        try:
+            workspace.save(force_insert=True)
+        except IntegrityError:
+            raise Refusal("The same workspace or slug was added just now.") from None
+        try:
+            with _expecting_the_format():
+                _load(workspace.id, loaders, map(parse, archive.lines(progress, "Importing")))
+            api_key = _finish(workspace.id, archive, actor)
+            workspace = resume_workspace(workspace, actor)  # Takes leases back, and wakes all work.
+        except BaseException:
+            remove_workspace(workspace.id)
+            raise
+    to_do = [task for loader in loaders.values() for task in loader.to_do]
+    if not seal:
+        to_do.append("Make new API keys: the old ones travel only with --with-secrets.")
+    to_do.append(f"Invite its members: `manyroom workspace invite {workspace.slug}`.")
+    return Imported(workspace, api_key, to_do)
+
+
+@contextmanager
+def _expecting_the_format() -> Iterator[None]:
+    """Anyone can write a matching digest under lines of any shape."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Damaged("a line lacks a part, or has one of the wrong type.") from error
+    except IntegrityError:
+        raise Damaged("a row links to another that is missing.") from None
+
+
+def _new_workspace(facts: Line, slug: str | None, cell: str) -> Workspace:
+    known = {name: facts[name] for name in WORKSPACE_FIELDS if name in facts}
+    workspace = Workspace(**known, cell=cell, state=Workspace.State.IMPORTING)
+    workspace.slug = slug or workspace.slug
+    workspace.clean_fields()
+    if original := Workspace.objects.filter(id=workspace.id).first():
+        require_whole(original.state)
+        raise Refusal(
+            f"This workspace is here already, as “{original.slug}”, and a copy cannot share its "
+            f"ids. To replace it, first run `manyroom workspace delete {original.slug}`."
+        )
+    if Workspace.objects.filter(slug=workspace.slug).exists():
+        raise Refusal(
+            f"Another workspace is called “{workspace.slug}”. Choose a name with --slug, or first "
+            f"run `manyroom workspace delete {workspace.slug}`."
+        )
+    return workspace
+
+
+def _opened_seal(archive: Reader, ask_passphrase: Callable[[], str]) -> Seal | None:
+    if archive.header["salt"] is None:
+        return None
+    seal = Seal(ask_passphrase(), archive.header["salt"])
+    # Otherwise someone could point a provider at their own server, and be sent its key.
+    if seal.open(archive.ending["sealed_sha256"]) != archive.ending["sha256"]:
+        raise Damaged("it was altered after it was sealed.")
+    return seal
+
+
+def _loaders(header: Line, seal: Seal | None) -> dict[str, TableLoader]:
+    tables, loaders = travelling_tables(bool(seal)), {}
+    for name, contents in header["tables"].items():
+        if contents["rows"]:
+            if name not in tables:
+                raise NewerRelease(f"the table {name:.80}")
+            loaders[name] = TableLoader(name, tables[name], contents["columns"], seal)
+    return loaders
+
+
+def _load(workspace_id: UUID, loaders: dict[str, TableLoader], lines: Iterator[Line]) -> None:
+    """The rows are one transaction, which nobody waits for. Storage comes after it."""
+    with unit_of_work(workspace_id, even_if_unfinished=True):
+        for name, alike in groupby(lines, lambda line: None if "file" in line else line["table"]):
+            if name is None:
+                lines = chain([next(alike)], lines)
+                break
+            loaders[name].insert(alike)
+    for (name, row_id), pieces in groupby(lines, lambda line: (line["table"], line["file"])):
+        loaders[name].store_file(workspace_id, row_id, pieces)
+
+
+def _finish(workspace_id: UUID, archive: Reader, actor: Actor) -> str:
+    with unit_of_work(workspace_id, even_if_unfinished=True, actor=actor):
+        row = Workspace.objects.filter(id=workspace_id, state=Workspace.State.IMPORTING)
+        if not row.update(state=Workspace.State.SUSPENDED):
+            raise WorkspaceGone("The workspace was deleted while it was being imported.")
+        with_secrets = archive.header["salt"] is not None
+        audit.record(
+            "workspace.imported", None, sha256=archive.ending["sha256"], with_secrets=with_secrets
+        )
+        return issue_key(ApiKey(name="Key from import"))

@@ -1,0 +1,66 @@
+"""Deleting a workspace. Its own row goes last, so a run that was cut short can be repeated."""
+
+import logging
+from contextlib import suppress
+from uuid import UUID
+
+from django.core.files.storage import default_storage
+from django.db import connection
+from django.db.models import F
+
+from tenants.context import Actor
+from tenants.models import TenantModel, Workspace
+from tenants.tables import tenant_tables
+from tenants.unit_of_work import WorkspaceGone, unit_of_work
+from tenants.work.models import kinds_of_work
+
+BATCH = 5000
+
+logger = logging.getLogger(__name__)
+
+
+def delete_workspace(workspace: Workspace, actor: Actor) -> None:
+    """Opens many short units of work, and uses storage: call it outside of any."""
+    remove_workspace(workspace.id)
+    # Its audit log went with it.
+    who = f"{actor.kind} {actor.name}".strip()
+    logger.warning("The workspace %s (%s) was deleted by: %s", workspace.slug, workspace.id, who)
+
+
+def remove_workspace(workspace_id: UUID) -> None:
+    row = Workspace.objects.filter(id=workspace_id)
+    with suppress(WorkspaceGone):  # Another run got there first.
+        with unit_of_work(workspace_id, exclusive=True, even_if_unfinished=True):
+            row.update(state=Workspace.State.DELETING, generation=F("generation") + 1)
+            for kind in kinds_of_work():  # Workers drop a claim that is no longer due to end.
+                kind.objects.filter(due_at__isnull=False).update(due_at=None)
+        for kind in reversed(tenant_tables()):
+            while _delete_batch(workspace_id, kind) == BATCH:
+                pass
+    _delete_folder(f"workspaces/{workspace_id}")
+    with (
+        suppress(WorkspaceGone),
+        unit_of_work(workspace_id, exclusive=True, even_if_unfinished=True),
+    ):
+        row.delete()  # It takes along what an operator's visit has added meanwhile.
+
+
+def _delete_batch(workspace_id: UUID, kind: type[TenantModel]) -> int:
+    table = kind._meta.db_table
+    with unit_of_work(workspace_id, even_if_unfinished=True), connection.cursor() as cursor:
+        cursor.execute(
+            f"DELETE FROM {table} WHERE id = ANY(ARRAY("
+            f"SELECT id FROM {table} WHERE workspace_id = %s LIMIT %s FOR UPDATE))",
+            [workspace_id, BATCH],
+        )
+        return int(cursor.rowcount)
+
+
+def _delete_folder(folder: str) -> None:
+    with suppress(FileNotFoundError):
+        folders, files = default_storage.listdir(folder)
+        for name in folders:
+            _delete_folder(f"{folder}/{name}")
+        for name in files:
+            default_storage.delete(f"{folder}/{name}")
+        default_storage.delete(folder)

@@ -1,0 +1,26 @@
+"""An admin page that is one form and one button."""
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+
+def show_form(
+    request: HttpRequest,
+    title: str,
+    about: str,
+    form: forms.BaseForm,
+    button: str,
+    *,
+    is_final: bool = False,
+) -> HttpResponse:
+    context = {
+        **admin.site.each_context(request),
+        "title": title,
+        "about": about,
+        "form": form,
+        "button": button,
+        "variant": "danger" if is_final else "primary",
+    }
+    return TemplateResponse(request, "tenants/form.html", context)

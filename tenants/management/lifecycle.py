@@ -1,0 +1,136 @@
+"""The terminal's side of export, import and delete: options, prompts and progress."""
+
+import os
+import sys
+import time
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from getpass import getpass
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError
+
+from tenants.archive.exporting import export_workspace
+from tenants.archive.importing import MOST_GIB, Imported, import_workspace
+from tenants.context import COMMAND_LINE
+from tenants.deletion import delete_workspace
+from tenants.models import DEFAULT_CELL, Workspace
+
+PASSPHRASE_VARIABLE = "MANYROOM_ARCHIVE_PASSPHRASE"
+PROGRESS_SECONDS = 2
+
+Report = tuple[dict[str, Any], str]
+"""An outcome as JSON, and as a sentence."""
+
+
+def add_export_arguments(parser: ArgumentParser) -> None:
+    _add_archive_arguments(parser)
+    parser.add_argument(
+        "--with-secrets", action="store_true", help="take secrets along, under a passphrase"
+    )
+
+
+def add_import_arguments(parser: ArgumentParser) -> None:
+    _add_archive_arguments(parser)
+    parser.add_argument("--slug", help="default: the one in the archive")
+    parser.add_argument("--cell", default=DEFAULT_CELL)
+    parser.add_argument(
+        "--max-gib", type=int, default=MOST_GIB, help=f"the most to unpack; default: {MOST_GIB}"
+    )
+
+
+def _add_archive_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path)
+    parser.add_argument(
+        "--passphrase-file", type=Path, help=f"in place of {PASSPHRASE_VARIABLE} or a prompt"
+    )
+
+
+def run_export(workspace: Workspace, options: dict[str, Any]) -> Report:
+    path, passphrase_file = options["file"], options["passphrase_file"]
+    if passphrase_file and not options["with_secrets"]:
+        raise CommandError("A passphrase protects only secrets. Add --with-secrets.")
+    with _explained(f"{path} was not written."):
+        passphrase = _passphrase(passphrase_file, twice=True) if options["with_secrets"] else None
+        done = export_workspace(workspace.id, path, passphrase, COMMAND_LINE, _Progress())
+    sentence = (
+        f"Wrote {path}, {'with' if passphrase else 'without'} secrets. "
+        f"Rows: {done.rows:,}. Files: {done.files - done.missing_files:,}."
+    )
+    if done.missing_files:
+        sentence += f" Files that were no longer in storage: {done.missing_files:,}."
+    return {"workspace": workspace.slug, "file": str(path), **asdict(done)}, sentence
+
+
+def run_import(slug: str | None, options: dict[str, Any]) -> Imported:
+    with _explained("Nothing was imported."):
+        return import_workspace(
+            options["file"],
+            lambda: _passphrase(options["passphrase_file"], twice=False),
+            COMMAND_LINE,
+            _Progress(),
+            slug=slug,
+            cell=options["cell"],
+            most_gib=options["max_gib"],
+        )
+
+
+def run_delete(workspace: Workspace, is_confirmed: bool) -> Report:
+    slug = workspace.slug
+    if not is_confirmed:
+        question = f"This removes “{slug}” with all its data, for good. Type its slug to go on: "
+        print(question, end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip() != slug:
+            raise CommandError("The slug was not typed, so nothing was deleted. --yes skips this.")
+    with _explained("Run the command again to delete the rest."):
+        delete_workspace(workspace, COMMAND_LINE)
+    return {"workspace": slug, "deleted": True}, f"{slug}: deleted"
+
+
+@contextmanager
+def _explained(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise CommandError(f"Interrupted. {consequence}", returncode=130) from None
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        raise CommandError(f"{error.strerror or error}{where}. {consequence}") from None
+
+
+def _passphrase(file: Path | None, twice: bool) -> str:
+    passphrase = os.environ.get(PASSPHRASE_VARIABLE, "")
+    if file:
+        try:
+            passphrase = os.fsdecode(file.read_bytes()).rstrip("\r\n")
+        except OSError as error:  # Its name is left out, in case it is the passphrase itself.
+            raise CommandError(f"--passphrase-file: {error.strerror}.") from None
+    elif not passphrase and sys.stdin.isatty():
+        with suppress(EOFError):
+            typed = getpass("Passphrase: ")
+            if twice and getpass("Once more: ") != typed:
+                raise CommandError("The two passphrases differ.")
+            passphrase = typed
+    if not passphrase:
+        raise CommandError(
+            "The archive's secrets need a passphrase. Type it at a terminal, "
+            f"set {PASSPHRASE_VARIABLE}, or give --passphrase-file."
+        )
+    return passphrase
+
+
+class _Progress:
+    """A line when a stage begins, every few seconds, and when it ends."""
+
+    def __init__(self) -> None:
+        self._shown, self._shown_at = ("", 0), 0.0
+
+    def __call__(self, doing: str, done: int, total: int) -> None:
+        now, state = time.monotonic(), (doing, 100 * done // total)
+        is_due = doing != self._shown[0] or done == total or now > self._shown_at + PROGRESS_SECONDS
+        if is_due and state != self._shown:
+            self._shown, self._shown_at = state, now
+            print("{}: {}%".format(*state), file=sys.stderr)

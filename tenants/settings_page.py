@@ -1,0 +1,41 @@
+"""The admin site's page on which an owner renames the workspace and sets its retention."""
+
+from copy import copy
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from unfold.widgets import UnfoldAdminIntegerFieldWidget, UnfoldAdminTextInputWidget
+
+from tenants.admin_scope import in_workspace
+from tenants.context import Actor
+from tenants.form_page import show_form
+from tenants.models import Workspace
+from tenants.scopes import Scope
+from tenants.workspaces import change_workspace
+
+ABOUT = "A shorter retention takes effect at once, and what it deletes cannot be brought back."
+
+
+class SettingsForm(forms.ModelForm):
+    class Meta:
+        model = Workspace
+        fields = ["name", "retention_days"]
+        labels = {"retention_days": "Retention, in days"}
+        widgets = {
+            "name": UnfoldAdminTextInputWidget,
+            "retention_days": UnfoldAdminIntegerFieldWidget,
+        }
+
+
+@admin.site.admin_view
+@in_workspace(Scope.WORKSPACE_MANAGE)
+def settings_page(request: Any) -> HttpResponse:
+    form = SettingsForm(request.POST or None, instance=copy(request.workspace))
+    if not form.is_valid():
+        return show_form(request, "Settings", ABOUT, form, "Save")
+    change_workspace(request.workspace.id, Actor.of(request.user), **form.cleaned_data)
+    messages.success(request, "The settings were saved.")
+    return redirect("settings")

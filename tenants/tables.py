@@ -1,0 +1,21 @@
+"""The tenant tables, found by their base class so that no list of them can go stale."""
+
+from graphlib import TopologicalSorter
+
+from django.apps import apps
+
+from tenants.models import TenantModel
+
+
+def tenant_tables() -> list[type[TenantModel]]:
+    """Each comes after those that it links to."""
+    kinds = [kind for kind in apps.get_models() if issubclass(kind, TenantModel)]
+    links = {
+        kind: [
+            other
+            for other in kinds
+            if other is not kind and any(f.related_model is other for f in kind._meta.fields)
+        ]
+        for kind in kinds
+    }
+    return list(TopologicalSorter(links).static_order())
