@@ -73,6 +73,7 @@ def accept(
     if inbound.id is not None and (first := _claim_id(session, inbound, message_id)):
         return first
     sessions.require_active(session)
+    sessions.follow_pipeline(session, pipeline.id if pipeline else None)
     quotas.admit_message(session, len(inbound.text.encode()), answers=int(handling.respond))
 
     fields: dict[str, Any] = {

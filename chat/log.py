@@ -14,7 +14,7 @@ from tenants.statements import Compiled, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id
 
 _KEPT_UNDER_LOCK = [
-    *("title", "title_message_id", "status", "active_at", "active_attempt_id"),
+    *("title", "title_message_id", "status", "active_at", "active_attempt_id", "pipeline_id"),
     *("message_count", "text_bytes", "buffer_count", "last_seq"),
 ]
 _LOCKED = Compiled(

@@ -88,8 +88,8 @@ def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
         for old_id, copy in copies.items():
             if copy["segments"]:
                 Attachment.objects.filter(message_id=old_id).update(message_id=copy["id"])
-        pipeline_id = old.pipeline_id or (session.bot or session).pipeline_id
-        new = turns.start_with(session, pipeline_id, *copies.values())
+        sessions.follow_pipeline(session, (session.bot or session).pipeline_id)
+        new = turns.start_with(session, session.pipeline_id, *copies.values())
         if session.title_message_id in copies:
             sessions.entitle(session, Message(**copies[session.title_message_id]))
     return new

@@ -11,13 +11,17 @@ from chat.handles import new_handle_name
 from chat.log import lock_row, locked, record
 from chat.models import Attachment, Message, Session
 from pipelines.models import Pipeline
-from tenants.errors import Refusal
+from tenants.errors import Invalid, Refusal
 
 TITLE_LENGTH = 60
 
 
 class SessionArchived(Refusal):
     code = "session_archived"
+
+
+class NoPipeline(Refusal):
+    code = "no_pipeline"
 
 
 class AttemptInProgress(Refusal):
@@ -42,7 +46,10 @@ def insert_and_lock(identity: dict[str, Any], **fields: Any) -> Session:
 
 
 def change_session(
-    session_id: UUID, title: str | None = None, status: str | None = None
+    session_id: UUID,
+    title: str | None = None,
+    status: str | None = None,
+    pipeline: Pipeline | None = None,
 ) -> Session:
     """Locks the session."""
     with locked(id=session_id) as session:
@@ -53,11 +60,15 @@ def change_session(
                 raise AttemptInProgress(message, session.active_attempt_id)
             session.status = changes["status"] = status
         if title is not None and title != session.title:
-            if not changes:
-                require_active(session)
             session.title = changes["title"] = title
             session.title_message_id = None
+        if pipeline is not None and pipeline.id != session.pipeline_id:
+            if session.bot_id:
+                raise Invalid("pipeline: This session follows its bot's.", field="pipeline")
+            session.pipeline_id, changes["pipeline"] = pipeline.id, str(pipeline.id)
         if changes:
+            if "status" not in changes:
+                require_active(session)
             _record_update(session, changes)
     return session
 
@@ -72,6 +83,15 @@ def delete_session(session_id: UUID) -> None:
 def require_active(session: Session) -> None:
     if session.status == Session.Status.ARCHIVED:
         raise SessionArchived("This session is archived, and so read-only.")
+
+
+def follow_pipeline(session: Session, pipeline_id: UUID | None) -> None:
+    """Note which pipeline answers now, or refuse if none can. Needs the session's lock."""
+    if pipeline_id is None:
+        raise NoPipeline("This session's pipeline was deleted. Give the session another.")
+    if pipeline_id != session.pipeline_id:
+        session.pipeline_id = pipeline_id
+        _record_update(session, {"pipeline": str(pipeline_id)})
 
 
 def entitle(session: Session, question: Message | None) -> None:

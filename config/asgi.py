@@ -10,7 +10,7 @@ from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver, path, re_path
 
 from config.fair_requests import FairRequests
-from config.whole_body import WholeBody
+from config.whole_bodies import WholeBodies
 from tenants.loop import use_running_loop
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
@@ -48,7 +48,7 @@ rest = FairRequests(
 application = ProtocolTypeRouter(
     {
         "lifespan": lifespan,
-        "http": ServerSentEvents(otherwise=WholeBody(rest)),
+        "http": ServerSentEvents(otherwise=WholeBodies(rest)),
         "websocket": URLRouter(sockets),
     }
 )

@@ -13,6 +13,6 @@ class FairRequests:
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         headers = dict(scope["headers"])
-        caller = headers.get(b"authorization") or headers.get(b"cookie", b"")
+        caller = (headers.get(b"authorization") or headers.get(b"cookie", b"")).rpartition(b" ")[2]
         async with self._lanes.setdefault(caller, asyncio.Semaphore(self.threads_each)):
             await self.application(scope, receive, send)

@@ -17,7 +17,9 @@ def live(request: HttpRequest) -> JsonResponse:
 def ready(request: HttpRequest) -> JsonResponse:
     missing = what_is_missing()
     status = "unavailable" if missing else "ok"
-    return JsonResponse({"status": status, "missing": missing}, status=503 if missing else 200)
+    response = JsonResponse({"status": status, "missing": missing}, status=503 if missing else 200)
+    response._has_been_logged = True  # type: ignore[attr-defined]  # Probes would flood the log.
+    return response
 
 
 def what_is_missing() -> list[str]:

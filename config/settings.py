@@ -96,6 +96,7 @@ STORAGES = {
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 MEDIA_ROOT = DATA_DIR.path / "files"
+FILE_UPLOAD_MAX_MEMORY_SIZE = 2 * MAX_ATTACHMENT_BYTES  # Or clients would name temporary files.
 FILE_UPLOAD_PERMISSIONS = 0o600
 FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from tenants.configuration import save_configuration
-from tenants.errors import Refusal
+from tenants.errors import Invalid, Refusal
 from tenants.models import ApiKey, OperatorKey
 from tenants.scopes import BOT_SCOPES, EVERY_SCOPE, require_all
 from tenants.unit_of_work import database_now, unit_of_work
@@ -28,14 +28,14 @@ class KeyExpired(Refusal):
 def issue_key(key: ApiKey, held: Set[str] = EVERY_SCOPE) -> str:
     """Store a new key, and return its secret, which is kept nowhere."""
     key.scopes = key.scopes or sorted(map(str, held & BOT_SCOPES if key.bot_id else held))
-    require_all(key.scopes, held)
+    require_all(_scopes_of(key), held)
     secret = _give_secret(key, "mr")
     save_configuration(key)
     return secret
 
 
 def change_key(key: ApiKey, held: Set[str]) -> None:
-    require_all([*key.scopes, *ApiKey.objects.get(id=key.id).scopes], held)
+    require_all([*_scopes_of(key), *ApiKey.objects.get(id=key.id).scopes], held)
     save_configuration(key)
 
 
@@ -72,6 +72,12 @@ def issue_operator_key(key: OperatorKey) -> str:
 def digest_of(secret: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _scopes_of(key: ApiKey) -> list[str]:
+    if not key.scopes:
+        raise Invalid("scopes: A key needs at least one scope that you hold.", field="scopes")
+    return list(key.scopes)
 
 
 def _give_secret(key: ApiKey | OperatorKey, kind: str) -> str:

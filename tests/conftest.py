@@ -8,6 +8,7 @@ from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from chat.live.notifications import channel_layer
 from config.runtime.servers import private_servers
 from tenants.connections import close_pool
 from tenants.loop import run_on_loop
@@ -34,12 +35,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("deployment"))
 
 
+async def close_layer():
+    await channel_layer().flush()
+
+
 @pytest.fixture(scope="session")
 def servers(django_db_blocker):
     with private_servers(settings.DATA_DIR) as supervisor, django_db_blocker.unblock():
         call_command("migrate", verbosity=0)
         yield supervisor
         run_on_loop(close_clients()).result()
+        run_on_loop(close_layer()).result()
         close_pool()
 
 

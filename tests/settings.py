@@ -22,3 +22,4 @@ _stack.enter_context(DataDir.from_environment().claimed())
 from config.settings import *  # noqa: E402, F403
 
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+WHITENOISE_AUTOREFRESH = True  # Or each new test client would list every static file.

@@ -2,7 +2,6 @@ from typing import Any
 from uuid import UUID
 
 from django.core.files.base import ContentFile
-from django.core.files.storage import default_storage
 from django.http import FileResponse
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
@@ -15,7 +14,7 @@ from rest_framework.response import Response
 from bots.segments import Base64Field
 from chat.api.viewsets import ChatViewSet
 from chat.attachments.linking import discard
-from chat.attachments.storing import store_upload
+from chat.attachments.storing import open_file, store_upload
 from chat.models import Attachment
 from chat.shapes import AttachmentShape
 from tenants.api.parsing import JSONParser
@@ -84,7 +83,7 @@ class AttachmentViewSet(
         if attachment.status != Attachment.Status.READY:
             raise NotReady(attachment.error or "It is still being downloaded.")
         response = FileResponse(
-            default_storage.open(attachment.path),
+            open_file(attachment),
             as_attachment=not attachment.is_image,
             filename=attachment.name,
             content_type=attachment.content_type,

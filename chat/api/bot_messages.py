@@ -19,7 +19,6 @@ from chat.models import ChatType, Message
 from chat.shapes import MessageShape
 from tenants.scopes import Scope
 from tenants.statements import Compiled
-from tenants.unit_of_work import unit_of_work
 
 _BOTS = Compiled(Bot.objects.select_related("pipeline"))
 
@@ -53,8 +52,7 @@ class BotMessageViewSet(mixins.ListModelMixin, ChatViewSet):
         if self.access.bot_id not in (None, bot_id):
             raise Http404
         body = requests.read_chat_message(request.data)
-        inbound = requests.inbound_from(body, self.access.workspace_id)
-        with unit_of_work(self.access.workspace_id):
+        with requests.taking_in(body, self.access.workspace_id) as inbound:
             if (bot := _BOTS.find(id=bot_id)) is None:
                 raise Http404
             chat, handling = Chat(**body["chat"]), requests.handling_from(body)

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
+from django.core.files.base import ContentFile
 from rest_framework import serializers
 
 from bots.messages import Inbound, Sender, text_of
@@ -16,10 +19,12 @@ from bots.segments import (
     SegmentSerializer,
 )
 from chat.accepting import Handling
-from chat.attachments.storing import store_inline
-from chat.models import MAX_ID_LENGTH, ChatType, Session
+from chat.attachments.linking import discard
+from chat.attachments.storing import store_upload
+from chat.models import MAX_ID_LENGTH, Attachment, ChatType, Session
 from pipelines.models import Pipeline, WhenBusy
 from tenants.api.fields import IdField
+from tenants.unit_of_work import unit_of_work
 
 
 class ChatSerializer(serializers.Serializer):
@@ -100,19 +105,35 @@ class NewSessionSerializer(serializers.Serializer):
 class SessionChangeSerializer(serializers.Serializer):
     title = serializers.CharField(required=False, allow_blank=True, max_length=200)
     status = serializers.ChoiceField(Session.Status.choices, required=False)
-
-
-def inbound_from(body: dict[str, Any], workspace_id: UUID) -> Inbound:
-    """Stores any base64 content, so call it outside a unit of work."""
-    sender = body.get("sender", {})
-    content = [sender.get("id"), body["text"], body["segments"]]
-    return Inbound(
-        text=body["text"],
-        segments=[store_inline(workspace_id, segment) for segment in body["segments"]],
-        sender=Sender(sender.get("id", ""), sender.get("name") or ""),
-        id=body.get("id"),
-        digest=hashlib.sha256(json.dumps(content, default=bytes.hex).encode()).hexdigest(),
+    pipeline = IdField(
+        queryset=Pipeline.objects.all(), required=False, help_text="Not for a bot's session."
     )
+
+
+@contextmanager
+def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
+    """Store any base64 content, and open the unit of work in which to accept the message."""
+    sender, segments = body.get("sender", {}), list(body["segments"])
+    content = json.dumps([sender.get("id"), body["text"], segments], default=bytes.hex)
+    stored = []
+    try:
+        for index, segment in enumerate(segments):
+            if "base64" in segment:
+                name, file = segment.get("name") or segment["type"], ContentFile(segment["base64"])
+                stored.append(str(store_upload(workspace_id, name, file).id))
+                segments[index] = {"type": segment["type"], "attachment_id": stored[-1]}
+        with unit_of_work(workspace_id):
+            yield Inbound(
+                text=body["text"],
+                segments=segments,
+                sender=Sender(sender.get("id", ""), sender.get("name") or ""),
+                id=body.get("id"),
+                digest=hashlib.sha256(content.encode()).hexdigest(),
+            )
+    finally:
+        if stored:  # A refusal or a repeat leaves them unused.
+            with unit_of_work(workspace_id, even_if_suspended=True):
+                discard(Attachment.objects.filter(id__in=stored, message=None))
 
 
 def handling_from(body: dict[str, Any]) -> Handling:

@@ -18,7 +18,6 @@ from chat.live import tickets
 from chat.models import ChatType, Event, Message, Session
 from tenants.errors import Invalid
 from tenants.scopes import Scope
-from tenants.unit_of_work import unit_of_work
 
 _SORTS = {"created": "created_at", "activity": "active_at"}
 
@@ -61,7 +60,7 @@ class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewS
 
     @extend_schema(request=requests.SessionChangeSerializer, responses=shapes.SessionShape)
     def partial_update(self, request: Request, pk: UUID) -> Response:
-        """Rename, archive or restore."""
+        """Rename, archive, restore, or choose another pipeline."""
         body = requests.SessionChangeSerializer().run_validation(request.data)
         return Response(shapes.SessionShape(sessions.change_session(pk, **body)).data)
 
@@ -97,8 +96,7 @@ class MessageViewSet(mixins.RetrieveModelMixin, SessionPartViewSet):
     def create(self, request: Request, session_id: UUID) -> Response:
         """Send a message. The 202 comes after the commit: the message will be answered."""
         body = requests.read_message(request.data)
-        inbound = requests.inbound_from(body, self.access.workspace_id)
-        with unit_of_work(self.access.workspace_id):
+        with requests.taking_in(body, self.access.workspace_id) as inbound:
             accepted = accept_in_session(session_id, inbound, requests.handling_from(body))
         return Response(requests.describe_accepted(accepted), 202)
 

@@ -3,18 +3,21 @@
 import asyncio
 from dataclasses import replace
 
-from django.core.files.storage import default_storage
-
 from chat.attachments.linking import NOT_AN_IMAGE
+from chat.attachments.storing import FileMissing, open_file
 from chat.attempts import Run, add_step
 from chat.models import Attachment
 from providers.protocol import Image, Turn
 from tenants.work.running import commit
 
-# The question's images always go. Earlier ones go, newest first, while they fit in these.
+# Images go newest first, while they fit. The question's own may be more in number.
 MAX_IMAGES = 8
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 24 * 2**20
 POLL_SECONDS = 0.25
+
+
+class LeftOut(Exception):
+    pass
 
 
 async def with_images(run: Run) -> list[Turn]:
@@ -25,18 +28,18 @@ async def with_images(run: Run) -> list[Turn]:
     attachments = await _once_settled(run, wanted)
 
     images: dict[str, Image] = {}
-    asked_about, size = run.conversation[-1].image_ids, 0
-    for image_id in wanted:
-        attachment = attachments.get(image_id)
-        if attachment is None:
-            continue
-        size += attachment.size
-        if not attachment.is_image:
+    asked_about = run.conversation[-1].image_ids
+    for image_id in filter(attachments.get, wanted):
+        if image_id not in asked_about and len(images) >= MAX_IMAGES:
+            break
+        attachment = attachments[image_id]
+        room = MAX_BYTES - sum(len(image.content) for image in images.values())
+        try:
+            images[image_id] = await asyncio.to_thread(_read, attachment, room)
+        except LeftOut as reason:
             if image_id in asked_about:
-                text = f"{attachment.name} was left out. {attachment.error or NOT_AN_IMAGE}"
+                text = f"{attachment.name} was left out. {reason}"
                 await commit(run.claim, add_step, run, "attachment", text)
-        elif image_id in asked_about or (len(images) < MAX_IMAGES and size <= MAX_BYTES):
-            images[image_id] = await asyncio.to_thread(_read, attachment)
     return [
         replace(said.turn, images=tuple(images[each] for each in said.image_ids if each in images))
         for said in run.conversation
@@ -58,6 +61,13 @@ async def _once_settled(run: Run, ids: list[str]) -> dict[str, Attachment]:
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _read(attachment: Attachment) -> Image:
-    with default_storage.open(attachment.path) as file:
-        return Image(attachment.content_type, file.read())
+def _read(attachment: Attachment, room: int) -> Image:
+    if not attachment.is_image:
+        raise LeftOut(attachment.error or NOT_AN_IMAGE)
+    if attachment.size > room:
+        raise LeftOut(f"A prompt holds {MAX_BYTES // 2**20} MiB of images at most.")
+    try:
+        with open_file(attachment) as file:
+            return Image(attachment.content_type, file.read())
+    except FileMissing as error:
+        raise LeftOut(error) from None

@@ -7,10 +7,8 @@ from uuid import UUID
 import filetype
 from django.conf import settings
 from django.core.files import File
-from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 
-from bots.messages import Segment
 from chat.models import MAX_ID_LENGTH, Attachment
 from chat.quotas import admit_bytes
 from tenants.errors import Invalid, Refusal
@@ -28,6 +26,18 @@ class TooLarge(Refusal):
 
     def __init__(self) -> None:
         super().__init__(f"The file is larger than {settings.MAX_ATTACHMENT_BYTES // 2**20} MiB.")
+
+
+class FileMissing(Refusal):
+    status = 410
+    code = "attachment_missing"
+
+
+def open_file(attachment: Attachment) -> File:
+    try:
+        return default_storage.open(attachment.path)
+    except FileNotFoundError:
+        raise FileMissing("Its file is missing from the server's storage.") from None
 
 
 def store_upload(workspace_id: UUID, name: str, content: File) -> Attachment:
@@ -50,15 +60,6 @@ def store_upload(workspace_id: UUID, name: str, content: File) -> Attachment:
         Attachment.objects.filter(id=attachment.id).update(**facts)
         attachment.refresh_from_db()
     return attachment
-
-
-def store_inline(workspace_id: UUID, segment: dict[str, Any]) -> Segment:
-    """Turn a segment that holds its content into one that names an attachment."""
-    if "base64" not in segment:
-        return segment
-    name = segment.get("name") or segment["type"]
-    attachment = store_upload(workspace_id, name, ContentFile(segment["base64"]))
-    return {"type": segment["type"], "attachment_id": str(attachment.id)}
 
 
 def write_file(attachment: Attachment, content: IO[bytes]) -> dict[str, Any]:

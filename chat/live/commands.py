@@ -36,8 +36,7 @@ def obey(access: Access, session_id: UUID, frame: dict[str, Any]) -> dict[str, A
 
 def _send(access: Access, session_id: UUID, data: dict[str, Any]) -> dict[str, Any]:
     body = requests.read_message(data)
-    inbound = requests.inbound_from(body, access.workspace_id)
-    with unit_of_work(access.workspace_id):
+    with requests.taking_in(body, access.workspace_id) as inbound:
         accepted = accept_in_session(session_id, inbound, requests.handling_from(body))
     return dict(requests.describe_accepted(accepted))
 

@@ -40,9 +40,10 @@ class Base64Field(serializers.CharField):
     def run_validation(self, data: Any = serializers.empty) -> Any:
         text = super().run_validation(data)
         try:
-            return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
+            content = base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
         except ValueError:
             raise serializers.ValidationError("This is not valid base64.") from None
+        return content or self.fail("blank")
 
 
 class SegmentSerializer(serializers.Serializer):

@@ -14,8 +14,10 @@ class ProviderForm(forms.ModelForm):
         help_text="Stored encrypted, and never shown again. Leave it empty to keep the stored key.",
     )
 
-    def clean_api_key(self) -> str:
-        return str(self.cleaned_data["api_key"] or self.instance.api_key)
+    def clean(self) -> None:
+        if not self.cleaned_data.get("api_key"):
+            self.cleaned_data["api_key"] = self.instance.api_key
+            self.instance.require_key_for(self.cleaned_data.get("base_url", ""))
 
 
 @admin.register(Provider)

@@ -1,3 +1,5 @@
+from typing import Any
+
 from rest_framework import serializers
 
 from providers.models import Provider
@@ -21,6 +23,11 @@ class ProviderSerializer(TenantSerializer):
             "created_at",
         ]
         extra_kwargs = {"api_key": {"write_only": True}}
+
+    def validate(self, changes: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(self.instance, Provider) and "api_key" not in changes:
+            self.instance.require_key_for(changes.get("base_url", self.instance.base_url))
+        return changes
 
     def get_has_api_key(self, provider: Provider) -> bool:
         return bool(provider.api_key)

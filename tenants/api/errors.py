@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.exceptions import NON_FIELD_ERRORS
 from django.core.exceptions import ValidationError as ModelValidationError
-from django.db import IntegrityError, OperationalError
+from django.db import DataError, IntegrityError, OperationalError
 from django.http import Http404
 from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.response import Response
@@ -39,6 +39,8 @@ def as_refusal(error: Exception) -> Refusal | None:
             return refusal
         case Http404():
             return NotFound("There is no such object in this workspace.")
+        case DataError():
+            return Invalid("A value is out of range, such as a time's offset, or holds a NUL.")
         case IntegrityError():
             return Refusal("Another request changed the same thing meanwhile. Try again.")
         case OperationalError():

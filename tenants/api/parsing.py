@@ -1,5 +1,6 @@
 import json
-from typing import IO, Any, NoReturn
+import math
+from typing import IO, Any
 
 from rest_framework.parsers import BaseParser
 
@@ -25,7 +26,7 @@ class NestedTooDeeply(Refusal):
 def parse_json_object(source: bytes | str) -> dict[str, Any]:
     """Read a client's JSON object, with every string made fit to store."""
     try:
-        value = json.loads(source, parse_constant=_refuse_constant)
+        value = json.loads(source, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
         raise NestedTooDeeply from None
     except ValueError as error:
@@ -35,8 +36,10 @@ def parse_json_object(source: bytes | str) -> dict[str, Any]:
     return dict(_cleaned(value, depth=1))
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number:.30} is not a finite number")
+    return value
 
 
 def _cleaned(value: Any, depth: int) -> Any:

@@ -23,11 +23,12 @@ from tests.bench.processes import memory_megabytes
 from tests.bench.report import render
 from tests.bench.scenarios import BUDGETS, SCENARIOS, measure
 from tests.bench.statements import enable_counting
+from tests.bench.tenancy import measure_flood, measure_many_workspaces
 from tests.support.deployment import Deployment
 
 IDLE_SECONDS = 2
 # Comparisons, each of which gives the rows of a table of its own.
-STUDIES = {"long": measure_long_sessions}
+STUDIES = {"long": measure_long_sessions, "flood": measure_flood, "many": measure_many_workspaces}
 
 
 def main():

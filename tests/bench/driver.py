@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 import aiohttp
 
@@ -16,6 +17,13 @@ class Fault(Exception):
     """The run went wrong, so its figures mean nothing."""
 
 
+@dataclass(frozen=True)
+class Target:
+    bot_id: str
+    key: str
+    signing_secret: str = ""
+
+
 @asynccontextmanager
 async def driving(api):
     """A driver of a new bot, whose model and callback are the stand-ins."""
@@ -23,21 +31,17 @@ async def driving(api):
     async with (
         serving("/chat/completions", model.answer) as model.url,
         serving("/", callback.take) as callback.url,
-        aiohttp.ClientSession(
-            api.address,
-            headers={"Authorization": f"Bearer {api.key}"},
-            connector=aiohttp.TCPConnector(limit=0),
-        ) as http,
+        aiohttp.ClientSession(api.address, connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
         bot = api.new_bot(model, callback)
-        yield Driver(http, bot, model, callback)
+        yield Driver(http, Target(bot["id"], api.key, bot["signing_secret"]), model, callback)
 
 
 class Driver:
-    def __init__(self, http, bot, model, callback):
+    def __init__(self, http, target, model, callback):
         self.model, self.callback = model, callback
         self._http = http
-        self._path = f"/api/v1/bots/{bot['id']}/messages"
+        self._target = target
 
     async def converse(self, chats, turns, seconds=PATIENCE_SECONDS):
         """Each chat takes `turns` turns, or as many as begin in `seconds`. Gives the latencies."""
@@ -45,7 +49,7 @@ class Driver:
 
         async def talk(chat):
             for _ in range(turns):
-                latencies.append(await self._exchange(chat))
+                latencies.append(await self.exchange(chat, self._target))
                 if time.monotonic() >= deadline:
                     return
 
@@ -54,19 +58,12 @@ class Driver:
                 group.create_task(talk(chat))
         return latencies
 
-    async def _exchange(self, chat):
-        client_id = uuid.uuid4().hex
-        question = f"What do you make of {client_id}?"
-        body = {
-            "id": client_id,
-            "chat": {"type": "person", "id": chat},
-            "sender": {"id": chat},
-            "text": question,
-        }
-        arrival, sent = self.callback.expect(chat), time.perf_counter()
+    async def exchange(self, chat, target):
+        question = f"What do you make of {uuid.uuid4().hex}?"
+        arrival, sent = self.callback.expect(chat, target.signing_secret), time.perf_counter()
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                accepted = await self._post(body)
+                accepted = await self.post(target, chat, question)
                 reply, arrived = await arrival
         except TimeoutError:
             raise Fault(f"Chat {chat} got no reply in {PATIENCE_SECONDS} s.") from None
@@ -79,8 +76,12 @@ class Driver:
             raise Fault(f"Expected {expected}, but got {reply}")
         return arrived - sent
 
-    async def _post(self, body):
-        async with self._http.post(self._path, json=body) as response:
+    async def post(self, target, chat, text):
+        async with self._http.post(
+            f"/api/v1/bots/{target.bot_id}/messages",
+            headers={"Authorization": f"Bearer {target.key}"},
+            json={"id": uuid.uuid4().hex, "chat": {"type": "person", "id": chat}, "text": text},
+        ) as response:
             if response.status != 202:
                 raise Fault(f"A message was refused: {response.status} {await response.text()}")
             return await response.json()

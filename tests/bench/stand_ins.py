@@ -69,18 +69,21 @@ class Callback:
         self.secrets = []
         self.faults = []
         self._waiting = {}
+        self._secret_of = {}
         self._seen = set()
 
-    def expect(self, chat):
+    def expect(self, chat, secret):
         """A future of the reply and its time of arrival."""
+        self._secret_of[chat] = secret
         self._waiting[chat] = asyncio.get_running_loop().create_future()
         return self._waiting[chat]
 
     async def take(self, request):
         body, arrived = await request.read(), time.perf_counter()
         try:
-            reply = Webhook(self.secrets[0]).verify(body, dict(request.headers))["data"]
-        except WebhookVerificationError as error:
+            secret = self._secret_of[json.loads(body)["data"]["chat"]["id"]]
+            reply = Webhook(secret).verify(body, dict(request.headers))["data"]
+        except (KeyError, WebhookVerificationError) as error:
             self.faults.append(f"A callback did not verify: {error}")
             return web.Response(status=401)
         if self._seen.intersection(reply["reply_to"]):

@@ -64,6 +64,7 @@ def nested(depth):
         (b'{"text": ', "malformed_json", "not valid JSON"),
         (b'{"text": "\xff"}', "malformed_json", "utf-8"),
         (b'{"id": NaN}', "malformed_json", "NaN"),
+        (b'{"id": 1e999}', "malformed_json", "not a finite number"),
         (b"[]", "malformed_json", "must be a JSON object"),
         (b"", "invalid", "chat: This field is required"),
         (nested(40), "nested_too_deeply", "32 levels"),

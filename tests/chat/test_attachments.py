@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
+from chat.attachments import images
 from chat.models import Attachment
 from tests.support.servers import Server, model_error, status
 
@@ -179,8 +180,31 @@ def test_files_go_with_their_session_and_unused_ones_after_a_day(tenant):
     assert (stored_files(tenant), tenant.rows(Attachment)) == ([], [])
 
 
-def test_a_repeated_message_keeps_one_copy(tenant):
+def test_a_repeated_or_refused_message_leaves_no_copy(tenant):
     session, segments = tenant.new_session(), [{"type": "image", "base64": DATA_URL}]
     sent = [tenant.send(session, segments=segments, id="1") for _ in range(2)]
-    tenant.work_after(2 * 86400)
+    refused = {"segments": segments, "when_busy": "reject"}
+    tenant.expect(409, "POST", f"/sessions/{session}/messages", refused)
+    tenant.work_after(2)
     assert ([each["duplicate"] for each in sent], stored_files(tenant)) == ([False, True], [PNG])
+
+
+def test_a_file_that_went_missing_fails_no_turn(tenant, model):
+    session = tenant.new_session(model)
+    show(tenant, session, base64=DATA_URL)
+    (attachment,) = tenant.rows(Attachment)
+    Path(settings.MEDIA_ROOT, attachment.path).unlink()
+    tenant.send(session, "next")
+    tenant.work()
+    assert tenant.statuses(session) == ["completed", "completed"]
+    assert "missing" in tenant.attempts(session)[0]["steps"][0]["text"]
+    tenant.expect(410, "GET", f"/attachments/{attachment.id}/content")
+
+
+def test_a_prompts_images_are_bounded_in_bytes(tenant, model, monkeypatch):
+    monkeypatch.setattr(images, "MAX_BYTES", 2 * len(PNG))
+    session = tenant.new_session(model)
+    tenant.send(session, segments=[{"type": "image", "base64": DATA_URL}] * 3)
+    tenant.work()
+    assert images_asked_about(model) == [DATA_URL] * 2
+    assert "left out" in tenant.attempts(session)[0]["steps"][0]["text"]

@@ -180,3 +180,15 @@ def test_a_deleted_reply_is_not_delivered_and_holds_up_no_other(tenant, callback
     tenant.delete(stuck)
     tenant.work()
     assert callback.texts == ["b"]
+
+
+def test_retry_asks_the_pipeline_that_the_bot_has_now(tenant, model):
+    model.script.append(model_error(401))
+    bot, working = tenant.new_bot(model), tenant.new_pipeline()["id"]
+    failed = tenant.say(bot, "a")
+    tenant.work()
+    tenant.change(f"/bots/{bot['id']}", pipeline=working)
+    tenant.retry(failed)
+    tenant.work()
+    assert tenant.replies(failed["session_id"]) == ["a"]
+    assert tenant.get(f"/sessions/{failed['session_id']}")["pipeline"] == working

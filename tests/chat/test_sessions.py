@@ -2,6 +2,7 @@ import pytest
 from django.apps import apps
 
 from chat import sessions
+from chat.models import DailyUsage
 from tests.support.servers import Gate, streams
 from tests.support.tenant import finish_running_work
 from tests.support.waiting import eventually
@@ -81,7 +82,7 @@ def test_sessions_can_be_listed_by_their_last_activity(tenant):
     assert tenant.refusal(400, "GET", "/sessions?sort=size")["field"] == "sort"
 
 
-def test_deleting_a_session_stops_its_attempt_and_leaves_no_row(tenant, model, callback):
+def test_deleting_a_session_stops_its_attempt_and_leaves_only_its_usage(tenant, model, callback):
     bot, gate = tenant.new_bot(model, callback), Gate()
     tenant.say(bot, "answered", id="1")
     tenant.work()
@@ -94,7 +95,7 @@ def test_deleting_a_session_stops_its_attempt_and_leaves_no_row(tenant, model, c
     tenant.expect(204, "DELETE", f"/sessions/{session}")
     eventually(lambda: gate.hang_ups)
     finish_running_work()
-    assert not any(map(tenant.rows, apps.get_app_config("chat").get_models()))
+    assert [*filter(tenant.rows, apps.get_app_config("chat").get_models())] == [DailyUsage]
     tenant.expect(404, "DELETE", f"/sessions/{session}")
 
 
@@ -115,3 +116,19 @@ def test_search_finds_every_word_in_this_workspace_only(tenant, stranger, query,
     for text in ("The rain in Spain", "100% rain", "über 東京の天気"):
         tenant.send(session, text, respond=False)
     assert [row["text"] for row in tenant.all(f"/messages?q={query}")] == found
+
+
+def test_a_session_whose_pipeline_was_deleted_refuses_until_it_gets_another(tenant):
+    session = tenant.new_session()
+    path = f"/sessions/{session}"
+    tenant.expect(204, "DELETE", f"/pipelines/{tenant.get(path)['pipeline']}")
+    assert tenant.refusal(409, "POST", f"{path}/messages", {"text": "a"})["code"] == "no_pipeline"
+    tenant.change(path, pipeline=tenant.new_pipeline()["id"])
+    tenant.send(session, "a")
+    tenant.work()
+    assert tenant.replies(session) == ["a"]
+
+
+def test_a_time_that_the_database_cannot_hold_is_refused(tenant):
+    error = tenant.refusal(400, "GET", "/messages?since=2020-01-01T00:00:00%2B20:00")
+    assert "offset" in error["message"]

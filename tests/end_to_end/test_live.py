@@ -203,9 +203,9 @@ def test_server_sent_events_are_the_same_frames_and_honour_the_last_id(deploymen
 
 def test_an_upload_may_be_larger_than_other_bodies(deployment):
     api, content = deployment.api, bytes(range(256)) * 4096 * 20
+    url, headers = f"{api.address}/api/v1/attachments", {"Authorization": f"Bearer {api.key}"}
 
     def upload(content):
-        url, headers = f"{api.address}/api/v1/attachments", {"Authorization": f"Bearer {api.key}"}
         return api._http.post(url, headers=headers, files={"file": ("Größe.BIN", content)})
 
     made = upload(content).json()

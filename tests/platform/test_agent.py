@@ -115,3 +115,15 @@ def test_history_is_shed_when_it_outgrows_the_models_context(tenant, model):
     model.script.append(model_error(400, "This model's maximum context length is 8 tokens"))
     assert tenant.replies(ask(tenant, bot, "d"))[-1] == "Re: d"
     assert model.prompts[-1] == [("user", "c"), ("assistant", "Re: c"), ("user", "d")]
+
+
+def test_refused_text_in_the_history_does_not_silence_the_session(tenant, model):
+    session = tenant.new_session(model)
+    tenant.send(session, "Filtered words", respond=False)
+    model.script.append(model_error(400, "The content filter was triggered"))
+    tenant.send(session, "Harmless")
+    tenant.work()
+    assert (model.prompts[-1], tenant.replies(session)) == (
+        [("user", "Harmless")],
+        ["Re: Harmless"],
+    )

@@ -69,3 +69,14 @@ def test_a_tenant_cannot_turn_the_operators_private_url_elsewhere(tenant):
     assert tenant.change(path, name="Renamed")["base_url"] == url
     error = tenant.refusal(400, "PATCH", path, {"base_url": other, "operator_url": other})
     assert "MANYROOM_ALLOWED_PRIVATE_NETWORKS" in error["message"]
+
+
+def test_a_stored_key_does_not_follow_to_another_server(tenant, operator, model):
+    provider = tenant.new_pipeline(model)["provider"]
+    path, elsewhere = f"/providers/{provider}", "https://elsewhere.example/v1"
+    assert tenant.change(path, base_url=f"{model.address}/v2")["has_api_key"]
+    assert tenant.refusal(400, "PATCH", path, {"base_url": elsewhere})["field"] == "api_key"
+    form = {"name": "P", "kind": "openai", "base_url": elsewhere, "timeout_seconds": 60}
+    page = operator.post(f"/admin/providers/provider/{provider}/change/", form)
+    assert "Give the key again" in page.text
+    assert not tenant.change(path, base_url=elsewhere, api_key="")["has_api_key"]

@@ -55,6 +55,7 @@ class Deployment:
             **{k: v for k, v in os.environ.items() if not OUTSIDE_SETTINGS.match(k)},
             "MANYROOM_DATA_DIR": str(self.data_dir),
             "MANYROOM_ALLOWED_PRIVATE_NETWORKS": "127.0.0.1/32",
+            "PYTHONDONTWRITEBYTECODE": "",  # Or each of its many processes would compile again.
             **environment,
         }
         self.port = 0
@@ -107,10 +108,10 @@ class Deployment:
         command = [*self.command, *arguments]
         return subprocess.Popen(command, env=self.environment, cwd=self.root, text=True, **options)
 
-    def run(self, *arguments):
+    def run(self, *arguments, seconds=60):
         """Another `manyroom` command on this deployment."""
         process = self.spawn(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        output = process.communicate(timeout=60)
+        output = process.communicate(timeout=seconds)
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
     def new_workspace(self):

@@ -82,8 +82,8 @@ class Tenant(Api):
         other.key, other.key_id = made["api_key"], made["id"]
         return other
 
-    def unit(self):
-        return unit_of_work(self.workspace.id)
+    def unit(self, **options):
+        return unit_of_work(self.workspace.id, **options)
 
     def rows(self, model, **lookup):
         with self.unit():

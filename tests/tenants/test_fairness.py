@@ -6,6 +6,7 @@ from functools import partial
 
 from chat.models import Attempt
 from config.fair_requests import FairRequests
+from config.whole_bodies import WholeBodies
 from tenants.fair_threads import FairThreads
 from tenants.loop import run_on_loop
 from tenants.placement import move_workspace
@@ -114,3 +115,22 @@ def test_one_key_cannot_occupy_every_request_thread():
 
     run_on_loop(flood()).result()
     assert entered == [b"loud", b"loud", b"quiet", b"loud", b"loud"]
+
+
+def test_a_slow_download_holds_no_request_thread():
+    steps = []
+
+    async def application(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        for _ in range(3):
+            await send({"type": "http.response.body", "body": b"x" * 2**20, "more_body": True})
+        steps.append("the thread is free")
+
+    async def receive():
+        return {"type": "http.request"}
+
+    async def send(message):
+        steps.append(len(message.get("body", b"")))
+
+    run_on_loop(WholeBodies(application)({"path": "/", "headers": []}, receive, send)).result()
+    assert (steps[0], sum(steps[1:])) == ("the thread is free", 3 * 2**20)

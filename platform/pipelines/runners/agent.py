@@ -33,6 +33,8 @@ async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
                 history, pause = [replace(turn, images=()) for turn in history], 0.0
             elif error.code == CONTEXT_OVERFLOW and history:
                 history, pause = _newer_half(history), 0.0
+            elif error.code == "model_refused" and history:
+                history, pause = [], 0.0
             else:
                 failures += 1
                 backoff = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.5)

@@ -4,11 +4,13 @@ from typing import Any
 
 from django.conf import settings
 
+PIECE_BYTES = 2**18
 
-class WholeBody:
-    """Reads a request's body, up to the limit, before the application sees the request.
 
-    A slow sender then holds no thread, and a chunked body gets the length that WSGI needs.
+class WholeBodies:
+    """Takes in the whole request, up to the limit, and then the application's whole response.
+
+    A slow client then holds no thread, and a chunked body gets the length that WSGI needs.
     """
 
     def __init__(self, application: Any) -> None:
@@ -29,13 +31,30 @@ class WholeBody:
                 return
 
             async def replay() -> dict[str, Any]:
-                piece = body.read(settings.MAX_BODY_BYTES)
+                piece = body.read(PIECE_BYTES)
                 return {"type": "http.request", "body": piece, "more_body": body.tell() < size}
 
             body.seek(0)
             headers = [header for header in scope["headers"] if header[0] != b"content-length"]
             headers.append((b"content-length", b"%d" % size))
-            await self.application({**scope, "headers": headers}, replay, send)
+            await self._respond({**scope, "headers": headers}, replay, send)
+
+    async def _respond(self, scope: Any, receive: Any, send: Any) -> None:
+        start: dict[str, Any] = {}
+        with SpooledTemporaryFile(settings.MAX_BODY_BYTES) as body:
+
+            async def keep(message: dict[str, Any]) -> None:
+                if message["type"] == "http.response.start":
+                    start.update(message)
+                body.write(message.get("body", b""))
+
+            await self.application(scope, receive, keep)
+            size, more = body.tell(), True
+            body.seek(0)
+            await send(start)
+            while more:
+                piece, more = body.read(PIECE_BYTES), body.tell() < size
+                await send({"type": "http.response.body", "body": piece, "more_body": more})
 
 
 def _limit_for(path: str) -> int:
