@@ -24,7 +24,7 @@ def workspace_command(*arguments):
 
 def import_as_tenant(path, slug):
     made = workspace_command("import", path, "--slug", slug, "--cell", slug)
-    tenant = Tenant.existing(slug, made["api_key"])
+    tenant = Tenant(slug, made["api_key"])
     tenant.to_do = "\n".join(made["to_do"])
     return tenant
 

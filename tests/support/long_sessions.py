@@ -30,7 +30,8 @@ def lengthen(database, session_id, message_count):
                 f" WHERE session_id = {session} {only}"
             )
         database.execute(
-            "UPDATE chat_session SET message_count = %s, last_seq = %s WHERE id = %s",
-            [message_count, span * times, session_id],
+            "UPDATE chat_session SET message_count = %s, last_seq = %s,"
+            " text_bytes = text_bytes * %s WHERE id = %s",
+            [message_count, span * times, times, session_id],
         )
     database.execute(f"ANALYZE {', '.join(_SHIFTED)}")

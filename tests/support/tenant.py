@@ -46,20 +46,15 @@ def finish_running_work():
 
 
 class Tenant(Api):
-    def __init__(self):
+    def __init__(self, slug=None, key=None):
+        """A new one, unless it is given the slug and a key of one that exists."""
         app.loader.import_default_modules()
-        self.slug = f"w-{uuid.uuid4().hex[:8]}"
+        self.slug = slug or f"w-{uuid.uuid4().hex[:8]}"
         # A cell of its own, so that no test sees another's wake-ups.
-        self.workspace = Workspace(slug=self.slug, cell=self.slug)
-        super().__init__(create_workspace(self.workspace), "http://testserver")
+        key = key or create_workspace(Workspace(slug=self.slug, cell=self.slug))
+        self.workspace = Workspace.objects.get(slug=self.slug)
+        super().__init__(key, "http://testserver")
         self._broker = redis.Redis.from_url(settings.REDIS_URL)
-
-    @classmethod
-    def existing(cls, slug, key):
-        """One that was made elsewhere, in the cell that is named after it."""
-        tenant = cls()
-        tenant.slug, tenant.key, tenant.workspace = slug, key, Workspace.objects.get(slug=slug)
-        return tenant
 
     def _send(self, method, url, data, headers):
         content_type = headers.pop("Content-Type")
