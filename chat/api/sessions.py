@@ -61,6 +61,7 @@ class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewS
     @extend_schema(request=requests.SessionChangeSerializer, responses=shapes.SessionShape)
     def partial_update(self, request: Request, pk: UUID) -> Response:
         """Rename, archive, restore, or choose another pipeline."""
+        self.get_object()  # An unknown session is 404, whatever the body holds.
         body = requests.SessionChangeSerializer().run_validation(request.data)
         return Response(shapes.SessionShape(sessions.change_session(pk, **body)).data)
 
