@@ -5,6 +5,7 @@ import os
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from django.contrib.auth.models import User
@@ -81,8 +82,8 @@ def _create_all(data_dir: DataDir) -> None:
     with unit_of_work(workspace.id):
         admin = User.objects.create_superuser(ADMIN, password=password)
         Member.objects.create(user=admin, role=Role.OWNER)
-        pipeline = Pipeline.objects.create(name="First pipeline", runner="echo")
-        bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": pipeline})
+        echo = partial(Pipeline.objects.create, name="First pipeline", runner="echo")
+        bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": echo})
         credentials = {
             "admin_username": ADMIN,
             "admin_password": password,

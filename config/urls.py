@@ -11,7 +11,7 @@ from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.erasures import ErasureViewSet
-from chat.api.events import RetainedEventViewSet
+from chat.api.events import EventViewSet
 from chat.api.search import SearchViewSet
 from chat.api.usage import UsageViewSet
 from chat.console import console
@@ -33,7 +33,7 @@ api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
 api.register("sessions", sessions.SessionViewSet)
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
-api.register("sessions/<uuid:session_id>/events", RetainedEventViewSet)
+api.register("sessions/<uuid:session_id>/events", EventViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)

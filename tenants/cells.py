@@ -30,7 +30,8 @@ def drain_cell(cell: str, to: str, actor: Actor, *, force: bool = False) -> Iter
     if cell == to:
         raise Invalid("to: Name another cell than the one that is drained.", field="to")
     require_workers(to, force)
-    while workspace := Workspace.objects.filter(cell=cell).first():
+    movable = [Workspace.State.ACTIVE, Workspace.State.SUSPENDED]
+    while workspace := Workspace.objects.filter(cell=cell, state__in=movable).first():
         try:
             yield move_workspace(workspace, to, force=force, actor=actor)
         except WorkspaceGone:

@@ -14,7 +14,7 @@ def reencrypt_workspace(workspace: Workspace) -> int:
     """Returns the number of rows. Each batch is a short transaction, so traffic goes on."""
     try:
         # Waits for the units that may have encrypted with the old key, and not yet committed.
-        with unit_of_work(workspace.id, exclusive=True, even_if_suspended=True):
+        with unit_of_work(workspace.id, exclusive=True, even_if_unfinished=True):
             pass
         return sum(_reencrypt(workspace, kind) for kind in apps.get_models())
     except WorkspaceGone:
@@ -28,7 +28,7 @@ def _reencrypt(workspace: Workspace, kind: type) -> int:
     rows, count = kind.objects.select_for_update(no_key=True).only(*names).order_by("id"), 0
     remaining = rows
     while names:
-        with unit_of_work(workspace.id, even_if_suspended=True):
+        with unit_of_work(workspace.id, even_if_unfinished=True):
             batch = list(remaining[:BATCH])
             for row in batch:
                 save(row, *names)

@@ -1,9 +1,11 @@
 from typing import Any
 
+from django_filters import rest_framework as filters
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from chat.api.sessions import EventFilter, EventViewSet
+from chat import shapes
+from chat.api.sessions import SessionPartViewSet
 from chat.models import Event, Session
 from tenants.errors import Refusal
 
@@ -13,11 +15,22 @@ class EventsExpired(Refusal):
     code = "events_expired"
 
 
-class RetainedEventViewSet(EventViewSet):
+class EventFilter(filters.FilterSet):
+    after = filters.NumberFilter(
+        "seq", "gt", min_value=0, decimal_places=0, max_digits=18, label="Only later events."
+    )
+
+
+class EventViewSet(SessionPartViewSet):
     """A session's event log. With `Accept: text/event-stream`, it is streamed and stays open.
 
     If retention has removed the event that follows `after`, the answer is 410 `events_expired`.
     """
+
+    queryset = Event.objects.all()
+    serializer_class = shapes.EventShape
+    filterset_class = EventFilter
+    ordered_by = "seq"
 
     def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         page = super().list(request, *args, **kwargs)

@@ -15,7 +15,7 @@ from chat.accepting import accept_in_session
 from chat.api import requests
 from chat.api.viewsets import ChatViewSet
 from chat.live import tickets
-from chat.models import ChatType, Event, Message, Session
+from chat.models import ChatType, Message, Session
 from tenants.errors import Invalid
 from tenants.scopes import Scope
 
@@ -100,18 +100,3 @@ class MessageViewSet(mixins.RetrieveModelMixin, SessionPartViewSet):
         with requests.taking_in(body, self.access.workspace_id) as inbound:
             accepted = accept_in_session(session_id, inbound, requests.handling_from(body))
         return Response(requests.describe_accepted(accepted), 202)
-
-
-class EventFilter(filters.FilterSet):
-    after = filters.NumberFilter(
-        "seq", "gt", min_value=0, decimal_places=0, max_digits=18, label="Only later events."
-    )
-
-
-class EventViewSet(SessionPartViewSet):
-    """A session's event log. With `Accept: text/event-stream`, it is streamed and stays open."""
-
-    queryset = Event.objects.all()
-    serializer_class = shapes.EventShape
-    filterset_class = EventFilter
-    ordered_by = "seq"

@@ -11,7 +11,7 @@ from django.core.files.storage import default_storage
 
 from chat.models import MAX_ID_LENGTH, Attachment
 from chat.quotas import admit_bytes
-from tenants.errors import Invalid, Refusal
+from tenants.errors import Fenced, Invalid, Refusal
 from tenants.text import storable
 from tenants.unit_of_work import unit_of_work
 
@@ -56,9 +56,13 @@ def store_upload(workspace_id: UUID, name: str, content: File) -> Attachment:
             due_at=unit.now + KEPT_UNUSED,
         )
     facts = write_file(attachment, content)
-    with unit_of_work(workspace_id):
-        Attachment.objects.filter(id=attachment.id).update(**facts)
-        attachment.refresh_from_db()
+    try:
+        with unit_of_work(workspace_id):
+            Attachment.objects.filter(id=attachment.id).update(**facts)
+            attachment.refresh_from_db()
+    except Fenced:  # The workspace may have been deleted meanwhile, and with it the row.
+        default_storage.delete(attachment.path)
+        raise
     return attachment
 
 

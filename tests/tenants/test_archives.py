@@ -211,7 +211,7 @@ BROKEN_BYTES = {
     "not a Manyroom archive": lambda data: b"PK\3\4 and so on",
     "is not a Manyroom": lambda data: gzip.compress(b"some other text"),
     "ends too early": lambda data: data[:-9],
-    "is damaged": lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
+    "is damaged": lambda data: data[:-6] + bytes([data[-6] ^ 1]) + data[-5:],
     "does not match its digest": lambda data: gzip.compress(
         gzip.decompress(data).replace(b"hello", b"jello")
     ),

@@ -33,4 +33,4 @@ class Command(BaseCommand):
         source, target = options["cell"], options["to"]
         for workspace in drain_cell(source, target, COMMAND_LINE, force=options["force"]):
             self.stdout.write(f"Moved {workspace.slug} to {target}")
-        self.stdout.write(f"The cell {source} holds no workspace.")
+        self.stdout.write(f"The cell {source} is drained.")
