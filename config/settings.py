@@ -51,6 +51,7 @@ INSTALLED_APPS = [
     "bots",
     "pipelines",
     "providers",
+    "toolbox",
     "tenants",
     "unfold",
     "django.contrib.admin",
