@@ -15,6 +15,7 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
     "": [("Console", "forum", ("console", Scope.SESSIONS_READ))],
     "Set up": [
         ("Providers", "neurology", "providers.provider"),
+        ("MCP servers", "handyman", "toolbox.mcpserver"),
         ("Pipelines", "conversion_path", "pipelines.pipeline"),
         ("Bots", "smart_toy", "bots.bot"),
         ("API keys", "key", "tenants.apikey"),

@@ -1,5 +1,7 @@
 """Settings come from the environment, and what it leaves open from the data directory."""
 
+import os
+import tempfile
 from datetime import timedelta
 from functools import partial
 from ipaddress import ip_network
@@ -35,6 +37,9 @@ HEARTBEAT_SECONDS = one("MANYROOM_HEARTBEAT_SECONDS", positive, 15)
 SLOW_READER_SECONDS = one("MANYROOM_SLOW_READER_SECONDS", positive, 10)
 MAX_BODY_BYTES = 2**20
 MAX_ATTACHMENT_BYTES = one("MANYROOM_MAX_ATTACHMENT_MIB", positive, 20) * 2**20
+SCRATCH_DIR = os.environ.get("MANYROOM_SCRATCH_DIR", tempfile.gettempdir()).strip()  # "" opts out.
+SCRATCH_BYTES = one("MANYROOM_SCRATCH_MIB", positive, 50) * 2**20
+SCRATCH_IDLE_SECONDS = one("MANYROOM_SCRATCH_IDLE_SECONDS", positive, 3600)
 
 # Django
 
@@ -134,6 +139,8 @@ LOGGING = {
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},  # A 4xx is the client's news, not the operator's.
+        # The MCP SDK, whose session logs as "client", quotes tenants' URLs and servers' answers.
+        **{name: {"level": "CRITICAL"} for name in ("mcp", "client", "httpx2")},
     },
 }
 

@@ -27,6 +27,7 @@ from tenants.api.operators import CellViewSet, WorkspaceViewSet
 from tenants.api.workspace import AuditViewSet, OwnWorkspaceViewSet
 from tenants.invitation_page import invitation_page
 from tenants.settings_page import settings_page
+from toolbox.api import McpServerViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
@@ -39,6 +40,7 @@ api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)
 api.register("erasures", ErasureViewSet, "erasure")
 api.register("providers", ProviderViewSet)
+api.register("mcp-servers", McpServerViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)
 api.register("keys", KeyViewSet)

@@ -8,6 +8,9 @@ from uuid import UUID
 
 from tenants.work.leases import Claim
 
+MAX_RESULT_LENGTH = 20_000
+"""In characters. A longer result is cut."""
+
 
 class ToolError(Exception):
     """The call did not succeed. The message goes to the model, and is safe to show."""

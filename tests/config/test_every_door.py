@@ -33,7 +33,7 @@ API_RULES = [
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
     (r"GET .*|POST /sessions/{id}/tickets", "viewer"),
     (r"\w+ /(sessions|attachments|deliveries)\b.*|POST /bots/{bot_id}/messages", "operator"),
-    (r"\w+ /(providers|pipelines|bots)\b.*", "admin"),
+    (r"\w+ /(providers|mcp-servers|pipelines|bots)\b.*", "admin"),
 ]
 # A key for one bot may use these, on that bot's rows.
 BOT_KEY_ROUTES = (
@@ -46,8 +46,11 @@ PAGE_RULES = [
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/settings/", "owner"),
-    (r"/admin/(tenants|erase)/.*|/admin/(bots|pipelines|providers)/.*/(add|delete)/", "admin"),
-    (r"/admin/(console|usage|chat|bots|pipelines|providers)/.*", "viewer"),
+    (
+        r"/admin/(tenants|erase)/.*|/admin/(bots|pipelines|providers|toolbox)/.*/(add|delete)/",
+        "admin",
+    ),
+    (r"/admin/(console|usage|chat|bots|pipelines|providers|toolbox)/.*", "viewer"),
 ]
 
 

@@ -8,6 +8,7 @@ from tenants.models import TenantModel
 from tenants.scopes import Role
 from tenants.workspaces import change_workspace
 from tests.support.servers import model_error
+from toolbox.models import McpServer
 
 TENANT_MODELS = [kind for kind in apps.get_models() if issubclass(kind, TenantModel)]
 
@@ -26,6 +27,8 @@ def furnish(tenant, model, callback, text="hello"):
     tenant.create(f"/sessions/{accepted['session_id']}/tickets")
     tenant.say(tenant.new_bot(aggregation={"enabled": True}), text, chat="buffered")
     tenant.create("/invitations", role=Role.VIEWER, note=text)
+    with tenant.unit():  # With no real URL, so that listing its tools connects to nothing.
+        McpServer.objects.create(name="furnished", url=text, token="furnished-token")
     tenant.browser(Role.VIEWER)
     assert [kind.__name__ for kind in TENANT_MODELS if not tenant.rows(kind)] == []
     return bot

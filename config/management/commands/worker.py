@@ -17,6 +17,7 @@ from tenants.models import DEFAULT_CELL, Heartbeat, validate_short_name
 from tenants.outbound import close_clients
 from tenants.work.running import drain
 from tenants.work.wakeups import queue_of, serve_only
+from toolbox import scratch
 
 DRAIN_SECONDS = 3
 
@@ -49,9 +50,11 @@ class Command(BaseCommand):
             without_heartbeat=True,
         )
         roles.prepare_role()
+        run_on_loop(scratch.holder.start()).result()
         try:
             worker.start()
         finally:
             pulse.stop()
             run_on_loop(drain(DRAIN_SECONDS)).result()
+            run_on_loop(scratch.holder.close()).result()
             run_on_loop(close_clients()).result()

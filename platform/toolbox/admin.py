@@ -1,0 +1,54 @@
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.http import HttpRequest
+from django.utils.text import Truncator
+from unfold.widgets import UnfoldAdminPasswordWidget, UnfoldBooleanWidget
+
+from tenants.admin_scope import ConfigurationAdmin
+from tenants.loop import run_on_loop
+from tenants.unit_of_work import current_unit
+from toolbox.mcp.servers import probe
+from toolbox.models import McpServer
+
+
+class McpServerForm(forms.ModelForm):
+    token = forms.CharField(
+        required=False,
+        widget=UnfoldAdminPasswordWidget({"autocomplete": "new-password"}),
+        help_text="Sent as a bearer token, and never shown again. "
+        "Leave it empty to keep the stored token.",
+    )
+    forget_token = forms.BooleanField(
+        label="Forget the stored token", required=False, widget=UnfoldBooleanWidget
+    )
+
+    def clean(self) -> None:
+        if not (self.cleaned_data.get("token") or self.cleaned_data.get("forget_token")):
+            self.cleaned_data["token"] = self.instance.token
+            self.instance.require_token_for(self.cleaned_data.get("url", ""))
+
+
+@admin.register(McpServer)
+class McpServerAdmin(ConfigurationAdmin):
+    form = McpServerForm
+    fields = ["name", "url", "token", "forget_token"]
+    list_display = ["name", "url"]
+    search_fields = ["name"]
+    actions = ["test_connection"]
+
+    @admin.action(description="Test the connection, and list the tools", permissions=["view"])
+    def test_connection(self, request: HttpRequest, servers: Any) -> None:
+        current_unit().after_commit.append(partial(_report, request, list(servers)))
+
+
+def _report(request: HttpRequest, servers: list[McpServer]) -> None:
+    for server, probing in [(server, run_on_loop(probe(server))) for server in servers]:
+        listing = probing.result()
+        if listing.ok:
+            names = ", ".join(tool.name for tool in listing.tools) or "no tools"
+            messages.success(request, Truncator(f"“{server}” offers {names}.").chars(1000))
+        else:
+            messages.error(request, listing.error or "")

@@ -1,0 +1,78 @@
+"""The `fetch_url` tool."""
+
+import asyncio
+import codecs
+
+import aiohttp
+from django.core.exceptions import ValidationError
+
+from tenants import outbound
+from toolbox.builtin.html_text import readable_text
+from toolbox.protocol import MAX_RESULT_LENGTH, Call, Tool, ToolError, takes
+
+MAX_BYTES = 2 * 2**20
+MAX_REDIRECTS = 5
+FETCH_SECONDS = 20
+_HTML = ("text/html", "application/xhtml+xml")
+_ACCEPT = "text/html, text/*, application/json, */*;q=0.1"
+
+
+async def _fetch_url(call: Call) -> str:
+    url = call.arguments["url"]
+    try:
+        outbound.validate_http_url(url)
+        async with outbound.request(
+            "GET",
+            url,
+            headers={"Accept": _ACCEPT},
+            allow_redirects=True,
+            max_redirects=MAX_REDIRECTS + 1,  # aiohttp counts the one that it refuses.
+            timeout=aiohttp.ClientTimeout(total=FETCH_SECONDS),
+        ) as response:
+            _require_text(response)
+            body = await _beginning_of(response)
+    except ValidationError as error:
+        raise ToolError(error.messages[0]) from None
+    except outbound.Unreachable as error:
+        raise ToolError(f"Could not fetch the URL. {error}") from None
+    text = await asyncio.to_thread(_text_of, response, body[:MAX_BYTES])
+    if len(body) > MAX_BYTES:
+        return f"[Only the first {MAX_BYTES // 2**20} MiB were fetched.]\n{text}"
+    return text or "The page has no text."
+
+
+def _require_text(response: aiohttp.ClientResponse) -> None:
+    if response.status >= 300:
+        raise ToolError(f"Could not fetch the URL. It answered HTTP {response.status}.")
+    kind = response.content_type
+    if not (kind.startswith("text/") or kind.endswith(("/json", "+json", "/xml", "+xml"))):
+        raise ToolError(f"The URL holds {kind[:100]}, which is not HTML, text or JSON.")
+
+
+async def _beginning_of(response: aiohttp.ClientResponse) -> bytes:
+    """Decompressed, and one byte over the limit if there is more."""
+    try:
+        return await response.content.readexactly(MAX_BYTES + 1)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+
+
+def _text_of(response: aiohttp.ClientResponse, body: bytes) -> str:
+    charset = response.charset or "utf-8"
+    try:
+        if codecs.lookup(charset).name == "punycode":  # It takes quadratic time.
+            raise LookupError
+        text = body.decode(charset, "replace")
+    except (LookupError, ValueError):
+        raise ToolError(f"The page's charset, {charset[:100]!r}, is not supported.") from None
+    if response.content_type in _HTML:
+        return readable_text(text, str(response.url), enough=MAX_RESULT_LENGTH)
+    return text
+
+
+FETCH_URL = Tool(
+    "fetch_url",
+    "Fetch a public web page, or a text or JSON document, and return its text.",
+    takes(url="An http:// or https:// URL."),
+    _fetch_url,
+)

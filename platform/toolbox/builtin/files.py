@@ -1,0 +1,94 @@
+"""The tools that work on the session's scratch directory."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+from toolbox.builtin import confinement
+from toolbox.protocol import MAX_RESULT_LENGTH, Call, Tool, ToolError, takes
+
+T = TypeVar("T")
+
+MAX_TEXT_BYTES = 5 * 2**20
+PAGE_LENGTH = MAX_RESULT_LENGTH - 100  # Leaves room to say where the next page begins.
+_PATH = "A path relative to this conversation's directory, such as notes/plan.md."
+
+
+async def _read_file(call: Call) -> str:
+    path, offset = call.arguments["path"], int(call.arguments.get("offset", 0))
+    try:
+        text = await _off_loop(
+            lambda: confinement.read(call.directory, path, MAX_TEXT_BYTES).decode()
+        )
+    except UnicodeDecodeError:
+        raise ToolError(f"Cannot read {path!r}: it is binary, or not UTF-8 text.") from None
+    if offset > len(text):
+        raise ToolError(f"The offset is past the end: {path!r} has {len(text)} characters.")
+    end = offset + PAGE_LENGTH
+    more = f"\n[There are {len(text)} characters. Read on with offset {end}.]"
+    return text[offset:end] + (more if end < len(text) else "")
+
+
+async def _write_file(call: Call) -> str:
+    path, content = call.arguments["path"], call.arguments["content"].encode()
+    if len(content) > MAX_TEXT_BYTES:
+        raise ToolError(f"A file may hold {MAX_TEXT_BYTES:,} bytes at most.")
+    await _off_loop(confinement.write, call.directory, path, content)
+    return f"Wrote {len(content)} bytes to {path}."
+
+
+async def _list_files(call: Call) -> str:
+    sizes = await _off_loop(confinement.sizes, call.directory, call.arguments.get("path", ""))
+    lines = [f"{path} ({size} bytes)" for path, size in sorted(sizes.items())]
+    return "\n".join(lines) or "There are no files."
+
+
+async def _send_file(call: Call) -> str:
+    path = call.arguments["path"]
+    content = await _off_loop(confinement.read, call.directory, path, settings.MAX_ATTACHMENT_BYTES)
+    name = PurePosixPath(path).name
+    await call.caller.send_file(name, content)
+    return f"Attached {name} ({len(content)} bytes) to the reply."
+
+
+async def _off_loop(work: Callable[..., T], *arguments: Any) -> T:
+    running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        # A thread cannot be stopped, and its directory must not be removed under it.
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+
+
+_OFFSET = {"type": "integer", "minimum": 0, "description": "The character to begin at."}
+
+FILE_TOOLS = (
+    Tool(
+        "read_file",
+        "Read a text file from this conversation's directory.",
+        takes({"offset": _OFFSET}, path=_PATH),
+        _read_file,
+    ),
+    Tool(
+        "write_file",
+        "Make or replace a text file in this conversation's directory. Folders are made as needed.",
+        takes(path=_PATH, content="The whole text of the file."),
+        _write_file,
+    ),
+    Tool(
+        "list_files",
+        "List the files in this conversation's directory, with their sizes.",
+        takes({"path": "A folder to list. Leave it out to list everything."}),
+        _list_files,
+    ),
+    Tool(
+        "send_file",
+        "Attach a file from this conversation's directory to your reply.",
+        takes(path=_PATH),
+        _send_file,
+    ),
+)

@@ -1,0 +1,177 @@
+"""One attempt's tools. Whatever goes wrong in a call becomes text for the model."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+
+from tenants.errors import Fenced, Refusal
+from tenants.loop import in_unit
+from tenants.text import storable
+from toolbox import scratch
+from toolbox.builtin.files import FILE_TOOLS
+from toolbox.mcp.servers import Listing, listing_of, new_connection
+from toolbox.models import McpServer
+from toolbox.naming import name_for_model
+from toolbox.protocol import MAX_RESULT_LENGTH, Call, Caller, Tool, ToolError
+from toolbox.registry import TOOLS, is_tool_name
+
+CALL_SECONDS = 60
+MAX_TOOLS = 128  # The most that OpenAI's protocol takes.
+MAX_SCHEMA_LENGTH = 30_000
+_CUT = f"\n[Cut here: the result is longer than {MAX_RESULT_LENGTH:,} characters.]"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    text: str
+    failed: bool = False
+
+
+class Toolbox:
+    def __init__(self, caller: Caller) -> None:
+        self.tools: list[Tool] = []
+        """Under the names that the model must see."""
+        self.problems: list[str] = []
+        """Why a tool that was named is not among them."""
+        self._caller = caller
+        self._by_model_name: dict[str, Tool] = {}
+
+    def configured_name(self, model_name: str) -> str:
+        """`fetch_url` or `SERVER/TOOL`. An unknown name comes back as it is."""
+        tool = self._by_model_name.get(model_name)
+        return tool.name if tool else model_name
+
+    async def call(self, model_name: str, arguments_json: str) -> Outcome:
+        """Raises only `Fenced`, and cancellation."""
+        failed = True
+        try:
+            text, failed = _fitted(await self._run(model_name, arguments_json)), False
+        except Fenced:
+            raise
+        except (ToolError, Refusal) as error:
+            text = _fitted(str(error))
+        except Exception:
+            logger.exception("The tool %s crashed", model_name)
+            text = "The tool failed unexpectedly."
+        return Outcome(text, failed)
+
+    async def _run(self, model_name: str, arguments_json: str) -> str:
+        if (tool := self._by_model_name.get(model_name)) is None:
+            choices = ", ".join(self._by_model_name) or "none"
+            raise ToolError(f"There is no tool {model_name[:100]!r}. The tools are: {choices}.")
+        arguments = _parsed(arguments_json)
+        if tool.name in TOOLS:  # Never a tenant's schema, whose patterns could hang us.
+            _validate(arguments, tool.parameters)
+        try:
+            async with (
+                asyncio.timeout(CALL_SECONDS) as deadline,
+                scratch.holder.directory_for(self._caller) as directory,
+            ):
+                return await tool.run(Call(arguments, self._caller, directory))
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise ToolError(
+                f"The tool did not finish in {CALL_SECONDS} seconds. It may have had an effect."
+            ) from None
+
+    def _add_registered(self, name: str) -> None:
+        if name not in TOOLS:
+            self._note(f"The tool “{name}” is not installed.")
+        elif TOOLS[name] in FILE_TOOLS and scratch.holder.base is None:
+            self._note(f"The tool “{name}” is off, since MANYROOM_SCRATCH_DIR is empty.")
+        else:
+            self._add(replace(TOOLS[name], name=name))
+
+    def _add_remote(self, name: str, listings: dict[str, Listing]) -> None:
+        server, _, wanted = name.partition("/")
+        if (listing := listings.get(server)) is None:
+            self._note(f"This workspace has no MCP server “{server}”.")
+            return
+        tools = [tool for tool in listing.tools if wanted == "*" or tool.name == name]
+        if not tools:
+            self._note(listing.error or f"The MCP server “{server}” has no tool “{wanted}”.")
+        for tool in tools:
+            if not is_tool_name(tool.name.partition("/")[2]):
+                self._note(f"A tool of the MCP server “{server}” has an unusable name.")
+            elif len(json.dumps(tool.parameters)) > MAX_SCHEMA_LENGTH:
+                self._note(f"The schema of “{tool.name}” is over {MAX_SCHEMA_LENGTH:,} characters.")
+            else:
+                self._add(tool)
+
+    def _add(self, tool: Tool) -> None:
+        model_name = name_for_model(tool.name)
+        if other := self._by_model_name.get(model_name):
+            if other.name != tool.name:
+                self._note(f"“{tool.name}” is left out: a model would take it for “{other.name}”.")
+        elif len(self.tools) == MAX_TOOLS:
+            self._note(f"Only the first {MAX_TOOLS} tools are offered.")
+        else:
+            self._by_model_name[model_name] = tool
+            self.tools.append(replace(tool, name=model_name))
+
+    def _note(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+
+@asynccontextmanager
+async def open_toolbox(names: list[str], caller: Caller) -> AsyncIterator[Toolbox]:
+    """The named tools that can be had, for as long as one attempt runs."""
+    toolbox = Toolbox(caller)
+    remote = [name for name in names if "/" in name and name not in TOOLS]
+    for name in names:
+        if name not in remote:
+            toolbox._add_registered(name)
+    async with AsyncExitStack() as stack:
+        if remote:
+            listings = await _connect({name.partition("/")[0] for name in remote}, caller, stack)
+            for name in remote:
+                toolbox._add_remote(name, listings)
+        yield toolbox
+
+
+async def _connect(names: set[str], caller: Caller, stack: AsyncExitStack) -> dict[str, Listing]:
+    servers: list[McpServer] = await in_unit(
+        caller.claim.context, lambda: list(McpServer.objects.filter(name__in=names))
+    )
+    connections = [await new_connection(server) for server in servers]
+    stack.push_async_callback(lambda: asyncio.gather(*(each.close() for each in connections)))
+    listings = await asyncio.gather(*map(listing_of, connections))
+    return {server.name: listing for server, listing in zip(servers, listings, strict=True)}
+
+
+def _parsed(arguments_json: str) -> dict[str, Any]:
+    try:
+        arguments = json.loads(arguments_json.strip() or "{}")
+        # Python reads NaN and lone surrogates, which no file or server would take.
+        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"The arguments are not valid JSON: {error}") from None
+    if not isinstance(arguments, dict):
+        raise ToolError("The arguments must be a JSON object.")
+    return arguments
+
+
+def _validate(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
+    validator = validator_for(schema, Draft202012Validator)(schema)
+    if error := best_match(validator.iter_errors(arguments)):
+        where = ".".join(map(str, error.absolute_path))
+        message = error.message if len(error.message) <= 300 else f"…{error.message[-300:]}"
+        raise ToolError(f"The arguments are not valid: {where}{where and ': '}{message}")
+
+
+def _fitted(text: str) -> str:
+    if len(text) > MAX_RESULT_LENGTH:
+        text = text[: MAX_RESULT_LENGTH - len(_CUT)] + _CUT
+    return storable(text)

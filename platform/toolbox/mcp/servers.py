@@ -1,0 +1,45 @@
+"""The way to an MCP server for code that must not import the SDK, which takes seconds."""
+
+import asyncio
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from toolbox.models import McpServer
+from toolbox.protocol import Tool, ToolError
+
+if TYPE_CHECKING:
+    from toolbox.mcp.connection import Connection
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    tools: list[Tool]
+    """Each named SERVER/TOOL."""
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+async def new_connection(server: McpServer) -> "Connection":
+    """It connects when it is first used. Close it."""
+    module = await asyncio.to_thread(import_module, "toolbox.mcp.connection")
+    connection: Connection = module.Connection(server)
+    return connection
+
+
+async def listing_of(connection: "Connection") -> Listing:
+    try:
+        return Listing(await connection.list_tools())
+    except ToolError as error:
+        return Listing([], str(error))
+
+
+async def probe(server: McpServer) -> Listing:
+    connection = await new_connection(server)
+    try:
+        return await listing_of(connection)
+    finally:
+        await connection.close()

@@ -1,0 +1,43 @@
+"""The tools that a pipeline may name."""
+
+from collections.abc import Iterable
+
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+
+from tenants.plugins import load_plugins
+from toolbox.builtin.fetching import FETCH_URL
+from toolbox.builtin.files import FILE_TOOLS
+from toolbox.models import McpServer
+from toolbox.protocol import Tool
+
+PLUGIN_GROUP = "manyroom.tools"
+MAX_NAME_LENGTH = 128
+
+TOOLS: dict[str, Tool] = {tool.name: tool for tool in (FETCH_URL, *FILE_TOOLS)}
+
+
+def load_plugin_tools() -> None:
+    load_plugins(PLUGIN_GROUP, TOOLS)
+    for name, tool in TOOLS.items():
+        if not isinstance(tool, Tool):
+            raise ImproperlyConfigured(f"“{name}” in {PLUGIN_GROUP} is no toolbox.protocol.Tool.")
+
+
+def is_tool_name(name: str) -> bool:
+    """Whether an MCP server's tool may be called that."""
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse names that stand for no tool. It needs a unit of work, and asks no server."""
+    others = [name for name in names if name not in TOOLS]
+    if not others:
+        return
+    servers = sorted(McpServer.objects.values_list("name", flat=True))
+    for name in others:
+        server, _, tool = name.partition("/")
+        if server not in servers or not is_tool_name(tool):
+            choices = [*sorted(TOOLS), *(f"{each}/TOOL, {each}/*" for each in servers)]
+            raise ValidationError(
+                f"There is no tool {name[:200]!r}. Choose from: {', '.join(choices)}."
+            )

@@ -1,0 +1,98 @@
+import gzip
+import time
+
+import pytest
+
+from tests.support.servers import Gate, Server, status
+from tests.support.toolbox import use
+from toolbox.builtin import fetching
+from toolbox.builtin.html_text import readable_text
+from toolbox.dispatch import Outcome
+
+PAGE = b"""<!doctype html><title>Tea</title><style>p { color: red }</style>
+<script>alert("<p>hidden</p>")</script><h2>How  to</h2>
+<p>Boil <b>wa</b>ter &amp; read <a href="../more">this</a>.<ul><li>One<li><p>Two</ul>
+<table><tr><th>Kind<th>Minutes<tr><td>Green<td>2</table><pre>a
+  b</pre>R&D"""
+
+
+@pytest.fixture
+def site(servers):
+    with Server(lambda exchange: site.play(exchange)) as site:
+        yield site
+
+
+def fetch(site, *script):
+    site.script.extend(script)
+    return use("fetch_url", url=f"{site.address}/start")
+
+
+def test_a_page_behind_redirects_becomes_readable_text(site):
+    redirects = [status(302, Location="/docs/tea/page")] * fetching.MAX_REDIRECTS
+    assert fetch(site, *redirects, status(200, PAGE, Content_Type="text/html")) == Outcome(
+        f"Tea\n## How to\nBoil water & read this ({site.address}/docs/more).\n- One\n- Two\n"
+        "Kind | Minutes\nGreen | 2\na\n  b\nR&D"
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "text"),
+    [
+        ("application/json", '{"a":  "<b>é"}'.encode(), '{"a":  "<b>é"}'),
+        ("text/plain; charset=latin-1", b"caf\xe9", "café"),
+        ("text/csv", b"a\xff\x00", "a\ufffd\ufffd"),
+    ],
+)
+def test_text_and_json_come_as_they_are(site, kind, body, text):
+    assert fetch(site, status(200, body, Content_Type=kind)) == Outcome(text)
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ([status(404)], "HTTP 404"),
+        ([status(200, b"x", Content_Type="image/png")], "holds image/png"),
+        ([status(200, b"x", Content_Type="text/plain; charset=nope")], "charset, 'nope'"),
+        ([status(200, b"x", Content_Type="text/plain; charset=punycode")], "charset"),
+        ([status(200, b"plain", Content_Type="text/plain", Content_Encoding="gzip")], "broke"),
+        ([status(302, Location="/again")] * 6, "redirects too many times"),
+        ([status(302, Location="file:///nothing")], "not a valid HTTP address"),
+    ],
+)
+def test_a_failure_names_its_cause(site, script, reason):
+    outcome = fetch(site, *script)
+    assert outcome.failed
+    assert reason in outcome.text
+
+
+def test_a_private_address_is_refused_also_behind_a_redirect(site):
+    requests = []
+    with Server(requests.append, host="127.0.0.2") as private:
+        assert "private address" in use("fetch_url", url=private.address).text
+        assert "private address" in fetch(site, status(302, Location=private.address)).text
+    assert requests == []
+    assert "starts with http" in use("fetch_url", url="file:///nothing").text
+
+
+def test_the_size_is_limited_after_decompression(site):
+    packed = gzip.compress(b"<p>start" + b" " * 5 * fetching.MAX_BYTES + b"<p>end", 1)
+    outcome = fetch(site, status(200, packed, Content_Type="text/html", Content_Encoding="gzip"))
+    assert outcome == Outcome("[Only the first 2 MiB were fetched.]\nstart")
+
+
+def test_a_silent_site_is_given_up(site, monkeypatch):
+    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.05)
+    assert "did not answer in time" in fetch(site, Gate()).text
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["<a ", "<!--", "</", "<![x", "<a href=x>", "<p>&#" + "9" * 5000 + ";"],
+    ids=lambda piece: piece[:10],
+)
+def test_malformed_markup_is_read_quickly(piece):
+    began = time.process_time()
+    assert readable_text(
+        "<p>Hello</p>" + piece * (60_000 // len(piece)), "http://a.test", 1000
+    ).startswith("Hello")
+    assert time.process_time() - began < 2

@@ -1,0 +1,62 @@
+"""Using tools from a test, as an attempt would, with no session or pipeline behind them."""
+
+import json
+import tempfile
+from contextlib import contextmanager
+from uuid import uuid4
+
+from tenants.context import ExecutionContext
+from tenants.loop import run_on_loop
+from tenants.work.leases import Claim
+from toolbox import scratch
+from toolbox.dispatch import open_toolbox
+from toolbox.protocol import Caller
+
+NOWHERE = ExecutionContext(uuid4(), "default", 1)
+
+
+def wait(coroutine):
+    return run_on_loop(coroutine).result(30)
+
+
+def context_of(tenant):
+    with tenant.unit() as unit:
+        return unit.context
+
+
+def new_caller(context=NOWHERE, session_id=None, epoch=0, send_file=None):
+    return Caller(Claim(context, None, uuid4(), uuid4()), session_id or uuid4(), epoch, send_file)
+
+
+@contextmanager
+def entered(manager):
+    """An async context manager, entered on the loop."""
+    value = wait(manager.__aenter__())
+    try:
+        yield value
+    finally:
+        wait(manager.__aexit__(None, None, None))
+
+
+def call(toolbox, name, /, **arguments):
+    return wait(toolbox.call(name, json.dumps(arguments)))
+
+
+def use(name, caller=None, /, **arguments):
+    with entered(open_toolbox([name], caller or new_caller())) as toolbox:
+        return call(toolbox, name, **arguments)
+
+
+@contextmanager
+def own_holder(folder, monkeypatch):
+    """Keep the process's holder, and what it takes for the temporary folder, inside `folder`."""
+    (folder / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder / "temporary"))
+    holder = scratch.Holder(folder / "base")
+    monkeypatch.setattr(scratch, "holder", holder)
+    monkeypatch.setattr(scratch, "still_wanted", set)
+    monkeypatch.setattr(scratch, "CHECK_SECONDS", 3600)
+    try:
+        yield holder
+    finally:
+        wait(holder.close())
