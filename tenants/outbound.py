@@ -4,6 +4,7 @@ The guard sits where a socket is made, so it sees the address that is really con
 however the host was spelled, resolved or redirected.
 """
 
+import asyncio
 import errno
 import ipaddress
 import os
@@ -89,6 +90,13 @@ async def request(
     with _explained_errors():
         async with _client(guarded).request(method, url, **options) as response:
             yield response
+
+
+async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
+    try:
+        return await response.content.readexactly(size)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
 
 
 def retry_after(response: aiohttp.ClientResponse) -> float:

@@ -1,9 +1,16 @@
+from functools import partial
+from typing import Any
+
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.http import HttpRequest
 from unfold.widgets import UnfoldAdminPasswordWidget
 
+from providers.asking import try_out
 from providers.models import Provider
 from tenants.admin_scope import ConfigurationAdmin
+from tenants.loop import run_on_loop
+from tenants.unit_of_work import current_unit
 
 
 class ProviderForm(forms.ModelForm):
@@ -26,3 +33,13 @@ class ProviderAdmin(ConfigurationAdmin):
     fields = ["name", "kind", "base_url", "api_key", "timeout_seconds"]
     list_display = ["name", "kind", "base_url"]
     search_fields = ["name"]
+    actions = ["test_connection"]
+
+    @admin.action(description="Test the connection", permissions=["write"])
+    def test_connection(self, request: HttpRequest, providers: Any) -> None:
+        def report(provider: Provider) -> None:
+            verdict = run_on_loop(try_out(provider)).result()
+            level = messages.SUCCESS if verdict.ok else messages.ERROR
+            self.message_user(request, f"{provider}: {verdict.message}", level)
+
+        current_unit().after_commit += [partial(report, provider) for provider in providers]

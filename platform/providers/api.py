@@ -1,10 +1,21 @@
+from dataclasses import asdict
 from typing import Any
+from uuid import UUID
 
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
+from providers.asking import list_models, try_out
 from providers.models import Provider
+from providers.protocol import ModelError
 from tenants.api.fields import TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
+from tenants.errors import Refusal
+from tenants.loop import run_on_loop
+from tenants.unit_of_work import unit_of_work
 
 
 class ProviderSerializer(TenantSerializer):
@@ -33,8 +44,55 @@ class ProviderSerializer(TenantSerializer):
         return bool(provider.api_key)
 
 
+class TestSerializer(serializers.Serializer):
+    model = serializers.CharField(
+        default="", max_length=200, help_text="To ask for a few tokens. Without it, for the list."
+    )
+
+
+class VerdictSerializer(serializers.Serializer):
+    ok = serializers.BooleanField()
+    message = serializers.CharField()
+    error_code = serializers.CharField(allow_null=True)
+
+
+class ModelNameSerializer(serializers.Serializer):
+    id = serializers.CharField()
+
+
+class ModelListSerializer(serializers.Serializer):
+    results = ModelNameSerializer(many=True)
+    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+
+
+class ProviderFailed(Refusal):
+    status = 424
+
+
 class ProviderViewSet(ConfigurationViewSet):
     """Servers that run models. Their keys are never read back."""
 
     queryset = Provider.objects.all()
     serializer_class = ProviderSerializer
+    opens_own_units = {"test", "models"}
+
+    @extend_schema(request=TestSerializer, responses=VerdictSerializer)
+    @action(["POST"], detail=True)
+    def test(self, request: Request, pk: UUID) -> Response:
+        """Try the connection and the key. The answer is 200 either way."""
+        provider, body = self.stored(), TestSerializer().run_validation(request.data)
+        return Response(asdict(run_on_loop(try_out(provider, body["model"])).result()))
+
+    @extend_schema(responses=ModelListSerializer)
+    @action(["GET"], detail=True)
+    def models(self, request: Request, pk: UUID) -> Response:
+        """The models that its server lists, or 424 with the reason."""
+        try:
+            names = run_on_loop(list_models(self.stored())).result()
+        except ModelError as error:
+            raise ProviderFailed(str(error), code=error.code) from None
+        return Response({"results": [{"id": name} for name in names], "next": None})
+
+    def stored(self) -> Any:
+        with unit_of_work(self.access.workspace_id):
+            return self.get_object()

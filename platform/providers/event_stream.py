@@ -5,6 +5,7 @@ import aiohttp
 from providers.protocol import ModelError
 
 MAX_EVENT_BYTES = 4 * 1024 * 1024
+MAX_STREAM_BYTES = 128 * 1024 * 1024
 
 
 async def read_events(body: aiohttp.StreamReader) -> AsyncGenerator[bytes, None]:
@@ -21,5 +22,7 @@ async def read_events(body: aiohttp.StreamReader) -> AsyncGenerator[bytes, None]
                 data.clear()
         if len(unfinished) + len(data) > MAX_EVENT_BYTES:
             raise ModelError("model_protocol_error", "The model sent an event of over 4 MiB.")
+        if body.total_bytes > MAX_STREAM_BYTES:
+            raise ModelError("model_protocol_error", "The model sent a stream of over 128 MiB.")
     if data:
         yield bytes(data.strip())

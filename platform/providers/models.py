@@ -16,13 +16,15 @@ class Provider(TenantModel):
 
     class Kind(models.TextChoices):
         OPENAI = "openai", "OpenAI-compatible"
+        ANTHROPIC = "anthropic", "Anthropic"
 
     name = models.CharField(max_length=200)
     kind = models.CharField(max_length=20, choices=Kind, default=Kind.OPENAI)
     base_url = models.CharField(
         "base URL",
         max_length=MAX_URL_LENGTH,
-        help_text="What the vendor's SDK takes, such as https://api.openai.com/v1.",
+        help_text="What the vendor's SDK takes: https://api.openai.com/v1, or "
+        "https://api.anthropic.com.",
     )
     api_key = EncryptedTextField(
         "API key",

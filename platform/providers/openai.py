@@ -3,72 +3,99 @@
 import asyncio
 import base64
 import json
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
-from django.utils.text import Truncator, slugify
-from yarl import URL
+from django.utils.text import slugify
 
-from providers.event_stream import read_events
+from providers import wire
 from providers.models import Provider
-from providers.protocol import CONTEXT_OVERFLOW, Image, ModelError, Text, Turn, Usage
-from tenants import outbound
-from tenants.text import storable
+from providers.protocol import (
+    Calls,
+    Image,
+    ModelError,
+    ModelEvent,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    Turn,
+    Usage,
+)
 
 # How long to wait, once the answer is whole, for the usage and the end of the stream.
 TAIL_SECONDS = 2
-MAX_ERROR_BYTES = 16_384
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|too (many tokens|long)", re.IGNORECASE)
 
 
-async def stream_chat(
-    provider: Provider, model: str, turns: Sequence[Turn]
-) -> AsyncGenerator[Text | Usage, None]:
-    """Yield a whole answer piece by piece, or raise `ModelError`."""
-    base = URL(provider.base_url)
-    try:
-        async with outbound.request(
-            "POST",
-            str(base.with_path(f"{base.path.rstrip('/')}/chat/completions", keep_query=True)),
-            guarded=provider.guarded,
-            headers={"Authorization": f"Bearer {provider.api_key}"} if provider.api_key else {},
-            json={
-                "model": model,
-                "messages": [_message(turn) for turn in turns],
-                "stream": True,
-                "stream_options": {"include_usage": True},
-            },
-            timeout=aiohttp.ClientTimeout(
-                connect=min(10, provider.timeout_seconds), sock_read=provider.timeout_seconds
-            ),
-        ) as response:
-            if response.status != 200 or response.content_type != "text/event-stream":
-                raise await _refusal(response, provider)
-            async with aclosing(read_events(response.content)) as events:
-                async for piece in _read_answer(events, provider):
-                    yield piece
-    except outbound.Silent:
-        message = f"The model was silent for {provider.timeout_seconds} s."
-        raise ModelError("model_timeout", message, passing=True) from None
-    except outbound.Unreachable as error:
-        raise ModelError(
-            "model_unreachable",
-            f"The model's server gave no whole answer. {error}",
-            passing=not isinstance(error, outbound.Forbidden),
-        ) from None
+async def list_models(provider: Provider) -> list[str]:
+    return await wire.fetch_models(provider, "/models", headers=_headers(provider))
 
 
-def _message(turn: Turn) -> dict[str, Any]:
+async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
+    provider, answer = request.provider, _Answer(request.provider)
+    path, body = "/chat/completions", _body(request)
+    async with wire.streaming(provider, path, _headers(provider), body) as events:
+        async for event in events:
+            for piece in answer.read(event):
+                yield piece
+            if answer.is_whole:
+                await _read_tail(events, answer)
+                if answer.calls:  # Whatever the finish reason says.
+                    yield answer.requested_calls()
+                yield answer.usage
+                return
+    raise wire.interruption()
+
+
+def _headers(provider: Provider) -> dict[str, str]:
+    return {"Authorization": f"Bearer {provider.api_key}"} if provider.api_key else {}
+
+
+def _body(request: Request) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "model": request.model,
+        "messages": [_message(turn, request) for turn in request.turns],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if request.max_tokens:
+        body["max_completion_tokens"] = request.max_tokens
+    if request.tools:
+        functions = (
+            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            for tool in request.tools
+        )
+        body["tools"] = [{"type": "function", "function": function} for function in functions]
+        if not request.may_call:
+            body["tool_choice"] = "none"
+    return body
+
+
+def _message(turn: Turn, request: Request) -> dict[str, Any]:
     message: dict[str, Any] = {"role": turn.role, "content": turn.text}
     if turn.images:
         message["content"] = [{"type": "text", "text": turn.text}, *map(_image_part, turn.images)]
     # OpenAI refuses a name with anything but ASCII letters, digits, `_` and `-`.
-    if name := slugify(turn.speaker)[:64]:
+    if turn.speaker and (name := slugify(turn.speaker)[:64]):
         message["name"] = name
+    if turn.call_id:
+        message["tool_call_id"] = turn.call_id
+    if turn.calls:
+        kept = turn.keepsakes.get(request.source) or {
+            "message": {},
+            "calls": [{}] * len(turn.calls),
+        }
+        calls = [_call(call) | more for call, more in zip(turn.calls, kept["calls"], strict=True)]
+        message |= {**kept["message"], "content": turn.text or None, "tool_calls": calls}
     return message
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments_to_replay())}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _image_part(image: Image) -> dict[str, Any]:
@@ -76,80 +103,74 @@ def _image_part(image: Image) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-async def _read_answer(
-    events: AsyncIterator[bytes], provider: Provider
-) -> AsyncIterator[Text | Usage]:
-    held = ""
-    async for event in events:
-        text, finished, usage = _read_chunk(event, provider)
-        # Some servers split an emoji's surrogate pair over two chunks.
-        text = (held + text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        held = text[-1:] if "\ud800" <= text[-1:] <= "\udbff" and not finished else ""
-        if text := text.removesuffix(held):
-            yield Text(storable(text))
-        if finished:
-            yield await _read_tail(events, provider) or usage or Usage()
-            return
-    raise ModelError("model_interrupted", "The model stopped in mid-answer.", passing=True)
+@dataclass(slots=True)
+class _GrowingCall:
+    index: Any
+    id: str
+    name: str = ""
+    arguments: str = ""
+    extras: dict[str, Any] = field(default_factory=dict)
 
 
-async def _read_tail(events: AsyncIterator[bytes], provider: Provider) -> Usage | None:
-    usage = None
+class _Answer:
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.is_whole = False
+        self.usage = Usage()
+        self.calls: list[_GrowingCall] = []
+        self._reasoning_content = ""
+
+    def read(self, event: bytes) -> list[Text | Reasoning]:
+        if event in (b"[DONE]", b""):
+            return []
+        with wire.reading():
+            chunk = json.loads(event.decode(errors="replace"))
+            if chunk.get("error"):
+                raise wire.failure_in_stream(event, self.provider)
+            if counts := chunk.get("usage"):
+                read, written = counts.get("prompt_tokens"), counts.get("completion_tokens")
+                self.usage = Usage(wire.token_count(read), wire.token_count(written))
+            if self.is_whole:
+                return []
+            choice = (chunk.get("choices") or [{}])[0]
+            delta = choice.get("delta") or {}
+            for fragment in delta.get("tool_calls") or ():
+                self._add_to_calls(fragment)
+            self._reasoning_content += delta.get("reasoning_content") or ""
+            thought = "" + (delta.get("reasoning_content") or delta.get("reasoning") or "")
+            text = "" + (delta.get("content") or "")
+            self.is_whole = bool(choice.get("finish_reason"))
+        pieces: list[Text | Reasoning] = [Reasoning(thought)] if thought else []
+        return [*pieces, Text(text)] if text else pieces
+
+    def _add_to_calls(self, fragment: dict[str, Any]) -> None:
+        """Some servers give no index, or 0 for every call, so a new id also begins a new call."""
+        index, call_id = fragment.get("index"), str(fragment.get("id") or "")
+        for call in reversed(self.calls):
+            if index in (None, call.index) and call_id in ("", call.id):
+                break
+        else:
+            self.calls.append(call := _GrowingCall(index, call_id))
+            wire.require_few(len(self.calls))
+        function = fragment.get("function") or {}
+        arguments = function.get("arguments") or ""
+        call.name = call.name or "" + (function.get("name") or "")
+        call.arguments += json.dumps(arguments) if isinstance(arguments, dict) else arguments
+        if fragment.get("extra_content"):
+            call.extras["extra_content"] = fragment["extra_content"]
+
+    def requested_calls(self) -> Calls:
+        reasoning = (
+            {"reasoning_content": self._reasoning_content} if self._reasoning_content else {}
+        )
+        return Calls(
+            tuple(ToolCall(call.id, call.name, call.arguments or "{}") for call in self.calls),
+            {"message": reasoning, "calls": [call.extras for call in self.calls]},
+        )
+
+
+async def _read_tail(events: AsyncIterator[bytes], answer: _Answer) -> None:
     with suppress(TimeoutError, aiohttp.ClientError, ModelError):  # The answer is whole anyway.
         async with asyncio.timeout(TAIL_SECONDS):
             async for event in events:
-                usage = _read_chunk(event, provider)[2] or usage
-    return usage
-
-
-def _read_chunk(event: bytes, provider: Provider) -> tuple[str, bool, Usage | None]:
-    """A chunk's text, whether it ends the answer, and its usage."""
-    if event in (b"[DONE]", b""):
-        return "", False, None
-    try:
-        chunk = json.loads(event.decode(errors="replace"))
-        if chunk.get("error"):
-            detail = _detail(event, provider)
-            raise ModelError("model_error", f"The model failed: {detail}", passing=True)
-        choice = (chunk.get("choices") or [{}])[0]
-        text = "" + ((choice.get("delta") or {}).get("content") or "")
-        usage = None
-        if counts := chunk.get("usage"):
-            usage = Usage(*(_count(counts.get(n)) for n in ("prompt_tokens", "completion_tokens")))
-        return text, bool(choice.get("finish_reason")), usage
-    except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-        raise ModelError(
-            "model_protocol_error", "The model sent a chunk that cannot be read.", passing=True
-        ) from None
-
-
-def _count(value: Any) -> int:
-    return value if isinstance(value, int) and 0 <= value < 2**31 else 0
-
-
-async def _refusal(response: aiohttp.ClientResponse, provider: Provider) -> ModelError:
-    try:
-        body = await response.content.readexactly(MAX_ERROR_BYTES)
-    except asyncio.IncompleteReadError as shorter:
-        body = shorter.partial
-    status, detail = response.status, _detail(body, provider)
-    message = f"The model's server answered {status}: {detail}"
-    if status == 200:
-        return ModelError("model_protocol_error", f"The model's server sent no stream: {detail}")
-    if status in (401, 403):
-        return ModelError("model_unauthorized", message)
-    if status in (408, 429) or status >= 500:
-        code = "model_rate_limited" if status == 429 else "model_error"
-        return ModelError(code, message, passing=True, retry_after=outbound.retry_after(response))
-    if status == 413 or _OVERFLOW.search(detail):
-        return ModelError(CONTEXT_OVERFLOW, message)
-    return ModelError("model_refused", message)
-
-
-def _detail(body: bytes, provider: Provider) -> str:
-    detail = body.decode(errors="replace")
-    with suppress(ValueError, TypeError, LookupError, RecursionError):
-        detail = str(json.loads(detail)["error"]["message"])
-    if provider.api_key:
-        detail = detail.replace(provider.api_key, "[key]")
-    return Truncator(storable(" ".join(detail.split()))).chars(300) or "(no reason given)"
+                answer.read(event)

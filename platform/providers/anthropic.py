@@ -1,0 +1,174 @@
+"""Anthropic's messages protocol, spoken directly so that it passes the same guard and limits."""
+
+import base64
+import json
+import re
+from collections.abc import AsyncGenerator
+from itertools import groupby
+from typing import Any
+
+from providers import wire
+from providers.models import Provider
+from providers.protocol import (
+    Calls,
+    Image,
+    ModelError,
+    ModelEvent,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    Turn,
+    Usage,
+)
+
+DEFAULT_MAX_TOKENS = 4096  # The protocol needs a figure.
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+async def list_models(provider: Provider) -> list[str]:
+    options = {"headers": _headers(provider), "params": {"limit": 1000}}
+    return await wire.fetch_models(provider, "/v1/models", **options)
+
+
+async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
+    provider, answer = request.provider, _Answer(request.provider)
+    async with wire.streaming(
+        provider, "/v1/messages", _headers(provider), _body(request)
+    ) as events:
+        async for event in events:
+            for piece in answer.read(event):
+                yield piece
+            if answer.is_whole:
+                return
+    raise wire.interruption()
+
+
+def _headers(provider: Provider) -> dict[str, str]:
+    key = {"x-api-key": provider.api_key} if provider.api_key else {}
+    return {"anthropic-version": "2023-06-01", **key}
+
+
+def _body(request: Request) -> dict[str, Any]:
+    spoken = (turn for turn in request.turns if turn.role != "system")
+    sides = groupby(spoken, lambda turn: "assistant" if turn.role == "assistant" else "user")
+    body: dict[str, Any] = {
+        "model": request.model,
+        "max_tokens": request.max_tokens or DEFAULT_MAX_TOKENS,
+        "stream": True,
+        "messages": [
+            {"role": role, "content": [block for turn in turns for block in _blocks(turn, request)]}
+            for role, turns in sides
+        ],
+    }
+    if system := "\n\n".join(turn.text for turn in request.turns if turn.role == "system"):
+        body["system"] = system
+    if request.tools:
+        body["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+        if not request.may_call:
+            body["tool_choice"] = {"type": "none"}
+    return body
+
+
+def _blocks(turn: Turn, request: Request) -> list[dict[str, Any]]:
+    if turn.role == "tool":
+        result = {"tool_use_id": _fit_id(turn.call_id), "content": turn.text}
+        return [{"type": "tool_result", **result, "is_error": turn.failed}]
+    text = f"{turn.speaker}: {turn.text}" if turn.speaker else turn.text
+    return [
+        *(turn.keepsakes.get(request.source) or ()),
+        *map(_image_block, turn.images),
+        *([{"type": "text", "text": text}] if text.strip() else []),
+        *map(_call_block, turn.calls),
+    ]
+
+
+def _image_block(image: Image) -> dict[str, Any]:
+    data = base64.b64encode(image.content).decode()
+    return {
+        "type": "image",
+        "source": {"type": "base64", "media_type": image.content_type, "data": data},
+    }
+
+
+def _call_block(call: ToolCall) -> dict[str, Any]:
+    arguments = call.arguments_to_replay()
+    return {"type": "tool_use", "id": _fit_id(call.id), "name": call.name, "input": arguments}
+
+
+def _fit_id(call_id: str) -> str:
+    """The call may have been another provider's, before a fallback."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
+
+
+class _Answer:
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.is_whole = False
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._counts: dict[str, int] = {}
+        self._stop_reason = None
+
+    def read(self, event: bytes) -> list[ModelEvent]:
+        with wire.reading():
+            data = json.loads(event.decode(errors="replace"))
+            match data["type"]:
+                case "error":
+                    raise wire.failure_in_stream(event, self.provider)
+                case "message_start":
+                    self._note_counts(data["message"])
+                case "content_block_start":
+                    self._blocks[data["index"]] = dict(data["content_block"])
+                    wire.require_few(len(self._of_type("tool_use")))
+                case "content_block_delta":
+                    return self._extend(self._blocks[data["index"]], data["delta"])
+                case "message_delta":
+                    self._stop_reason = data["delta"].get("stop_reason") or self._stop_reason
+                    self._note_counts(data)
+                case "message_stop":
+                    return self._end()
+        return []
+
+    def _note_counts(self, data: dict[str, Any]) -> None:
+        """Each is a running total, and replaces the one before."""
+        counts = (data.get("usage") or {}).items()
+        self._counts |= {name: wire.token_count(count) for name, count in counts if count}
+
+    def _extend(self, block: dict[str, Any], delta: dict[str, Any]) -> list[ModelEvent]:
+        name = _DELTA_FIELDS.get(delta["type"])
+        if name == "text":
+            return [Text("" + delta[name])]
+        if name:
+            block[name] = block.get(name, "") + delta[name]
+        return [Reasoning(delta[name])] if name == "thinking" else []
+
+    def _end(self) -> list[ModelEvent]:
+        if self._stop_reason == "refusal":
+            raise ModelError("model_refused", "The model declined to answer.")
+        if self._stop_reason in (None, "pause_turn"):  # A pause is for server tools: we offer none.
+            raise wire.interruption()
+        self.is_whole = True
+        read = sum(self._counts.get(name, 0) for name in _INPUT_COUNTS)
+        usage = Usage(read, self._counts.get("output_tokens", 0))
+        calls = tuple(
+            ToolCall(
+                str(b["id"]),
+                str(b["name"]),
+                b.get("partial_json") or json.dumps(b.get("input", {})),
+            )
+            for b in self._of_type("tool_use")
+        )
+        thinking = self._of_type("thinking", "redacted_thinking")
+        return [Calls(calls, thinking), usage] if calls else [usage]
+
+    def _of_type(self, *types: str) -> list[dict[str, Any]]:
+        return [block for block in self._blocks.values() if block.get("type") in types]

@@ -1,0 +1,123 @@
+"""What the protocols share: the request, its failures, and the limits on what comes back."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import aiohttp
+from django.utils.text import Truncator
+from yarl import URL
+
+from providers.event_stream import read_events
+from providers.models import Provider
+from providers.protocol import CONTEXT_OVERFLOW, ModelError
+from tenants import outbound
+from tenants.text import storable
+
+MAX_ERROR_BYTES = 16_384
+MAX_LIST_BYTES = 8 * 2**20
+MAX_CALLS = 32
+_OVERFLOW = re.compile(r"context[ _](length|size|window)|too (many tokens|long)", re.IGNORECASE)
+
+
+@asynccontextmanager
+async def streaming(
+    provider: Provider, path: str, headers: dict[str, str], body: dict[str, Any]
+) -> AsyncIterator[AsyncIterator[bytes]]:
+    """Post a request, and give the data of its server-sent events."""
+    async with _request(provider, "POST", path, headers=headers, json=body) as response:
+        if response.content_type != "text/event-stream":
+            problem = detail(await outbound.read_at_most(response, MAX_ERROR_BYTES), provider)
+            raise ModelError(
+                "model_protocol_error", f"The model's server sent no stream: {problem}"
+            )
+        async with aclosing(read_events(response.content)) as events:
+            yield events
+
+
+async def fetch_models(provider: Provider, path: str, **options: Any) -> list[str]:
+    async with _request(provider, "GET", path, **options) as response:
+        body = await outbound.read_at_most(response, MAX_LIST_BYTES)
+    with reading("a list of models"):
+        return sorted({storable(model["id"])[:200] for model in json.loads(body)["data"]})
+
+
+@contextmanager
+def reading(what: str = "a chunk") -> Iterator[None]:
+    """Around code that takes a server's JSON apart."""
+    try:
+        yield
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+        problem = f"The model's server sent {what} that cannot be read."
+        raise ModelError("model_protocol_error", problem, passing=True) from None
+
+
+def failure_in_stream(event: bytes, provider: Provider) -> ModelError:
+    return ModelError("model_error", f"The model failed: {detail(event, provider)}", passing=True)
+
+
+def interruption() -> ModelError:
+    return ModelError("model_interrupted", "The model stopped in mid-answer.", passing=True)
+
+
+def require_few(calls: int) -> None:
+    if calls > MAX_CALLS:
+        raise ModelError("model_protocol_error", f"The model made over {MAX_CALLS} calls at once.")
+
+
+def token_count(value: Any) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**31 else 0
+
+
+def detail(body: bytes, provider: Provider) -> str:
+    text = body.decode(errors="replace")
+    with suppress(ValueError, TypeError, LookupError, RecursionError):
+        text = str(json.loads(text)["error"]["message"])
+    if provider.api_key:
+        text = text.replace(provider.api_key, "[key]")
+    return Truncator(storable(" ".join(text.split()))).chars(300) or "(no reason given)"
+
+
+@asynccontextmanager
+async def _request(
+    provider: Provider, method: str, path: str, **options: Any
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    base, patience = URL(provider.base_url), provider.timeout_seconds
+    try:
+        async with outbound.request(
+            method,
+            str(base.with_path(base.path.rstrip("/") + path, keep_query=True)),
+            guarded=provider.guarded,
+            timeout=aiohttp.ClientTimeout(connect=min(10, patience), sock_read=patience),
+            **options,
+        ) as response:
+            if response.status != 200:
+                raise await _refusal(response, provider)
+            yield response
+    except outbound.Silent:
+        message = f"The model was silent for {patience} s."
+        raise ModelError("model_timeout", message, passing=True) from None
+    except outbound.Unreachable as error:
+        raise ModelError(
+            "model_unreachable",
+            f"The model's server gave no whole answer. {error}",
+            passing=not isinstance(error, outbound.Forbidden),
+        ) from None
+
+
+async def _refusal(response: aiohttp.ClientResponse, provider: Provider) -> ModelError:
+    status, reason = (
+        response.status,
+        detail(await outbound.read_at_most(response, MAX_ERROR_BYTES), provider),
+    )
+    message = f"The model's server answered {status}: {reason}"
+    if status in (401, 403):
+        return ModelError("model_unauthorized", message)
+    if status in (408, 429) or status >= 500:
+        code = "model_rate_limited" if status == 429 else "model_error"
+        return ModelError(code, message, passing=True, retry_after=outbound.retry_after(response))
+    if status == 413 or _OVERFLOW.search(reason):
+        return ModelError(CONTEXT_OVERFLOW, message)
+    return ModelError("model_refused", message)
