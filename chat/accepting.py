@@ -8,12 +8,15 @@ from uuid import UUID
 from bots.messages import Chat, Inbound
 from bots.models import Bot
 from bots.routing import Route, route
-from chat import aggregation, quotas, sessions, turns
+from bots.segments import ATTACHMENT_TYPES
+from chat import aggregation, commands, quotas, sessions, turns
 from chat.attachments.linking import attach
 from chat.log import append_message, lock_row, locked, logging_events, next_seq
 from chat.models import Message, Receipt, Session
 from chat.revising import request_stop
+from chat.screening import Screened, screen
 from pipelines.models import Pipeline, WhenBusy
+from pipelines.stages.protocol import Command
 from tenants.errors import Refusal
 from tenants.statements import Compiled, insert
 from tenants.unit_of_work import current_unit, database_now
@@ -44,6 +47,7 @@ class Accepted:
     attempt_id: UUID | None
     """None while the message is buffered or waits its turn."""
     duplicate: bool = False
+    unanswered: dict[str, str] | None = None
 
 
 def accept_from_chat(
@@ -53,61 +57,98 @@ def accept_from_chat(
     where = {"bot_id": bot.id, "chat_type": chat.type, "chat_id": chat.id}
     session = lock_row(**where) or sessions.insert_and_lock(where, pipeline_id=bot.pipeline_id)
     with logging_events(session):
-        return accept(session, route(bot), inbound, handling)
+        session.bot = bot
+        return accept(session, inbound, handling)
 
 
 def accept_in_session(session_id: UUID, inbound: Inbound, handling: Handling = USUAL) -> Accepted:
     """Locks the session."""
     with locked(id=session_id) as session:
-        way = route(session.bot) if session.bot else Route(session.pipeline)
-        return accept(session, way, inbound, handling)
+        return accept(session, inbound, handling)
 
 
-def accept(
-    session: Session, route: Route, inbound: Inbound, handling: Handling = USUAL
-) -> Accepted:
+def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Accepted:
     """Needs the session's lock."""
-    pipeline = route.pipeline
-    current_unit().narrow(bot_id=session.bot_id, pipeline_id=pipeline.id if pipeline else None)
     message_id = uuid.uuid4()
     if inbound.id is not None and (first := _claim_id(session, inbound, message_id)):
         return first
-    sessions.require_active(session)
-    sessions.follow_pipeline(session, pipeline.id if pipeline else None)
-    quotas.admit_message(session, len(inbound.text.encode()), answers=int(handling.respond))
+    way, chat = Route(_own_pipeline(session)), Chat(session.chat_type, session.chat_id)
+    if session.bot:
+        way = route(session.bot, chat, inbound)
+    screened = screen(session, way, inbound)
+    inbound, stop = screened.inbound, screened.stop
+    wants_answer = handling.respond and stop is None
+    quotas.admit_message(session, len(inbound.text.encode()), answers=int(wants_answer))
+    session.active_at = database_now()
 
     fields: dict[str, Any] = {
         "id": message_id,
         "role": Message.Role.USER,
         "text": inbound.text,
-        "segments": attach(session, message_id, inbound.segments),
+        "segments": attach(session, message_id, inbound.segments, download=stop is None),
         "sender_id": inbound.sender.id,
         "sender_name": inbound.sender.name,
-        "routed_by_rule": route.by_rule,
+        "routed_by_rule": bool(way.rule),
     }
-    attempt_id = None
-    if handling.respond:
-        when_busy = handling.when_busy or (pipeline.when_busy if pipeline else WhenBusy.QUEUE)
-        attempt_id = _put_in_line(session, pipeline, fields, when_busy)
-    else:
-        append_message(session, turn=next_seq(session), **fields)
-    if handling.respond and not session.title:
+    if not wants_answer:
+        return _keep_unanswered(session, fields, screened, handling)
+    assert way.pipeline is not None
+    when_busy = handling.when_busy or way.pipeline.when_busy
+    attempt_id = _put_in_line(session, way.pipeline, fields, when_busy)
+    if not session.title:
         sessions.entitle(session, Message(**fields))
-    session.active_at = database_now()
     return Accepted(message_id, session.id, attempt_id)
 
 
+def take_in_from_session(session: Session, fields: dict[str, Any], within_quotas: bool) -> None:
+    """Have an enveloped message answered in its turn. It passes no stage. Needs the lock."""
+    pipeline = _own_pipeline(session)
+    if within_quotas:
+        quotas.admit_message(session, len(fields["text"].encode()), answers=1)
+    session.active_at = database_now()
+    _put_in_line(session, pipeline, fields, WhenBusy.QUEUE)
+
+
+def _own_pipeline(session: Session) -> Pipeline:
+    """The pipeline that answers unless a rule says otherwise. Refuses if there can be no answer."""
+    sessions.require_active(session)
+    owner = session.bot or session
+    sessions.follow_pipeline(session, owner.pipeline_id)
+    pipeline: Pipeline | None = owner.pipeline
+    assert pipeline is not None
+    return pipeline
+
+
+def _keep_unanswered(
+    session: Session, fields: dict[str, Any], screened: Screened, handling: Handling
+) -> Accepted:
+    if screened.stop:
+        why = {"stopped_by": screened.stage, "stop_reason": str(screened.stop)}
+        message = append_message(session, **fields, **why)
+    else:
+        why = {"stopped_by": "request", "stop_reason": "It was sent with `respond: false`."}
+        message = append_message(session, turn=next_seq(session), **fields, **why)
+    if isinstance(screened.stop, Command) and handling.respond:
+        commands.obey(session, screened.stop, message)
+    return Accepted(message.id, session.id, None, unanswered=message.unanswered)
+
+
 def _put_in_line(
-    session: Session, pipeline: Pipeline | None, fields: dict[str, Any], when_busy: str
+    session: Session, pipeline: Pipeline, fields: dict[str, Any], when_busy: str
 ) -> UUID | None:
     """Store a message that wants an answer. Returns its attempt, if it has one already."""
+    current_unit().narrow(bot_id=session.bot_id, pipeline_id=pipeline.id)
     busy_with = session.active_attempt_id
     if busy_with and when_busy == WhenBusy.REJECT:
         raise sessions.AttemptInProgress("The session is busy with another message.", busy_with)
-    if not busy_with and session.buffer_count == 0 and aggregation.delay_of(pipeline) is None:
-        return turns.start_with(session, pipeline.id if pipeline else None, fields).id
+    has_files = any(segment["type"] in ATTACHMENT_TYPES for segment in fields.get("segments", ()))
+    steers = bool(busy_with) and when_busy == WhenBusy.STEER and not has_files
+    at_once = steers or "envelope" in fields or aggregation.delay_of(pipeline) is None
+    if not busy_with and session.buffer_count == 0 and at_once:
+        return turns.start_with(session, pipeline.id, fields).id
 
-    buffer = aggregation.add(session, pipeline, append_message(session, **fields))
+    message = append_message(session, **fields)
+    buffer = aggregation.add(session, pipeline, message, at_once=at_once, steers=steers)
     if busy_with and when_busy == WhenBusy.INTERRUPT:
         aggregation.join_waiting(session, buffer)
         request_stop(session, busy_with)
@@ -124,7 +165,8 @@ def _claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted 
         return None
     if receipt.digest != inbound.digest:
         raise IdReused("This id was already used for another message in this chat.")
-    return Accepted(receipt.message_id, session.id, _attempt_of(receipt.message_id), duplicate=True)
+    first = Message.objects.filter(id=receipt.message_id).first() or Message()
+    return Accepted(receipt.message_id, session.id, first.attempt_id, True, first.unanswered)
 
 
 def _attempt_of(message_id: UUID) -> UUID | None:

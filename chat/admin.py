@@ -8,8 +8,8 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 
 from chat.deliveries import send_again
-from chat.models import Attachment, Attempt, Delivery, Message, Session
-from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
+from chat.models import Attachment, Attempt, Delivery, Link, Message, Session
+from tenants.admin_scope import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.scopes import Scope
 
 TRANSCRIPT_LENGTH = 100
@@ -34,6 +34,39 @@ class SessionAdmin(ChatAdmin):
 
     def latest_messages(self, session: Session) -> str:
         return _transcript(Message.objects.filter(session=session))
+
+
+class UnansweredFilter(admin.SimpleListFilter):
+    title, parameter_name = "answer", "unanswered"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("yes", "Got none")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.exclude(stopped_by="") if self.value() else queryset
+
+
+@admin.register(Message)
+class MessageAdmin(ChatAdmin):
+    list_display = ["beginning", "session", "role", "stopped_by", "stop_reason", "created_at"]
+    list_filter = [UnansweredFilter, "role"]
+    list_select_related = ["session"]
+    fields = [
+        *("id", "session", "attempt", "role", "sender_id", "sender_name", "text"),
+        *("stopped_by", "stop_reason", "created_at"),
+    ]
+
+    @admin.display(description="Message")
+    def beginning(self, message: Message) -> str:
+        return Truncator(message.text[:200]).chars(60) or "(no text)"
+
+
+@admin.register(Link)
+class LinkAdmin(ConfigurationAdmin):
+    list_display = ["from_workspace", "created_at"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
 
 
 @admin.register(Attempt)

@@ -25,9 +25,16 @@ def delay_of(pipeline: Pipeline | None) -> timedelta | None:
     return timedelta(seconds=usable_delay(pipeline.aggregation_delay))
 
 
-def add(session: Session, pipeline: Pipeline | None, message: Message) -> Buffer:
+def add(
+    session: Session,
+    pipeline: Pipeline | None,
+    message: Message,
+    *,
+    at_once: bool = False,
+    steers: bool = False,
+) -> Buffer:
     """Put a message in its sender's buffer. Needs the session's lock."""
-    delay, now = delay_of(pipeline), database_now()
+    delay, now = None if at_once else delay_of(pipeline), database_now()
     pipeline_id = pipeline.id if pipeline else None
     buffer = None
     for other in _open_buffers(session):
@@ -43,7 +50,7 @@ def add(session: Session, pipeline: Pipeline | None, message: Message) -> Buffer
         buffer = Buffer(session_id=session.id, pipeline_id=pipeline_id, sender_id=message.sender_id)
         session.buffer_count += 1
     buffer.message_ids.append(message.id)
-    buffer.position = message.position
+    buffer.position, buffer.steers = message.position, steers
     if delay is None or len(buffer.message_ids) >= MAX_MESSAGES:
         buffer.due_at = None
     else:

@@ -3,24 +3,33 @@
 import asyncio
 import logging
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
+from django.core.files.base import ContentFile
 from django.db import OperationalError
 
+from chat import progress
 from chat.attachments.images import with_images
-from chat.attempts import Run, claim_attempt, finish_attempt
+from chat.attachments.storing import store_upload
+from chat.attempts import Outcome, Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
+from chat.history import question_in
 from pipelines.runners import RUNNERS
-from pipelines.runners.protocol import Prompt, Restart, RunFailed
+from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Trail, Wait
+from pipelines.stages.protocol import Stop
 from providers.protocol import Text, Usage
-from tenants.errors import Fenced
-from tenants.text import storable
+from tenants.errors import Fenced, Refusal
+from tenants.loop import in_thread
+from tenants.text import storable, storable_json
+from tenants.work.leases import LeaseLost
 from tenants.work.running import Job, commit
 from tenants.work.stops import until_unwanted
+from toolbox.protocol import Caller, ToolError
 
 LONGEST_RUN_SECONDS = 30 * 60
-MAX_REPLY_CHARACTERS = 2_000_000
+MAX_FILES = 20
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +41,15 @@ def claim_to_answer(attempt_id: UUID) -> Job | None:
 
 async def _answer(run: Run) -> None:
     draft = Draft(run)
-    outcome: Usage | RunFailed | None
+    outcome: Outcome
     try:
         outcome = await _write(run, draft)
     except RunFailed as failure:
         outcome = failure
+    except Stop as stop:
+        outcome = RunFailed("reply_blocked", f"The reply was filtered. {stop}")
+    except LeaseLost:
+        outcome = None  # Either it is being cancelled, or the last commit fails as well.
     except (Fenced, OperationalError):
         raise
     except Exception:
@@ -45,9 +58,9 @@ async def _answer(run: Run) -> None:
     await commit(run.claim, finish_attempt, run, draft.text, outcome)
 
 
-async def _write(run: Run, draft: Draft) -> Usage | None:
+async def _write(run: Run, draft: Draft) -> Outcome:
     """Fill the draft until the runner ends, or until the attempt is no longer wanted."""
-    tasks: list[asyncio.Task[Usage | None]] = [
+    tasks: list[asyncio.Task[Outcome]] = [
         asyncio.create_task(_follow_runner(run, draft)),
         asyncio.create_task(draft.keep_saved()),
         asyncio.create_task(until_unwanted(run.claim)),
@@ -65,21 +78,62 @@ async def _write(run: Run, draft: Draft) -> Usage | None:
     return done.pop().result()
 
 
-async def _follow_runner(run: Run, draft: Draft) -> Usage:
-    pipeline, usage = run.attempt.pipeline, Usage()
-    assert pipeline is not None
-    *history, question = await with_images(run)
-    prompt = Prompt(pipeline, history, question)
-    async with aclosing(RUNNERS[pipeline.runner].run(prompt)) as events:
+async def _follow_runner(run: Run, draft: Draft) -> Usage | Wait:
+    prompt, usage = await _prompt_for(run), Usage()
+    async with aclosing(RUNNERS[prompt.pipeline.runner].run(prompt)) as events:
         async for event in events:
             match event:
                 case Text(text):
-                    if len(draft.text) + len(text) > MAX_REPLY_CHARACTERS:
-                        limit = f"{MAX_REPLY_CHARACTERS:,} characters"
-                        raise RunFailed("reply_too_long", f"The reply grew past {limit}.")
                     draft.append(storable(text))
-                case Restart(reason):
-                    await draft.restart(storable(reason))
                 case Usage():
                     usage += event
+                case Restart(reason):
+                    await draft.restart(storable(reason))
+                case Step(kind, text):
+                    text = await draft.masked(storable(text)) if kind == "reasoning" else text
+                    step = replace(event, text=storable(text), data=storable_json(event.data))
+                    await commit(run.claim, progress.add_step, run, step)
+                case Summary():
+                    await commit(run.claim, progress.keep_summary, run, event)
+                case Trail(turns):
+                    run.extras.trail = [turn.to_json() for turn in turns]
+                case Wait():
+                    return event
+    await draft.end()
     return usage
+
+
+async def _prompt_for(run: Run) -> Prompt:
+    assert run.attempt.pipeline is not None
+    *history, question = await with_images(run)
+    return Prompt(
+        pipeline=run.attempt.pipeline,
+        models=run.models,
+        summary=run.summary,
+        history=history,
+        question=question,
+        origin=run.origin,
+        steps=run.steps,
+        caller=Caller(run.claim, run.attempt.session_id, run.epoch, partial(_send_file, run)),
+        take_steering=partial(_take_steering, run),
+    )
+
+
+async def _take_steering(run: Run) -> str:
+    messages = await commit(run.claim, progress.take_steering, run)
+    return question_in(messages) if messages else ""
+
+
+async def _send_file(run: Run, name: str, content: bytes) -> None:
+    if len(run.extras.file_ids) >= MAX_FILES:
+        raise ToolError(f"A reply can carry {MAX_FILES} files at most.")
+    try:
+        file = await in_thread(
+            store_upload, run.claim.context.workspace_id, name, ContentFile(content)
+        )
+    except Fenced:
+        raise
+    except Refusal as refusal:
+        raise ToolError(str(refusal)) from None
+    await commit(run.claim, progress.add_file, run, file)
+    run.extras.file_ids.append(str(file.id))

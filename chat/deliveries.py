@@ -33,10 +33,12 @@ class StillPending(Refusal):
     code = "delivery_pending"
 
 
-def enqueue(session: Session, message: Message, reply_to: list[UUID]) -> None:
+def enqueue(
+    session: Session, message: Message, reply_to: list[UUID], in_worker: bool = True
+) -> None:
     """Put a message in the outbox, if its bot has anywhere to send it. Needs the session's lock.
 
-    Unless an earlier one is pending, this worker claims it at once, which saves a wake-up.
+    Unless an earlier one is pending, a worker claims it at once, which saves a wake-up.
     """
     if session.bot is None or not session.bot.connect().can_send():
         return
@@ -45,7 +47,7 @@ def enqueue(session: Session, message: Message, reply_to: list[UUID]) -> None:
     )
     if _has_head(session):
         insert(delivery)
-    elif has_room_for(Delivery, current_workspace_id()):
+    elif in_worker and has_room_for(Delivery, current_workspace_id()):
         current_unit().after_commit.append(partial(carry_out, _claim(delivery)))
     else:
         delivery.due_at = database_now()

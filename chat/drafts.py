@@ -4,12 +4,17 @@ import asyncio
 from functools import partial
 from typing import NoReturn
 
-from chat.attempts import Run, restart_attempt
+from chat.attempts import Run
 from chat.live.notifications import announce
+from chat.progress import restart_attempt
+from pipelines.runners.protocol import RunFailed
+from pipelines.stages import output_filter_in
+from pipelines.stages.protocol import Stop
 from tenants.work.running import commit
 
 DELTA_SECONDS = 0.1
 CHECKPOINT_SECONDS = 1
+MAX_REPLY_CHARACTERS = 2_000_000
 
 
 class Draft:
@@ -20,13 +25,36 @@ class Draft:
         self._announced = self._saved = 0
         self._timer: asyncio.TimerHandle | None = None
         self._writing = asyncio.Lock()
+        self._filter = output_filter_in(run.attempt.pipeline.stages if run.attempt.pipeline else [])
 
     def append(self, text: str) -> None:
+        """Raises `Stop` if the pipeline's filter blocks the reply."""
+        if len(self.text) + len(text) > MAX_REPLY_CHARACTERS:
+            limit = f"{MAX_REPLY_CHARACTERS:,} characters"
+            raise RunFailed("reply_too_long", f"The reply grew past {limit}.")
+        self._show(self._filter.feed(text) if self._filter else text)
+
+    async def end(self) -> None:
+        if self._filter:  # Its patterns read the whole reply, which may take a while.
+            self._show(await asyncio.to_thread(self._filter.end))
+
+    async def masked(self, text: str) -> str:
+        """Other words of the model's, such as its reasoning, without what the filter finds."""
+        if self._filter is None:
+            return text
+        try:
+            return self._filter.masked(text, await asyncio.to_thread(self._filter.find, text))
+        except Stop as stop:
+            return f"It was filtered. {stop}"
+
+    def _show(self, text: str) -> None:
         self.text += text
         if self._timer is None:
             self._announce_news()
 
     async def restart(self, reason: str) -> None:
+        if self._filter:
+            self._filter.restart()
         async with self._writing:
             self.text, self._announced, self._saved = "", 0, 0
             self._number = await commit(self._run.claim, restart_attempt, self._run, reason)

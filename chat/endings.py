@@ -1,10 +1,12 @@
 """The three ways in which an attempt ends. Each needs the session's lock and a claim."""
 
+import uuid
+from dataclasses import dataclass, field
 from typing import Any
 
 from chat import deliveries, turns
 from chat.log import append_message
-from chat.models import Attempt, Message, Session
+from chat.models import Attachment, Attempt, Message, Session
 from chat.usage import count_attempt
 from pipelines.runners.protocol import RunFailed
 from providers.protocol import Usage
@@ -14,10 +16,21 @@ from tenants.work.leases import Claim
 FAILURE_NOTICE = "Sorry, I could not answer that. Please try again."
 
 
-def complete(session: Session, claim: Claim, attempt: Attempt, text: str, usage: Usage) -> None:
+@dataclass(slots=True)
+class Extras:
+    """What a reply has besides its text."""
+
+    trail: list[dict[str, Any]] = field(default_factory=list)
+    file_ids: list[str] = field(default_factory=list)
+
+
+def complete(
+    session: Session, claim: Claim, attempt: Attempt, text: str, usage: Usage, extras: Extras
+) -> None:
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    _settle(claim, attempt, status=Attempt.Status.COMPLETED, **tokens)
-    reply = _reply(session, attempt, text)
+    model = usage.model or attempt.model
+    _settle(claim, attempt, status=Attempt.Status.COMPLETED, model=model, **tokens)
+    reply = _reply(session, attempt, text, extras)
     deliveries.enqueue(session, reply, reply_to=attempt.message_ids)
     _close(session, attempt, message_id=str(reply.id), text=text)
 
@@ -26,20 +39,33 @@ def fail(session: Session, claim: Claim, attempt: Attempt, failure: RunFailed) -
     reason = {"error_code": failure.code, "error": str(failure)}
     _settle(claim, attempt, status=Attempt.Status.FAILED, **reason)
     # The question may be what the model refuses, and would then fail every later turn too.
-    Message.objects.filter(attempt_id=attempt.id).update(turn=None)
+    why = _leave_unanswered(attempt, "runner", str(failure), turn=None)
     if session.bot_id:  # Other clients read the notice in the event.
         notice = append_message(
             session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=FAILURE_NOTICE
         )
         deliveries.enqueue(session, notice, reply_to=attempt.message_ids)
-    _close(session, attempt, notice=FAILURE_NOTICE)
+    _close(session, attempt, notice=FAILURE_NOTICE, unanswered=why)
 
 
-def cancel(session: Session, claim: Claim, attempt: Attempt, text: str) -> None:
+def cancel(
+    session: Session, claim: Claim, attempt: Attempt, text: str, extras: Extras | None = None
+) -> None:
     """The text so far stays in the transcript and the history, but is not delivered."""
-    _settle(claim, attempt, status=Attempt.Status.CANCELLED)
-    reply = _reply(session, attempt, text, partial=True) if text.strip() else None
-    _close(session, attempt, message_id=reply and str(reply.id), text=text if reply else "")
+    _settle(claim, attempt, status=Attempt.Status.CANCELLED, awaited_step_id=None)
+    if text.strip():
+        reply = _reply(session, attempt, text, extras or Extras(), partial=True)
+        _close(session, attempt, message_id=str(reply.id), text=text)
+    else:
+        why = _leave_unanswered(attempt, "cancel", "It was cancelled before any reply.")
+        _close(session, attempt, message_id=None, text="", unanswered=why)
+
+
+def _leave_unanswered(attempt: Attempt, stage: str, reason: str, **more: Any) -> dict[str, str]:
+    Message.objects.filter(attempt_id=attempt.id).update(
+        stopped_by=stage, stop_reason=reason, **more
+    )
+    return {"stage": stage, "reason": reason}
 
 
 def _settle(claim: Claim, attempt: Attempt, **outcome: Any) -> None:
@@ -50,13 +76,23 @@ def _settle(claim: Claim, attempt: Attempt, **outcome: Any) -> None:
         setattr(attempt, name, value)
 
 
-def _reply(session: Session, attempt: Attempt, text: str, partial: bool = False) -> Message:
+def _reply(
+    session: Session, attempt: Attempt, text: str, extras: Extras, partial: bool = False
+) -> Message:
+    reply_id, segments = uuid.uuid4(), []
+    if extras.file_ids:
+        files = Attachment.objects.filter(id__in=extras.file_ids).order_by("created_at")
+        files.update(message_id=reply_id)
+        segments = [{"type": "text", "text": text}, *(file.as_segment() for file in files)]
     return append_message(
         session,
+        id=reply_id,
         attempt_id=attempt.id,
         turn=attempt.turn,
         role=Message.Role.ASSISTANT,
         text=text,
+        segments=segments,
+        trail=extras.trail,
         partial=partial,
     )
 

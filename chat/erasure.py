@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from uuid import UUID
 
+from bots.messages import ChatType
 from bots.models import Bot
 from chat.log import SessionGone, locked
-from chat.models import Buffer, ChatType, Message, Receipt, Session
+from chat.models import Buffer, Message, Receipt, Session
 from chat.revising import delete_messages
 from chat.sessions import delete_session
 from tenants import audit

@@ -1,18 +1,18 @@
 """From stored messages to the conversation that a runner is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from bots.messages import Segment, text_of
+from bots.messages import ChatType, Segment, text_of
 from bots.segments import ATTACHMENT_TYPES
-from chat.models import Attempt, ChatType, Message, Session
+from chat.models import Attempt, Message, Session
+from chat.peers.framing import defused, framed
 from providers.protocol import Turn
 from tenants.statements import Compiled
 from tenants.unit_of_work import WrongWorkspace
 
 MAX_MESSAGES = 60
-MAX_CHARACTERS = 60_000
 
 _NEWEST = Compiled(Message.objects.order_by("-turn", "-position"))
 
@@ -40,31 +40,42 @@ class Said:
     """One turn of a conversation, with its images not yet loaded."""
 
     turn: Turn
-    image_ids: list[str]
+    image_ids: Sequence[str] = ()
 
 
-def read_conversation(session: Session, attempt: Attempt) -> list[Said]:
-    """The history that the model will see, and last the question."""
+def read_conversation(session: Session, attempt: Attempt) -> tuple[list[Said], dict[str, str]]:
+    """What follows the session's summary, with the question last; and who asked that."""
+    forgotten = min(max(session.reset_at_seq, session.summary_until), attempt.turn - 1)
     limit = max(MAX_MESSAGES, len(attempt.message_ids))
-    messages = _NEWEST.filter(limit, session_id=session.id, turn__lte=attempt.turn)[::-1]
-    *history, question = (
-        _said(list(burst), in_group=session.chat_type == ChatType.GROUP)
-        for _, burst in groupby(messages, key=lambda message: (message.turn, message.role))
-    )
-    size = sum(len(said.turn.text) for said in history)
-    while history and (size > MAX_CHARACTERS or history[0].turn.role == "assistant"):
-        size -= len(history.pop(0).turn.text)
-    return [*history, question]
+    span = {"turn__gt": forgotten, "turn__lte": attempt.turn}
+    messages = _NEWEST.filter(limit, session_id=session.id, **span)[::-1]
+    if messages[0].role == Message.Role.ASSISTANT:  # Its question did not fit.
+        del messages[0]
+    conversation = [
+        said
+        for _, burst in groupby(
+            messages, key=lambda each: (each.turn, each.envelope and each.id, each.role)
+        )
+        for said in _said(list(burst), in_group=session.chat_type == ChatType.GROUP)
+    ]
+    return conversation, {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
 
 
-def _said(burst: list[Message], in_group: bool) -> Said:
-    segments = merge(burst).segments
-    text = "".join(map(_spelled_out, segments))
-    if burst[0].role == Message.Role.ASSISTANT:
-        return Said(Turn("assistant", text), [])
-    speaker = burst[0].sender_name or burst[0].sender_id
-    image_ids = [segment["attachment_id"] for segment in segments if segment["type"] == "image"]
-    return Said(Turn("user", text, speaker if in_group else ""), image_ids)
+def question_in(burst: Sequence[Message]) -> str:
+    return defused("".join(map(_spelled_out, merge(burst).segments)))
+
+
+def _said(burst: list[Message], in_group: bool) -> list[Said]:
+    first, exchange = burst[0], burst[0].turn or 0
+    if first.role == Message.Role.ASSISTANT:
+        turns = [*map(Turn.from_json, first.trail), Turn("assistant", first.text)]
+        return [Said(replace(turn, exchange=exchange)) for turn in turns]
+    if first.envelope:
+        return [Said(Turn("user", framed(first), exchange=exchange))]
+    speaker = first.sender_name or first.sender_id if in_group else ""
+    images = (each for message in burst for each in message.segments if each["type"] == "image")
+    turn = Turn("user", question_in(burst), speaker, exchange=exchange)
+    return [Said(turn, [image["attachment_id"] for image in images])]
 
 
 def _spelled_out(segment: Segment) -> str:

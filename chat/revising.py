@@ -11,7 +11,15 @@ from chat.models import LIVE_STATUSES, Attachment, Attempt, Message, Session
 from tenants.errors import NotFound
 from tenants.work.leases import is_due, take
 
-_CARRIED_OVER = ("role", "text", "segments", "sender_id", "sender_name", "routed_by_rule")
+_CARRIED_OVER = (
+    "role",
+    "text",
+    "segments",
+    "sender_id",
+    "sender_name",
+    "routed_by_rule",
+    "envelope",
+)
 
 
 def cancel_attempt(session_id: UUID, attempt_id: UUID) -> bool:
@@ -25,7 +33,7 @@ def request_stop(session: Session, attempt_id: UUID) -> bool:
     attempt = _lock_attempt(session, attempt_id)
     if attempt.status not in LIVE_STATUSES:
         return False
-    if is_due(attempt):  # No worker has it, so none needs asking.
+    if attempt.lease_token is None or is_due(attempt):  # No worker has it, so none needs asking.
         endings.cancel(session, take(attempt), attempt, attempt.partial_text)
     elif attempt.status != Attempt.Status.CANCELLING:
         attempt.status = Attempt.Status.CANCELLING
@@ -59,10 +67,8 @@ def delete_messages(session: Session, chosen: list[Message]) -> int:
     messages += Message.objects.filter(attempt_id__in=attempt_ids).order_by("position")
     if not messages:
         return 0
-    message_ids = {message.id for message in messages}
-    discard(Attachment.objects.filter(message_id__in=message_ids))
     _remove(session, messages)
-    if session.title_message_id in message_ids:
+    if session.title_message_id in {message.id for message in messages}:
         questions = Message.objects.filter(session_id=session.id, role=Message.Role.USER)
         sessions.entitle(session, questions.order_by("position").first())
     turns.start_next(session)
@@ -70,28 +76,34 @@ def delete_messages(session: Session, chosen: list[Message]) -> int:
 
 
 def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
-    """Replace an attempt with a new one on the same question. Locks the session."""
+    """Locks the session."""
     with locked(id=session_id) as session:
         sessions.require_active(session)
-        old = _lock_attempt(session, attempt_id)
-        if session.active_attempt_id and not _is_abandoned(old):
-            message = "Wait for the running attempt to end, or cancel it."
-            raise sessions.AttemptInProgress(message, session.active_attempt_id)
-        messages = _messages_of(old)
-        copies = {
-            message.id: {"id": uuid.uuid4(), **{n: getattr(message, n) for n in _CARRIED_OVER}}
-            for message in messages
-            if message.id in old.message_ids
-        }
-        _remove(session, messages)
-        quotas.admit_message(session, size=0, answers=len(copies))
-        for old_id, copy in copies.items():
-            if copy["segments"]:
-                Attachment.objects.filter(message_id=old_id).update(message_id=copy["id"])
-        sessions.follow_pipeline(session, (session.bot or session).pipeline_id)
-        new = turns.start_with(session, session.pipeline_id, *copies.values())
-        if session.title_message_id in copies:
-            sessions.entitle(session, Message(**copies[session.title_message_id]))
+        return ask_again(session, attempt_id)
+
+
+def ask_again(session: Session, attempt_id: UUID) -> Attempt:
+    """Replace an attempt with a new one on the same question. Needs the session's lock."""
+    old = _lock_attempt(session, attempt_id)
+    if session.active_attempt_id and not _is_abandoned(old):
+        message = "Wait for the running attempt to end, or cancel it."
+        raise sessions.AttemptInProgress(message, session.active_attempt_id)
+    messages = _messages_of(old)
+    copies = {
+        message.id: {"id": uuid.uuid4(), **{n: getattr(message, n) for n in _CARRIED_OVER}}
+        for message in messages
+        if message.id in old.message_ids
+    }
+    for copy in copies.values():
+        if ids := [each["attachment_id"] for each in copy["segments"] if "attachment_id" in each]:
+            Attachment.objects.filter(id__in=ids).update(message_id=copy["id"])
+    _remove(session, messages)
+    quotas.admit_message(session, size=0, answers=len(copies))
+    sessions.follow_pipeline(session, (session.bot or session).pipeline_id)
+    routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
+    new = turns.start_with(session, routed_to or session.pipeline_id, *copies.values())
+    if session.title_message_id in copies:
+        sessions.entitle(session, Message(**copies[session.title_message_id]))
     return new
 
 
@@ -117,7 +129,10 @@ def _remove(session: Session, messages: list[Message]) -> None:
         by_attempt[message.attempt_id].append(message)
     attempt_ids = [attempt_id for attempt_id in by_attempt if attempt_id]
     message_ids = [message.id for message in messages]
+    discard(Attachment.objects.filter(message_id__in=message_ids))
     deliveries.withdraw(session, message_ids)
+    if any(message.turn and message.turn <= session.summary_until for message in messages):
+        session.summary, session.summary_until = "", 0  # It may tell of them.
     redact(session, [*attempt_ids, *message_ids], since=min(each.position for each in messages))
     Attempt.objects.filter(id__in=attempt_ids).delete()
     Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()

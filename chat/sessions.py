@@ -106,3 +106,16 @@ def entitle(session: Session, question: Message | None) -> None:
 
 def _record_update(session: Session, changes: dict[str, str], about: UUID | None = None) -> None:
     record(session, "session.updated", {"session_id": str(session.id), **changes}, about)
+
+
+def forget_history(session: Session) -> None:
+    """Keep all that was said so far from the model. Needs the session's lock."""
+    session.reset_at_seq, session.summary, session.summary_until = session.last_seq, "", 0
+
+
+def still_at_epoch(epochs: dict[UUID, int]) -> set[UUID]:
+    """Those of the sessions that are still active, and have not been reset since."""
+    active = Session.objects.filter(id__in=epochs, status=Session.Status.ACTIVE)
+    return {
+        each for each, epoch in active.values_list("id", "reset_at_seq") if epochs[each] == epoch
+    }

@@ -4,9 +4,10 @@ from typing import Any
 
 from rest_framework import serializers
 
+from bots.messages import ChatType
 from bots.segments import SegmentSerializer
 from chat.handles import COLOR_SLOTS, Handle, handle_of
-from chat.models import Attachment, Attempt, ChatType, Delivery, Message, Session, Step
+from chat.models import Attachment, Attempt, Delivery, Message, Session, Step
 
 
 class TextOrNull(serializers.CharField):
@@ -31,6 +32,11 @@ class SenderShape(serializers.Serializer):
 
     def get_attribute(self, message: Message) -> Message | None:
         return message if message.sender_id else None
+
+
+class UnansweredShape(serializers.Serializer):
+    stage = serializers.CharField()
+    reason = serializers.CharField()
 
 
 class UsageShape(serializers.Serializer):
@@ -76,6 +82,8 @@ class MessageShape(serializers.ModelSerializer):
     attempt_id = serializers.UUIDField(allow_null=True)
     sender = SenderShape(allow_null=True)
     segments = SegmentSerializer(many=True)
+    unanswered = UnansweredShape(allow_null=True)
+    envelope = serializers.JSONField(allow_null=True, help_text="If it is from another session.")
 
     class Meta:
         model = Message
@@ -89,6 +97,8 @@ class MessageShape(serializers.ModelSerializer):
             "sender",
             "attempt_id",
             "partial",
+            "unanswered",
+            "envelope",
             "created_at",
         ]
 
@@ -96,7 +106,7 @@ class MessageShape(serializers.ModelSerializer):
 class StepShape(serializers.ModelSerializer):
     class Meta:
         model = Step
-        fields = ["id", "kind", "text", "created_at"]
+        fields = ["id", "kind", "text", "data", "created_at"]
 
 
 class AttemptStateShape(serializers.ModelSerializer):

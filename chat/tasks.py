@@ -2,7 +2,8 @@ from functools import partial
 
 from chat import aggregation, answering, deliveries, retention
 from chat.attachments import tending
-from chat.models import Attachment, Attempt, Buffer, Delivery, Retention
+from chat.models import Attachment, Attempt, Buffer, Delivery, PeerSend, Retention
+from chat.peers import waits
 from tenants.work.running import take_up
 from tenants.work.wakeups import task_for
 
@@ -11,3 +12,4 @@ run_attempt = task_for(Attempt, partial(take_up, Attempt, answering.claim_to_ans
 deliver = task_for(Delivery, partial(take_up, Delivery, deliveries.claim_to_send))
 tend_attachment = task_for(Attachment, partial(take_up, Attachment, tending.claim_to_tend))
 apply_retention = task_for(Retention, retention.apply_when_due)
+end_wait = task_for(PeerSend, waits.time_out)

@@ -23,6 +23,7 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
     ],
     "Activity": [
         ("Sessions", "chat", "chat.session"),
+        ("Messages", "sms", "chat.message"),
         ("Attempts", "bolt", "chat.attempt"),
         ("Attachments", "attach_file", "chat.attachment"),
         ("Deliveries", "outbox", "chat.delivery"),
@@ -30,6 +31,7 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
     "Workspace": [
         ("Members", "group", "tenants.member"),
         ("Invitations", "person_add", "tenants.invitation"),
+        ("Links", "link", "chat.link"),
         ("Usage", "monitoring", ("usage", Scope.USAGE_READ)),
         ("Audit log", "history", "tenants.auditentry"),
         ("Erase a person", "person_remove", ("erase", Scope.DATA_ERASE)),

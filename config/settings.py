@@ -35,6 +35,8 @@ WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 2000)
 DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
 HEARTBEAT_SECONDS = one("MANYROOM_HEARTBEAT_SECONDS", positive, 15)
 SLOW_READER_SECONDS = one("MANYROOM_SLOW_READER_SECONDS", positive, 10)
+SESSION_MESSAGES_PER_MINUTE = one("MANYROOM_SESSION_MESSAGES_PER_MINUTE", positive, 6)
+SESSION_MESSAGE_HOPS = one("MANYROOM_SESSION_MESSAGE_HOPS", positive, 8)
 MAX_BODY_BYTES = 2**20
 MAX_ATTACHMENT_BYTES = one("MANYROOM_MAX_ATTACHMENT_MIB", positive, 20) * 2**20
 SCRATCH_DIR = os.environ.get("MANYROOM_SCRATCH_DIR", tempfile.gettempdir()).strip()  # "" opts out.
@@ -219,7 +221,8 @@ SPECTACULAR_SETTINGS = {
         "AttemptStatus": "chat.models.Attempt.Status",
         "AttachmentStatus": "chat.models.Attachment.Status",
         "MemberRole": "tenants.scopes.Role",
-        "ChatType": "chat.models.ChatType",
+        "SegmentType": "bots.segments.SEGMENT_TYPES",
+        "ChatType": "bots.messages.ChatType",
         "DeliveryStatus": "chat.models.Delivery.Status",
         "SessionStatus": "chat.models.Session.Status",
     },

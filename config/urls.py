@@ -6,12 +6,14 @@ from rest_framework.routers import SimpleRouter
 
 from bots.api import BotViewSet
 from chat.api import sessions
+from chat.api.approvals import ApprovalViewSet
 from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.events import EventViewSet
+from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
 from chat.api.usage import UsageViewSet
 from chat.console import console
@@ -35,6 +37,9 @@ api.register("sessions", sessions.SessionViewSet)
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
 api.register("sessions/<uuid:session_id>/events", EventViewSet)
+api.register("sessions/<uuid:session_id>/peer-messages", PeerMessageViewSet, "peer-message")
+api.register("approvals", ApprovalViewSet, "approval")
+api.register("links", LinkViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)

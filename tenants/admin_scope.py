@@ -10,10 +10,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.urls import URLPattern, reverse
-from unfold.admin import ModelAdmin
+from unfold.admin import ModelAdmin, TabularInline
 
 from tenants.access import enter
-from tenants.configuration import delete_configuration, save_configuration
+from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.context import Actor
 from tenants.errors import Invalid, Refusal
 from tenants.models import Workspace
@@ -182,12 +182,32 @@ class ConfigurationAdmin(TenantAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         save_configuration(obj)
 
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        formset.save(commit=False)
+        kept = [each for each in formset if each.cleaned_data and each not in formset.deleted_forms]
+        rows = sorted((each.instance for each in kept), key=lambda row: row.position)
+        replace_list(form.instance, formset.fk.remote_field.related_name, rows)
+
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         delete_configuration(obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in queryset:
             self.delete_model(request, row)
+
+
+class ListInline(TabularInline):
+    """An ordered list that belongs to a piece of configuration."""
+
+    extra = 0
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return True
+
+    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return Scope.CONFIG_WRITE in scopes_in(request)
+
+    has_change_permission = has_delete_permission = has_add_permission
 
 
 class ReadOnlyMixin:

@@ -49,6 +49,12 @@ def record_change(before: models.Model | None, after: models.Model | None, verb:
         record(f"{kind}.{verb}", row, **changes)
 
 
+def values_of(row: models.Model) -> dict[str, Any]:
+    """For a row that has no secrets."""
+    fields = (field for field in row._meta.concrete_fields if field.name not in _UNTOLD)
+    return {field.name: _short(getattr(row, field.attname)) for field in fields}
+
+
 def record_visit() -> None:
     """Note that an operator is in the workspace, unless that was noted within the hour."""
     unit = current_unit()

@@ -10,12 +10,12 @@ from rest_framework import mixins
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from bots.messages import Chat
+from bots.messages import Chat, ChatType
 from bots.models import Bot
 from chat.accepting import accept_from_chat
 from chat.api import requests
 from chat.api.viewsets import ChatViewSet
-from chat.models import ChatType, Message
+from chat.models import Message
 from chat.shapes import MessageShape
 from tenants.scopes import Scope
 from tenants.statements import Compiled

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.core.files.base import ContentFile
 from rest_framework import serializers
 
-from bots.messages import Inbound, Sender, text_of
+from bots.messages import ChatType, Inbound, Quoted, Sender, text_of
 from bots.segments import (
     ATTACHMENT_TYPES,
     MAX_ATTACHMENTS,
@@ -21,7 +21,8 @@ from bots.segments import (
 from chat.accepting import Handling
 from chat.attachments.linking import discard
 from chat.attachments.storing import store_upload
-from chat.models import MAX_ID_LENGTH, Attachment, ChatType, Session
+from chat.models import MAX_ID_LENGTH, Attachment, Session
+from chat.shapes import UnansweredShape
 from pipelines.models import Pipeline, WhenBusy
 from tenants.api.fields import IdField
 from tenants.unit_of_work import unit_of_work
@@ -37,6 +38,11 @@ class SenderSerializer(serializers.Serializer):
     name = serializers.CharField(
         required=False, allow_blank=True, allow_null=True, max_length=MAX_ID_LENGTH
     )
+
+
+class QuotedSerializer(serializers.Serializer):
+    message_id = OutsideId(default="", help_text="Ours, if it is one of the bot's replies.")
+    sender_id = OutsideId(default="")
 
 
 class MessageSerializer(serializers.Serializer):
@@ -77,6 +83,7 @@ class MessageSerializer(serializers.Serializer):
 class ChatMessageSerializer(MessageSerializer):
     chat = ChatSerializer()
     sender = SenderSerializer(required=False, help_text="May be left out in a `person` chat.")
+    reply_to = QuotedSerializer(required=False, allow_null=True)
 
     def validate(self, body: dict[str, Any]) -> dict[str, Any]:
         if "sender" not in body and body["chat"]["type"] == ChatType.GROUP:
@@ -90,6 +97,7 @@ class AcceptedSerializer(serializers.Serializer):
     session_id = serializers.UUIDField()
     attempt_id = serializers.UUIDField(allow_null=True, help_text="Null while buffered or waiting.")
     duplicate = serializers.BooleanField()
+    unanswered = UnansweredShape(allow_null=True, help_text="Why it gets no answer, if so.")
 
 
 class CancelledSerializer(serializers.Serializer):
@@ -127,6 +135,7 @@ def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
                 text=body["text"],
                 segments=segments,
                 sender=Sender(sender.get("id", ""), sender.get("name") or ""),
+                reply_to=Quoted(**body["reply_to"]) if body.get("reply_to") else None,
                 id=body.get("id"),
                 digest=hashlib.sha256(content.encode()).hexdigest(),
             )

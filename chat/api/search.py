@@ -26,8 +26,13 @@ class MessageFilter(filters.FilterSet):
     session = filters.UUIDFilter("session_id")
     bot = filters.UUIDFilter("session__bot_id")
     role = filters.ChoiceFilter(choices=Message.Role.choices)
+    unanswered = filters.BooleanFilter(method="without_answer")
+    stage = filters.CharFilter("stopped_by", label="The stage that left it without an answer.")
     since = filters.IsoDateTimeFilter("created_at", "gte")
     until = filters.IsoDateTimeFilter("created_at", "lt")
+
+    def without_answer(self, messages: QuerySet, name: str, wanted: bool) -> QuerySet:
+        return messages.exclude(stopped_by="") if wanted else messages.filter(stopped_by="")
 
     def with_words(self, messages: QuerySet, name: str, words: str) -> QuerySet:
         # Substrings, so that languages written without spaces work too.

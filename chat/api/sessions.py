@@ -10,12 +10,13 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from bots.messages import ChatType
 from chat import sessions, shapes
 from chat.accepting import accept_in_session
 from chat.api import requests
 from chat.api.viewsets import ChatViewSet
 from chat.live import tickets
-from chat.models import ChatType, Message, Session
+from chat.models import Message, Session
 from tenants.errors import Invalid
 from tenants.scopes import Scope
 

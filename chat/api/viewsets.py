@@ -6,4 +6,4 @@ class ChatViewSet(TenantViewSet):
     """Rows that belong to a session."""
 
     reads, writes = Scope.SESSIONS_READ, Scope.SESSIONS_WRITE
-    path_to_bot = "session__bot_id"
+    path_to_bot: str | None = "session__bot_id"

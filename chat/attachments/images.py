@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from chat.attachments.linking import NOT_AN_IMAGE
 from chat.attachments.storing import FileMissing, open_file
-from chat.attempts import Run, add_step
+from chat.attempts import Run
 from chat.models import Attachment
+from chat.progress import add_step
+from pipelines.runners.protocol import Step
 from providers.protocol import Image, Turn
 from tenants.work.running import commit
 
@@ -39,7 +41,7 @@ async def with_images(run: Run) -> list[Turn]:
         except LeftOut as reason:
             if image_id in asked_about:
                 text = f"{attachment.name} was left out. {reason}"
-                await commit(run.claim, add_step, run, "attachment", text)
+                await commit(run.claim, add_step, run, Step("attachment", text))
     return [
         replace(said.turn, images=tuple(images[each] for each in said.image_ids if each in images))
         for said in run.conversation
@@ -56,7 +58,7 @@ async def _once_settled(run: Run, ids: list[str]) -> dict[str, Attachment]:
         if all(each.status != Attachment.Status.PENDING for each in attachments.values()):
             return attachments
         if not announced:
-            await commit(run.claim, add_step, run, "attachment", "Downloading images.")
+            await commit(run.claim, add_step, run, Step("attachment", "Downloading images."))
             announced = True
         await asyncio.sleep(POLL_SECONDS)
 

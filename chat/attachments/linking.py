@@ -16,12 +16,17 @@ from tenants.work.wakeups import wake
 NOT_AN_IMAGE = "It is not a PNG, JPEG, GIF or WebP image."
 
 
-def attach(session: Session, message_id: UUID, segments: list[Segment]) -> list[Segment]:
+def attach(
+    session: Session, message_id: UUID, segments: list[Segment], download: bool = True
+) -> list[Segment]:
     """Give a message its files, and return its segments as they are stored."""
     stored = []
     for index, segment in enumerate(segments):
         if segment["type"] in ATTACHMENT_TYPES:
-            attachment = _to_download(segment) if "url" in segment else _uploaded(segment, index)
+            is_remote = "url" in segment
+            attachment = (
+                _remote(segment["url"], download) if is_remote else _uploaded(segment, index)
+            )
             attachment.session_id, attachment.message_id = session.id, message_id
             attachment.name = clean_name(segment.get("name") or attachment.name)
             attachment.save()
@@ -43,8 +48,10 @@ def discard(attachments: QuerySet[Attachment]) -> None:
     )
 
 
-def _to_download(segment: Segment) -> Attachment:
-    url = segment["url"]
+def _remote(url: str, download: bool) -> Attachment:
+    if not download:
+        error = "It was not downloaded, since its message was stopped."
+        return Attachment(name=URL(url).name, status=Attachment.Status.FAILED, error=error)
     attachment = Attachment(name=URL(url).name, source_url=url, due_at=database_now())
     wake(attachment)
     return attachment

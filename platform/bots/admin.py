@@ -1,27 +1,21 @@
-from copy import deepcopy
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
-from unfold.widgets import UnfoldAdminTextInputWidget
 
 from bots.adapters import ADAPTERS
-from bots.models import Bot, checked_config
+from bots.models import MAX_RULES, Bot, Rule, checked_config
 from bots.signing import rotate_signing_secret
-from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
+from pipelines.settings_forms import admin_field
+from tenants.admin_scope import ConfigurationAdmin, ListInline, only_one, show_secret
 
 
 def _setting_fields() -> dict[str, forms.Field]:
     """Every adapter's settings. Only the chosen adapter's are validated and kept."""
-    fields = {}
-    for adapter in ADAPTERS.values():
-        for name, field in deepcopy(adapter.config_form.base_fields).items():
-            field.required, field.validators = False, []
-            field.widget = UnfoldAdminTextInputWidget()
-            fields[name] = field
-    return fields
+    forms_of_all = (adapter.config_form.base_fields for adapter in ADAPTERS.values())
+    return {name: admin_field(field, name) for each in forms_of_all for name, field in each.items()}
 
 
 class BotForm(forms.ModelForm):
@@ -40,15 +34,29 @@ class BotForm(forms.ModelForm):
                     self.add_error(name.removeprefix("config."), ValidationError(problems))
 
 
+class RuleInline(ListInline):
+    model = Rule
+    max_num = MAX_RULES
+    verbose_name_plural = "Rules: the first that matches decides, and else the pipeline above"
+
+
 @admin.register(Bot)
 class BotAdmin(ConfigurationAdmin):
-    form = type("BotForm", (BotForm,), _setting_fields())
-    fields = ["name", "adapter", "pipeline", *_setting_fields(), "inbound_address"]
+    inlines = [RuleInline]
     readonly_fields = ["inbound_address"]
     list_display = ["name", "adapter", "pipeline"]
     list_select_related = ["pipeline"]
     search_fields = ["name"]
     actions = ["rotate_secret"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        settings = _setting_fields() if self.has_write_permission(request) else ()
+        return ["name", "adapter", "pipeline", *settings, "inbound_address"]
+
+    def get_form(self, request: HttpRequest, obj: Any = None, **options: Any) -> Any:
+        """Made for each request, since packages add adapters after this is imported."""
+        form = type("BotForm", (BotForm,), _setting_fields())
+        return super().get_form(request, obj, **options, form=form)
 
     @admin.display(description="Send messages to")
     def inbound_address(self, bot: Bot) -> str:

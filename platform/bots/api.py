@@ -8,14 +8,36 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
-from bots.models import Bot, checked_config
+from bots.models import MAX_RULES, Bot, Rule, checked_config
 from bots.signing import rotate_signing_secret
-from tenants.api.fields import TenantSerializer
+from tenants.api.fields import ListOf, TenantSerializer
 from tenants.api.keys import RotationSerializer, grace_in
 from tenants.api.viewsets import ConfigurationViewSet
 
 
+class RuleSerializer(TenantSerializer):
+    class Meta:
+        model = Rule
+        fields = [
+            "chat_type",
+            "chat_id",
+            "sender_id",
+            "text",
+            "segment_type",
+            "pipeline",
+            "discard",
+        ]
+
+    def to_internal_value(self, data: Any) -> Any:
+        # A misspelt condition would otherwise make a rule that matches everything.
+        if isinstance(data, dict) and (unknown := data.keys() - self.fields.keys()):
+            problem = f"A rule has no such field. It takes: {', '.join(self.fields)}."
+            raise serializers.ValidationError({min(unknown): problem})
+        return super().to_internal_value(data)
+
+
 class BotSerializer(TenantSerializer):
+    rules = ListOf(RuleSerializer(), most=MAX_RULES)
     config = serializers.DictField(
         required=False,
         help_text="The adapter's settings: `callback_url` for `http`. A change keeps the rest.",
@@ -23,7 +45,7 @@ class BotSerializer(TenantSerializer):
 
     class Meta:
         model = Bot
-        fields = ["id", "name", "adapter", "pipeline", "config", "created_at"]
+        fields = ["id", "name", "adapter", "pipeline", "rules", "config", "created_at"]
 
 
 class NewBotSerializer(BotSerializer):
@@ -37,7 +59,8 @@ class NewBotSerializer(BotSerializer):
 class BotViewSet(ConfigurationViewSet):
     """Presences on chat networks. Deleting a bot keeps its sessions."""
 
-    queryset = Bot.objects.all()
+    queryset = Bot.objects.prefetch_related("rules")
+    lists = ["rules"]
 
     def get_serializer_class(self) -> type[BaseSerializer]:
         return NewBotSerializer if self.action == "create" else BotSerializer

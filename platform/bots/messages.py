@@ -5,8 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
+from django.db import models
+
 Segment = dict[str, str]
 """A `type` (text, mention, image or file) and that type's fields."""
+
+
+class ChatType(models.TextChoices):
+    PERSON = "person"
+    GROUP = "group"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +29,20 @@ class Sender:
 
 
 @dataclass(frozen=True, slots=True)
+class Quoted:
+    """The message that another replies to, by as much as is known of it."""
+
+    message_id: str = ""
+    sender_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Inbound:
     text: str
     segments: list[Segment] = field(default_factory=list)
     """Empty for plain text."""
     sender: Sender = Sender()
+    reply_to: Quoted | None = None
     id: str | None = None
     """The sender's own id for the message, by which a repeat is known."""
     digest: str = ""

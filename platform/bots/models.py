@@ -1,5 +1,3 @@
-import base64
-import secrets
 from datetime import datetime
 from typing import Any
 
@@ -8,28 +6,24 @@ from django.db import models
 
 from bots.adapters import ADAPTERS, adapter_choices
 from bots.adapters.protocol import Adapter
+from bots.messages import ChatType
+from bots.segments import SEGMENT_TYPES
 from pipelines.models import Pipeline
+from pipelines.patterns import MAX_PATTERN_LENGTH, validate_pattern
+from pipelines.settings_forms import cleaned_settings
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedJSONField, EncryptedTextField
 from tenants.models import TenantModel
 from tenants.scoping import TenantForeignKey
+from tenants.signing import new_signing_secret
 
-
-def new_signing_secret() -> str:
-    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+MAX_RULES = 100
 
 
 def checked_config(adapter: str, config: dict[str, Any]) -> dict[str, Any]:
-    """An adapter's settings, cleaned, or a `ValidationError` that names them as `config.NAME`."""
-    form = ADAPTERS[adapter].config_form(config)
-    problems: dict[str, Any] = {
-        name: f"The {adapter} adapter has no such setting. It takes: {', '.join(form.fields)}."
-        for name in config
-        if name not in form.fields
-    }
-    if problems := problems | form.errors:
-        raise ValidationError({f"config.{name}": problem for name, problem in problems.items()})
-    return dict(form.cleaned_data)
+    return cleaned_settings(
+        ADAPTERS[adapter].config_form(config), "config", f"The {adapter} adapter"
+    )
 
 
 class Bot(TenantModel):
@@ -38,6 +32,7 @@ class Bot(TenantModel):
     name = models.CharField(max_length=200)
     adapter = models.CharField(max_length=50, choices=adapter_choices, default="http")
     pipeline = TenantForeignKey(Pipeline, models.PROTECT)
+    has_rules = models.BooleanField(default=False, editable=False)
     config = EncryptedJSONField(default=dict, blank=True, editable=False)
     signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
     previous_secret = EncryptedTextField(blank=True, editable=False)
@@ -62,3 +57,33 @@ class Bot(TenantModel):
     def clean(self) -> None:
         if Bot.objects.filter(name=self.name).exclude(id=self.id).exists():
             raise ValidationError({"name": "This workspace already has a bot of that name."})
+
+
+class Rule(TenantModel):
+    """Sends the messages that meet all of its conditions to a pipeline. An empty one is met."""
+
+    bot = TenantForeignKey(Bot, related_name="rules")
+    position = models.PositiveSmallIntegerField("order", default=1)
+    chat_type = models.CharField(max_length=20, choices=ChatType, blank=True)
+    chat_id = models.CharField(max_length=255, blank=True)
+    sender_id = models.CharField(max_length=255, blank=True)
+    text = models.CharField(
+        "text pattern", max_length=MAX_PATTERN_LENGTH, blank=True, validators=[validate_pattern]
+    )
+    segment_type = models.CharField(
+        max_length=20, choices=[(name, name) for name in SEGMENT_TYPES], blank=True
+    )
+    pipeline = TenantForeignKey(Pipeline, models.PROTECT, null=True, blank=True, related_name="+")
+    discard = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["position"]
+        constraints = tenant_constraints(owned_by=["bot"], refers_to=["pipeline"])
+        indexes = [models.Index(fields=["workspace", "bot"], name="rule_bot")]
+
+    def __str__(self) -> str:
+        return f"{self.position} of {self.bot}"
+
+    def clean(self) -> None:
+        if self.discard == (self.pipeline_id is not None):
+            raise ValidationError({"pipeline": "Give either a pipeline or `discard`."})

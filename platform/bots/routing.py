@@ -1,16 +1,33 @@
+"""Which pipeline answers a message: that of the first rule that matches, or else the bot's own."""
+
 from dataclasses import dataclass
 
-from bots.models import Bot
+from bots.messages import Chat, Inbound
+from bots.models import Bot, Rule
 from pipelines.models import Pipeline
+from pipelines.patterns import matches
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """Where a message goes, and whether a rule chose that rather than the bot's default."""
-
     pipeline: Pipeline | None
-    by_rule: bool = False
+    rule: int = 0
+    """The number of the rule that chose it, from 1. With no pipeline, that rule discards."""
 
 
-def route(bot: Bot) -> Route:
+def route(bot: Bot, chat: Chat, inbound: Inbound) -> Route:
+    for number, rule in enumerate(bot.rules.select_related("pipeline") if bot.has_rules else (), 1):
+        if _fits(rule, chat, inbound):
+            return Route(rule.pipeline, number)
     return Route(bot.pipeline)
+
+
+def _fits(rule: Rule, chat: Chat, inbound: Inbound) -> bool:
+    types = {segment["type"] for segment in inbound.segments} or {"text"}
+    return (
+        rule.chat_type in ("", chat.type)
+        and rule.chat_id in ("", chat.id)
+        and rule.sender_id in ("", inbound.sender.id)
+        and rule.segment_type in ("", *types)
+        and (not rule.text or matches(rule.text, inbound.text))
+    )

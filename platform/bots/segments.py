@@ -18,6 +18,7 @@ _FIELDS = {
     "mention": ("id",),
     **dict.fromkeys(ATTACHMENT_TYPES, ("attachment_id", "url", "base64")),
 }
+SEGMENT_TYPES = list(_FIELDS)
 
 
 class OutsideId(serializers.CharField):

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
-from bots.models import Bot, new_signing_secret
+from bots.models import Bot
 from tenants.configuration import save_configuration
 from tenants.keys import DEFAULT_GRACE
+from tenants.signing import new_signing_secret
 from tenants.unit_of_work import database_now
 
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from rest_framework import serializers
 
-from pipelines.models import Pipeline, usable_delay
-from tenants.api.fields import TenantSerializer
+from pipelines.models import MAX_FALLBACKS, Fallback, Pipeline, usable_delay
+from tenants.api.fields import ListOf, TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 
 
@@ -21,26 +21,41 @@ class AggregationSerializer(serializers.Serializer):
     )
 
 
+class FallbackSerializer(TenantSerializer):
+    class Meta:
+        model = Fallback
+        fields = ["provider", "model"]
+
+
 class PipelineSerializer(TenantSerializer):
     aggregation = AggregationSerializer(source="*", required=False)
+    stages = serializers.ListField(
+        child=serializers.DictField(),
+        required=False,
+        max_length=50,
+        help_text="In order. Each has the stage's `name`, and its settings beside that.",
+    )
+    fallbacks = ListOf(FallbackSerializer(), most=MAX_FALLBACKS)
+    signing_secret = serializers.CharField(
+        source="new_signing_secret",
+        read_only=True,
+        help_text="Shown only when `webhook_url` is first set.",
+    )
 
     class Meta:
         model = Pipeline
         fields = [
-            "id",
-            "name",
-            "runner",
-            "provider",
-            "model",
-            "system_prompt",
-            "aggregation",
-            "when_busy",
-            "created_at",
+            *("id", "name", "runner", "stages", "aggregation", "when_busy", "open_to_sessions"),
+            *("provider", "model", "fallbacks", "system_prompt"),
+            *("context_tokens", "max_reply_tokens", "summarise"),
+            *("tools", "tools_needing_approval", "max_tool_rounds"),
+            *("webhook_url", "signing_secret", "created_at"),
         ]
 
 
 class PipelineViewSet(ConfigurationViewSet):
-    """How messages are answered: by which runner and model, and whether bursts are joined."""
+    """How messages are answered: through which stages, and by which runner, model and tools."""
 
-    queryset = Pipeline.objects.all()
+    queryset = Pipeline.objects.prefetch_related("fallbacks")
     serializer_class = PipelineSerializer
+    lists = ["fallbacks"]

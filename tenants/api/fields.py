@@ -14,3 +14,11 @@ class IdField(serializers.PrimaryKeyRelatedField):
 
 class TenantSerializer(serializers.ModelSerializer):
     serializer_related_field = IdField
+
+
+class ListOf(serializers.ListSerializer):
+    """One of a `ConfigurationViewSet`'s `lists`."""
+
+    def __init__(self, row: serializers.BaseSerializer, most: int) -> None:
+        options: dict[str, Any] = {"required": False, "max_length": most}
+        super().__init__(child=row, **options)

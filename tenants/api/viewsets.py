@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.serializers import BaseSerializer
 
 from tenants.access import Access, scopes_now
-from tenants.configuration import delete_configuration, save_configuration
+from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.context import Actor
 from tenants.errors import Forbidden
 from tenants.scopes import Scope
@@ -76,6 +76,8 @@ class ConfigurationViewSet(
     TenantViewSet,
 ):
     reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
+    lists: Collection[str] = ()
+    """The fields that are ordered lists of rows. A change replaces such a list whole."""
 
     def get_queryset(self) -> Any:
         rows = super().get_queryset()
@@ -87,10 +89,13 @@ class ConfigurationViewSet(
         self.perform_update(serializer)
 
     def perform_update(self, serializer: BaseSerializer) -> None:
-        assert serializer.instance is not None
-        for name, value in serializer.validated_data.items():
-            setattr(serializer.instance, name, value)
-        self.store(serializer.instance)
+        row: Any = serializer.instance
+        changes = serializer.validated_data
+        for name in changes.keys() - self.lists:
+            setattr(row, name, changes[name])
+        self.store(row)
+        for name in changes.keys() & self.lists:
+            replace_list(row, name, [getattr(row, name).model(**each) for each in changes[name]])
 
     def store(self, row: Any) -> None:
         save_configuration(row)

@@ -33,21 +33,21 @@ class Claim:
     work_id: UUID
     token: UUID
 
-    def renew(self, **changes: Any) -> None:
+    def renew(self, *, only_if_wanted: bool = False, **changes: Any) -> None:
         """Extend the lease and write `changes`, or raise `LeaseLost`."""
-        self._write("true", due_at=_end_of_lease(), **changes)
+        self._write(only_if_wanted, due_at=_end_of_lease(), **changes)
 
     def settle(self, *, only_if_wanted: bool = False, **changes: Any) -> None:
         """End the lease and write `changes`, or raise `LeaseLost`."""
-        condition = self.kind.still_wanted if only_if_wanted else "true"
-        self._write(condition, **{"lease_token": None, "due_at": None, **changes})
+        self._write(only_if_wanted, **{"lease_token": None, "due_at": None, **changes})
 
     def hand_back(self) -> None:
         """Let another worker begin at once. This spends no retry."""
         self.settle(due_at=database_now())
         wake(self.kind(id=self.work_id, due_at=database_now()))
 
-    def _write(self, condition: str, **changes: Any) -> None:
+    def _write(self, only_if_wanted: bool, **changes: Any) -> None:
+        condition = self.kind.still_wanted if only_if_wanted else "true"
         ours = {"id": self.work_id, "lease_token": self.token}
         if not update(self.kind, ours, f"due_at > clock_timestamp() AND {condition}", **changes):
             raise LeaseLost("The lease has run out, or the work was taken over.")

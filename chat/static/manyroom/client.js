@@ -198,6 +198,12 @@ export class LiveSession extends EventTarget {
     return this.#client.request("DELETE", `${this.#path}/attempts/${attemptId}`);
   }
 
+  /** `step` is an attempt's last, of the kind `approval`. */
+  decide(step, allowed, reason) {
+    const path = `/approvals/${step.id}/${allowed ? "allow" : "deny"}`;
+    return this.#client.request("POST", path, { reason });
+  }
+
   /** Never rejects. Gives "idle", "stopping", "ended", "superseded" or "failed". */
   async stop() {
     const attemptId = this.activeAttemptId;
@@ -347,6 +353,7 @@ export class LiveSession extends EventTarget {
         this.#addAttempt(data);
         return this.#activate(data.id);
       case "attempt.started":
+      case "attempt.steered":
       case "attempt.cancelling":
       case "attempt.completed":
       case "attempt.failed":
@@ -372,14 +379,16 @@ export class LiveSession extends EventTarget {
   }
 
   #addAttempt(attempt) {
-    const { id, status, message_ids: messageIds } = attempt;
+    const { id, status, message_ids: messageIds, unanswered } = attempt;
     const known = this.attempts.get(id);
     if (this.#deleted.has(id)) return;
     if (!known || PROGRESS[status] > PROGRESS[known.status]) {
       this.attempts.set(id, { steps: known?.steps ?? [], ...attempt });
     }
+    if (known?.message_ids.length < messageIds.length) known.message_ids = messageIds; // Steered.
     for (const messageId of messageIds) {
-      if (this.messages.has(messageId)) this.messages.get(messageId).attempt_id = id;
+      const message = this.messages.get(messageId) ?? {};
+      Object.assign(message, { attempt_id: id }, unanswered && { unanswered });
     }
     if (PROGRESS[status] === ENDED) {
       this.#unfollow(id);

@@ -6,11 +6,11 @@ import aiohttp
 from django import forms
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
-from standardwebhooks import Webhook
 
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.messages import Outbound
 from tenants import outbound
+from tenants.signing import signed_headers
 
 TIMEOUT_SECONDS = 15
 
@@ -22,29 +22,31 @@ class HttpConfig(forms.Form):
         validators=[outbound.validate_public_url],
         help_text="Where replies are posted. Without it, read them by REST or websocket.",
     )
+    own_id = forms.CharField(
+        required=False,
+        max_length=255,
+        help_text="The bot's id on your network, by which people mention it or reply to it.",
+    )
 
 
 class HttpAdapter(Adapter):
     label = "HTTP: REST in, signed callback out"
     config_form = HttpConfig
 
+    def own_ids(self) -> set[str]:
+        return (super().own_ids() | {self.bot.config.get("own_id", "")}) - {""}
+
     def can_send(self) -> bool:
         return bool(self.bot.config.get("callback_url"))
 
     async def send(self, message: Outbound) -> None:
-        body, now, webhook_id = _body(message), timezone.now(), str(message.delivery_id)
-        signatures = [Webhook(s).sign(webhook_id, now, body) for s in self.bot.secrets_at(now)]
+        body, secrets = _body(message), self.bot.secrets_at(timezone.now())
         try:
             async with outbound.request(
                 "POST",
                 self.bot.config["callback_url"],
                 data=body.encode(),
-                headers={
-                    "content-type": "application/json",
-                    "webhook-id": webhook_id,
-                    "webhook-timestamp": str(int(now.timestamp())),
-                    "webhook-signature": " ".join(signatures),
-                },
+                headers=signed_headers(secrets, str(message.delivery_id), body),
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
             ) as response:
                 if not 200 <= response.status < 300:

@@ -28,6 +28,10 @@ class Adapter(ABC):
     def __init__(self, bot: "Bot") -> None:
         self.bot = bot
 
+    def own_ids(self) -> set[str]:
+        """The ids by which people mention the bot, or reply to it."""
+        return {str(self.bot.id), self.bot.name}
+
     def can_send(self) -> bool:
         return True
 

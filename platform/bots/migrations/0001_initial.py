@@ -4,10 +4,10 @@ import django.db.models.deletion
 from django.db import migrations, models
 
 import bots.adapters
-import bots.models
 import tenants.constraints
 import tenants.encryption
 import tenants.scoping
+import tenants.signing
 import tenants.unit_of_work
 
 
@@ -47,7 +47,7 @@ class Migration(migrations.Migration):
                 (
                     "signing_secret",
                     tenants.encryption.EncryptedTextField(
-                        default=bots.models.new_signing_secret, editable=False
+                        default=tenants.signing.new_signing_secret, editable=False
                     ),
                 ),
                 (

@@ -1,8 +1,9 @@
-from pipelines.runners import agent, echo
+from pipelines.runners import agent, echo, webhook
 from pipelines.runners.protocol import Runner
 
 RUNNERS: dict[str, Runner] = {
-    "agent": Runner("Agent: answer with a model", agent.run, needs_model=True),
+    "agent": Runner("Agent: answer with a model", agent.run, needs=("provider", "model")),
+    "webhook": Runner("Webhook: ask your own service", webhook.run, needs=("webhook_url",)),
     "echo": Runner("Echo: repeat the message", echo.run),
 }
 

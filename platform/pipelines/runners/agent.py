@@ -1,66 +1,80 @@
-"""Answer with a model, asking again where that can help."""
+"""Answer with a model, which may call tools for a bounded number of rounds."""
 
-import asyncio
-import random
-import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from dataclasses import replace
+from typing import Any
 
-from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent
-from providers.openai import stream_chat
-from providers.protocol import CONTEXT_OVERFLOW, ModelError, Text, Turn
+from django.utils.text import Truncator
 
-MAX_TRIES = 3
-FIRST_PAUSE_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 30
-# Someone is waiting: no new try begins this long after the first.
-PATIENCE_SECONDS = 90
-_ABOUT_CONTENT = (CONTEXT_OVERFLOW, "model_refused", "model_error")
+from pipelines.runners.conversation import Conversation
+from pipelines.runners.journal import Journal
+from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent, Step, Trail, Wait
+from providers.protocol import Text, ToolCall, Turn
+from toolbox.dispatch import open_toolbox
+
+UNKNOWN_OUTCOME = (
+    "The outcome of this call is unknown: it was interrupted, and may or may not have taken "
+    "effect. It was not repeated."
+)
 
 
 async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
-    history, failures, began = prompt.history, 0, time.monotonic()
-    while True:
-        try:
-            async with aclosing(_ask(prompt, history)) as answer:
-                async for event in answer:
-                    yield event
-            return
-        except ModelError as error:
-            # Whatever the history holds, it must not fail every later turn.
-            if error.code in _ABOUT_CONTENT and any(turn.images for turn in history):
-                history, pause = [replace(turn, images=()) for turn in history], 0.0
-            elif error.code == CONTEXT_OVERFLOW and history:
-                history, pause = _newer_half(history), 0.0
-            elif error.code == "model_refused" and history:
-                history, pause = [], 0.0
-            else:
-                failures += 1
-                backoff = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.5)
-                pause = max(backoff, error.retry_after)
-                too_late = time.monotonic() - began > PATIENCE_SECONDS
-                too_long = pause > LONGEST_PAUSE_SECONDS
-                if not error.passing or failures == MAX_TRIES or too_late or too_long:
-                    raise RunFailed(error.code, str(error)) from None
-            yield Restart(str(error))
-            await asyncio.sleep(pause)
-
-
-async def _ask(prompt: Prompt, history: list[Turn]) -> AsyncGenerator[RunnerEvent, None]:
-    pipeline = prompt.pipeline
-    assert pipeline.provider is not None
-    system = [Turn("system", pipeline.system_prompt)] if pipeline.system_prompt else []
-    turns = [*system, *history, prompt.question]
-    said_something = False
-    async with aclosing(stream_chat(pipeline.provider, pipeline.model, turns)) as answer:
-        async for event in answer:
-            said_something |= isinstance(event, Text) and not event.text.isspace()
+    pipeline, journal = prompt.pipeline, Journal(prompt.steps)
+    async with open_toolbox(pipeline.tools, prompt.caller) as toolbox:
+        conversation = Conversation(prompt, toolbox.tools)
+        problems = [Step("tool_problem", problem) for problem in toolbox.problems]
+        for event in (*problems, *await conversation.summarise_if_long(), journal.usage):
             yield event
-    if not said_something:
-        raise ModelError("model_empty", "The model's answer was empty.", passing=True)
+        yield Text(journal.text)
+
+        while True:
+            while journal.open_calls:
+                call = journal.open_calls[0]
+                name = toolbox.configured_name(call.name)
+                if pipeline.needs_approval(name) and not _is_settled(call, journal):
+                    yield Wait(_describe("approval", call, name, arguments=call.arguments))
+                    return
+                async for step in _carry_out(call, name, toolbox, journal):
+                    yield journal.note(step)
+            if journal.rounds:
+                yield Trail(journal.trail)
+                if steering := await prompt.take_steering():
+                    journal.turns.append(Turn("user", steering))
+
+            may_call = journal.rounds < pipeline.max_tool_rounds
+            async with aclosing(conversation.ask(journal.turns, may_call)) as events:
+                async for event in events:
+                    yield event
+                    if isinstance(event, Restart):
+                        yield Text(journal.text)
+            if not conversation.reply.calls:
+                return
+            if not may_call:
+                problem = f"The model still wanted tools after {journal.rounds} rounds."
+                raise RunFailed("too_many_rounds", problem)
+            yield journal.plan(conversation.reply)
+            yield Text("\n\n" if conversation.reply.text.strip() else "")
 
 
-def _newer_half(history: list[Turn]) -> list[Turn]:
-    kept = history[(len(history) + 1) // 2 :]
-    return kept[1:] if kept and kept[0].role == "assistant" else kept
+def _is_settled(call: ToolCall, journal: Journal) -> bool:
+    return call.id in journal.decisions or call.id in journal.begun
+
+
+async def _carry_out(
+    call: ToolCall, name: str, toolbox: Any, journal: Journal
+) -> AsyncIterator[Step]:
+    decision = journal.decisions.get(call.id)
+    if call.id in journal.begun:
+        text, failed = UNKNOWN_OUTCOME, True
+    elif decision and not decision.data["allowed"]:
+        text, failed = f"The call was not made. {decision.text}", True
+    else:
+        yield _describe("tool_call", call, name)
+        outcome = await toolbox.call(call.name, call.arguments)
+        text, failed = outcome.text or "(no output)", outcome.failed
+    yield Step("tool_result", text, {"call_id": call.id, "tool": name, "failed": failed})
+
+
+def _describe(kind: str, call: ToolCall, name: str, **more: str) -> Step:
+    text = Truncator(f"{name} {call.arguments[:1000]}").chars(500)
+    return Step(kind, text, {"call_id": call.id, "tool": name, **more})

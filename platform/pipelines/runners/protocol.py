@@ -1,21 +1,42 @@
 """A runner takes a prompt and yields events. It touches no database, and knows no adapter."""
 
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from providers.models import Provider
 from providers.protocol import Text, Turn, Usage
+from toolbox.protocol import Caller
 
 if TYPE_CHECKING:
     from pipelines.models import Pipeline
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """Progress that people can see. It is committed before the runner goes on."""
+
+    kind: str
+    text: str
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Prompt:
     pipeline: "Pipeline"
-    """With its provider loaded."""
+    models: list[tuple[Provider, str]]
+    """The pipeline's own, and then its fallbacks."""
+    summary: str
+    """Of what came before the history."""
     history: list[Turn]
     question: Turn
+    origin: dict[str, Any]
+    """The ids of the session, chat and sender, as JSON."""
+    steps: list[Step]
+    """Those of earlier runs of this attempt, from which to go on."""
+    caller: Caller
+    take_steering: Callable[[], Awaitable[str]]
+    """Takes the messages that were sent to steer this attempt, and gives their text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +46,29 @@ class Restart:
     reason: str
 
 
-RunnerEvent = Text | Usage | Restart
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Ends the run. The attempt runs again with a `decision` step, once a person has decided."""
+
+    step: Step
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Stands, in later prompts, for the history up to and including that exchange."""
+
+    text: str
+    last_exchange: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trail:
+    """The finished calls and their results, which go before the reply in later prompts."""
+
+    turns: list[Turn]
+
+
+RunnerEvent = Text | Usage | Restart | Step | Wait | Summary | Trail
 
 
 class RunFailed(Exception):
@@ -40,4 +83,5 @@ class RunFailed(Exception):
 class Runner:
     label: str
     run: Callable[[Prompt], AsyncGenerator[RunnerEvent, None]]
-    needs_model: bool = False
+    needs: tuple[str, ...] = ()
+    """The pipeline's fields that must be filled in."""

@@ -4,6 +4,7 @@ import { clearAlert, reporting, showAlert } from "./alerts.js";
 import { Composer } from "./composer.js";
 import { ask, confirmThen } from "./dialogs.js";
 import { byId, setText } from "./elements.js";
+import { handleView } from "./parts.js";
 import { Transcript } from "./transcript.js";
 import { answererOf, client, explain, titleOf } from "./workspace.js";
 
@@ -22,6 +23,8 @@ export class Conversation {
   #listeners;
   #transcript = new Transcript({
     onRetry: (attemptId) => this.#retry(attemptId),
+    onDecide: (step, allowed) =>
+      reporting("The decision was not taken.", () => this.#live.decide(step, allowed)),
     onDelete: (attemptId) => this.#deleteAttempt(attemptId),
   });
   #composer = new Composer({
@@ -79,7 +82,9 @@ export class Conversation {
     const archived = session?.status === "archived";
     const usable = Boolean(session) && !error;
     setText(byId("title"), session ? titleOf(session) : error ? "Session unavailable" : "Loading…");
-    setText(byId("subtitle"), session ? `${answererOf(session)} · @${session.handle.name}` : "");
+    byId("subtitle").replaceChildren(
+      ...(session ? [`${answererOf(session)} · `, handleView(session.handle)] : []),
+    );
     setText(byId("connection"), CONNECTIONS[connection]);
     byId("connection").dataset.state = connection;
     byId("rename").hidden = byId("archive").hidden = !usable || archived;

@@ -8,6 +8,10 @@ import { setup } from "./workspace.js";
 const NEAR_END_PIXELS = 40;
 const MOST_PAGES_TO_SEEK = 20;
 
+function isInLine({ messages: [first] }) {
+  return !first.unanswered && (first.role === "user" || Boolean(first.envelope));
+}
+
 export class Transcript {
   #scroller = byId("transcript");
   #views = new Map();
@@ -41,7 +45,8 @@ export class Transcript {
     const views = new Map();
     turns.forEach((turn, index) => {
       const view = this.#views.get(turn.id) ?? new TurnView(turn.id, this.#handlers);
-      const waiting = activeIndex >= 0 && index > activeIndex && !turn.attempt;
+      const isBehind = activeIndex >= 0 && index > activeIndex;
+      const waiting = isBehind && !turn.attempt && isInLine(turn);
       const active = index === activeIndex;
       view.update(turn, { active, busy, waiting, readOnly: readOnly || setup.readOnly });
       views.set(turn.id, view);

@@ -3,43 +3,13 @@
 import { showAlert } from "./alerts.js";
 import { element, icon, iconButton, setChildren, setText, timestamp } from "./elements.js";
 import { renderMarkdown } from "./markdown.js";
-import { client } from "./workspace.js";
+import { approvalView, attachmentsView, isWorthShowing, messageView, stepView } from "./parts.js";
 
 const WHILE_ACTIVE = {
   queued: "Waiting for a worker",
   running: "Answering",
   cancelling: "Stopping",
 };
-
-function attachmentView({ type, attachment_id: id, name }) {
-  const link = element("a", { href: client.contentUrl(id), target: "_blank", rel: "noopener" });
-  const showAsFile = () => {
-    link.className = "chip";
-    link.replaceChildren(icon("draft"), element("span", {}, name || "File"));
-  };
-  if (type === "image") {
-    link.append(element("img", { src: link.href, alt: name || "Image", onerror: showAsFile }));
-  } else {
-    showAsFile();
-  }
-  return link;
-}
-
-function plainMessage({ id, role, text, segments, sender }) {
-  const attachments = segments.filter((segment) => segment.attachment_id).map(attachmentView);
-  return element(
-    "div",
-    { id: `message-${id}`, className: `message ${role}` },
-    sender && element("p", { className: "sender" }, sender.name || sender.id),
-    attachments.length && element("div", { className: "attachments" }, ...attachments),
-    text && element("p", { className: "text", dir: "auto" }, text),
-  );
-}
-
-function stepView({ kind, text }) {
-  const label = kind === "restart" ? "Started over" : kind.replaceAll("_", " ");
-  return element("li", {}, element("b", {}, label), " ", text);
-}
 
 /** How an attempt ended, in words, if it was not with a whole reply. */
 export function shortfallOf({ attempt, messages }) {
@@ -59,11 +29,14 @@ export class TurnView {
   #copy = iconButton("content_copy", "Copy reply", () => this.#copyReply());
   #retry;
   #delete;
+  #onDecide;
+  #files;
   #time;
   #text = "";
   #shown;
 
-  constructor(id, { onRetry, onDelete }) {
+  constructor(id, { onRetry, onDelete, onDecide }) {
+    this.#onDecide = onDecide;
     this.#retry = iconButton("refresh", "Retry", () => onRetry(id));
     this.#delete = iconButton("delete", "Delete", () => onDelete(id));
     this.#retry.append("Retry");
@@ -81,8 +54,12 @@ export class TurnView {
 
     if (text !== this.#text) renderMarkdown(this.#reply, (this.#text = text));
     if (reply) this.#reply.id = `message-${reply.id}`;
-    this.#updateSteps(attempt?.steps ?? [], active);
+    if (reply) this.#files ??= attachmentsView(reply.segments);
+    const steps = attempt?.steps.filter(isWorthShowing) ?? [];
+    const asked = active && steps.at(-1)?.kind === "approval" && steps.at(-1);
+    this.#updateSteps(steps, active);
     this.#updateOutcome(turn, active, waiting);
+    if (asked) setText(this.#outcome, "Waiting for approval");
     this.#retry.disabled = busy;
     this.#time ??= attempt && timestamp(attempt.created_at);
     setChildren(this.#actions, [
@@ -93,15 +70,17 @@ export class TurnView {
     this.root.ariaBusy = String(active);
     setChildren(this.root, [
       ...messages.filter((each) => each !== reply).map((each) => this.#viewOf(each)),
-      attempt?.steps.length && this.#steps,
+      steps.length && this.#steps,
       text && this.#reply,
+      this.#files,
+      asked && approvalView(asked, !readOnly && this.#onDecide),
       this.#outcome.textContent && this.#outcome,
       attempt && !active && this.#actions,
     ]);
   }
 
   #viewOf(message) {
-    if (!this.#messages.has(message.id)) this.#messages.set(message.id, plainMessage(message));
+    if (!this.#messages.has(message.id)) this.#messages.set(message.id, messageView(message));
     return this.#messages.get(message.id);
   }
 

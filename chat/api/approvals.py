@@ -1,0 +1,53 @@
+from uuid import UUID
+
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat.api.viewsets import ChatViewSet
+from chat.approvals import decide, pending_approvals
+
+
+class ApprovalSerializer(serializers.Serializer):
+    id = serializers.UUIDField(help_text="That of its `approval` step.")
+    session_id = serializers.UUIDField()
+    attempt_id = serializers.UUIDField()
+    tool = serializers.CharField(source="data.tool")
+    arguments = serializers.CharField(source="data.arguments", help_text="The model's JSON.")
+    created_at = serializers.DateTimeField()
+    expires_at = serializers.DateTimeField(help_text="It is then denied.")
+
+
+class DenialSerializer(serializers.Serializer):
+    reason = serializers.CharField(
+        default="", allow_blank=True, max_length=1000, help_text="For the model."
+    )
+
+
+class ApprovalFilter(filters.FilterSet):
+    session = filters.UUIDFilter("attempt__session_id")
+
+
+class ApprovalViewSet(mixins.ListModelMixin, ChatViewSet):
+    """The tool calls that wait for a person."""
+
+    queryset = pending_approvals()
+    serializer_class = ApprovalSerializer
+    filterset_class = ApprovalFilter
+    path_to_bot = None
+
+    @extend_schema(request=None, responses={204: None})
+    @action(["POST"], detail=True)
+    def allow(self, request: Request, pk: UUID) -> Response:
+        decide(pk, allowed=True)
+        return Response(status=204)
+
+    @extend_schema(request=DenialSerializer, responses={204: None})
+    @action(["POST"], detail=True)
+    def deny(self, request: Request, pk: UUID) -> Response:
+        """The model is told so, and goes on."""
+        decide(pk, allowed=False, **DenialSerializer().run_validation(request.data))
+        return Response(status=204)

@@ -1,0 +1,70 @@
+from dataclasses import asdict
+from typing import Any
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat.api.viewsets import ChatViewSet
+from chat.models import Link
+from chat.peers import sending
+from tenants.api.viewsets import TenantViewSet
+from tenants.configuration import delete_configuration, save_configuration
+from tenants.scopes import Scope
+
+
+class LetterSerializer(serializers.Serializer):
+    """For the schema. `read_letter` reads the body, as it does a tool's arguments."""
+
+    to = serializers.CharField(help_text="A handle: `@name`, or `@name/slug` over a link.")
+    text = serializers.CharField(max_length=sending.MAX_CHARACTERS)
+    expect_reply = serializers.BooleanField(default=False)
+    reply_timeout_seconds = serializers.FloatField(
+        required=False, min_value=sending.SHORTEST_WAIT, max_value=sending.LONGEST_WAIT
+    )
+
+
+class SentSerializer(serializers.Serializer):
+    message_id = serializers.UUIDField()
+    to = serializers.CharField()
+
+
+class PeerMessageViewSet(ChatViewSet):
+    opens_own_units = {"create"}
+
+    @extend_schema(request=LetterSerializer, responses={202: SentSerializer})
+    def create(self, request: Request, session_id: UUID) -> Response:
+        """Send a message from this session to another, which answers it in its turn."""
+        letter = sending.read_letter(request.data)
+        return Response(
+            asdict(sending.send_letter(self.access.workspace_id, session_id, letter)), 202
+        )
+
+
+class LinkSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Link
+        fields = ["id", "from_workspace", "created_at"]
+
+
+class LinkViewSet(
+    mixins.CreateModelMixin,
+    mixins.ListModelMixin,
+    mixins.RetrieveModelMixin,
+    mixins.DestroyModelMixin,
+    TenantViewSet,
+):
+    """The other workspaces whose sessions may write to this one's."""
+
+    queryset = Link.objects.all()
+    serializer_class = LinkSerializer
+    reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
+
+    def perform_create(self, serializer: Any) -> None:
+        serializer.instance = Link(**serializer.validated_data)
+        save_configuration(serializer.instance)
+
+    def perform_destroy(self, instance: Link) -> None:
+        delete_configuration(instance)

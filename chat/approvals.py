@@ -1,0 +1,42 @@
+"""Tool calls that wait for a person. Meanwhile the attempt holds no worker."""
+
+from uuid import UUID
+
+from django.db.models import F, QuerySet
+
+from chat.attempts import record_decision
+from chat.log import locked
+from chat.models import Attempt, Step
+from tenants import audit
+from tenants.errors import NotFound, Refusal
+from tenants.unit_of_work import database_now
+from tenants.work.wakeups import wake
+
+
+class NotAwaited(Refusal):
+    code = "approval_not_pending"
+
+
+def pending_approvals() -> QuerySet[Step]:
+    waiting = Attempt.objects.filter(status=Attempt.Status.RUNNING, awaited_step_id__isnull=False)
+    return Step.objects.filter(id__in=waiting.values("awaited_step_id")).annotate(
+        session_id=F("attempt__session_id"), expires_at=F("attempt__due_at")
+    )
+
+
+def decide(step_id: UUID, allowed: bool, reason: str = "") -> None:
+    """Locks the session."""
+    step = Step.objects.filter(id=step_id, kind="approval").select_related("attempt").first()
+    if step is None:
+        raise NotFound("There is no such approval in this workspace.")
+    with locked(id=step.attempt.session_id) as session:
+        rows = Attempt.objects.select_for_update(no_key=True)
+        attempt = rows.filter(id=step.attempt_id, awaited_step_id=step.id).first()
+        if attempt is None:
+            raise NotAwaited("It was decided already, or its attempt has ended.")
+        verdict = "allowed" if allowed else "denied"
+        record_decision(session, attempt, allowed, f"A person {verdict} it. {reason}".strip())
+        audit.record(f"tool_call.{verdict}", attempt, tool=step.data["tool"])
+        attempt.due_at = database_now()
+        attempt.save(update_fields=["awaited_step_id", "due_at"])
+        wake(attempt)

@@ -1,0 +1,14 @@
+from django.apps import AppConfig
+
+
+class ChatConfig(AppConfig):
+    name = "chat"
+
+    def ready(self) -> None:
+        from chat.peers.tools import SESSION_TOOLS
+        from chat.sessions import still_at_epoch
+        from toolbox import scratch
+        from toolbox.registry import TOOLS
+
+        TOOLS.update({tool.name: tool for tool in SESSION_TOOLS})
+        scratch.still_wanted = still_at_epoch

@@ -1,0 +1,39 @@
+"""What /help, /reset, /stop and /retry do. All of this needs the session's lock."""
+
+from chat import deliveries, revising, sessions
+from chat.log import append_message
+from chat.models import Attempt, Message, Session
+from pipelines.stages.protocol import Command
+from pipelines.stages.triggers import COMMANDS
+
+
+def obey(session: Session, command: Command, message: Message) -> None:
+    if answer := _carry_out(session, command):
+        notice = append_message(session, role=Message.Role.NOTICE, text=answer)
+        deliveries.enqueue(session, notice, reply_to=[message.id], in_worker=False)
+
+
+def _carry_out(session: Session, command: Command) -> str:
+    """Returns what to tell the person."""
+    match command.name:
+        case "reset":
+            sessions.forget_history(session)
+            return "I have forgotten our conversation so far."
+        case "stop":
+            if session.active_attempt_id is None:
+                return "There is nothing to stop."
+            revising.request_stop(session, session.active_attempt_id)
+            return "Stopped."
+        case "retry":
+            return _retry(session)
+    return "\n".join(f"{command.prefix}{name}: {use}" for name, use in COMMANDS.items())
+
+
+def _retry(session: Session) -> str:
+    if session.active_attempt_id:
+        return "I am still answering."
+    attempts = Attempt.objects.filter(session_id=session.id, turn__gt=session.reset_at_seq)
+    if (last := attempts.order_by("-turn").first()) is None:
+        return "There is nothing to retry."
+    revising.ask_again(session, last.id)
+    return ""

@@ -1,0 +1,24 @@
+from chat.models.attempts import LIVE_STATUSES, Attempt, Step
+from chat.models.bookkeeping import DailyUsage, Retention
+from chat.models.messages import Attachment, Buffer, Delivery, Message
+from chat.models.peers import Link, PeerSend
+from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
+
+__all__ = [
+    "LIVE_STATUSES",
+    "MAX_ID_LENGTH",
+    "Attachment",
+    "Attempt",
+    "Buffer",
+    "DailyUsage",
+    "Delivery",
+    "Event",
+    "Link",
+    "Message",
+    "PeerSend",
+    "Receipt",
+    "Retention",
+    "Session",
+    "Step",
+    "Ticket",
+]

@@ -1,0 +1,83 @@
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from chat.models.sessions import Session
+from pipelines.models import Pipeline
+from tenants.constraints import tenant_constraints
+from tenants.models import TenantModel
+from tenants.scoping import TenantForeignKey
+from tenants.work.models import LeasedWork, due_index, sweepable
+
+LIVE_STATUSES = ["queued", "running", "cancelling"]
+
+
+class Attempt(LeasedWork):
+    """One run of a pipeline, to answer one or more messages."""
+
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        CANCELLING = "cancelling"
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    task_name = "chat.run_attempt"
+    still_wanted = "status <> 'cancelling'"
+
+    session = TenantForeignKey(Session, related_name="attempts")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    turn = models.PositiveBigIntegerField()
+    """Orders a session's attempts. Taken from the event counter, so never reused."""
+    message_ids = ArrayField(models.UUIDField())
+    """The messages that it answers, in order."""
+    status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
+    error_code = models.CharField(max_length=50, blank=True)
+    error = models.TextField(blank=True)
+    draft = models.PositiveBigIntegerField(default=0)
+    """The number of the event at which `partial_text` last began afresh."""
+    partial_text = models.TextField(blank=True)
+    awaited_step_id = models.UUIDField(null=True)
+    """The approval for which it waits, holding no lease."""
+    workers_lost = models.PositiveSmallIntegerField(default=0)
+    model = models.CharField(max_length=200, blank=True)
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"], refers_to=["pipeline"], target=True),
+            sweepable(),
+            models.UniqueConstraint(fields=["workspace", "session", "turn"], name="attempt_order"),
+            models.UniqueConstraint(
+                fields=["workspace", "session"],
+                condition=Q(status__in=LIVE_STATUSES),
+                name="one_live_attempt",
+            ),
+        ]
+        indexes = [due_index()]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.id.hex[:8]}"
+
+
+class Step(TenantModel):
+    """Something that happened on the way to an answer."""
+
+    attempt = TenantForeignKey(Attempt, related_name="steps")
+    position = models.PositiveBigIntegerField()
+    kind = models.CharField(max_length=50)
+    text = models.TextField()
+    data: "models.JSONField[Any]" = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["position"]
+        constraints = [
+            *tenant_constraints(owned_by=["attempt"]),
+            models.UniqueConstraint(fields=["workspace", "attempt", "position"], name="step_order"),
+        ]

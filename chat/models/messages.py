@@ -1,0 +1,198 @@
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from chat.models.attempts import Attempt
+from chat.models.sessions import MAX_ID_LENGTH, Session
+from pipelines.models import Pipeline
+from tenants.constraints import tenant_constraints
+from tenants.encryption import EncryptedTextField
+from tenants.models import TenantModel
+from tenants.scoping import TenantForeignKey
+from tenants.unit_of_work import database_now
+from tenants.work.models import DueWork, LeasedWork, due_index, sweepable
+
+
+class Message(TenantModel):
+    class Role(models.TextChoices):
+        USER = "user"
+        ASSISTANT = "assistant"
+        PEER = "peer"
+        NOTICE = "notice"
+
+    session = TenantForeignKey(Session, related_name="messages")
+    attempt = TenantForeignKey(Attempt, null=True, related_name="messages")
+    position = models.PositiveBigIntegerField()
+    """Its place in the transcript: the number of its `message.created` event."""
+    turn = models.PositiveBigIntegerField(null=True)
+    """Its place in the model's history. NULL while it waits, and if it is kept out."""
+    role = models.CharField(max_length=20, choices=Role)
+    text = models.TextField()
+    segments: "models.JSONField[Any]" = models.JSONField(default=list)
+    sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    sender_name = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    routed_by_rule = models.BooleanField(default=False)
+    partial = models.BooleanField(default=False)
+    stopped_by = models.CharField(max_length=50, blank=True)
+    """The stage that left it without an answer."""
+    stop_reason = models.TextField(blank=True)
+    envelope: "models.JSONField[Any]" = models.JSONField(null=True)
+    """Only on a message from another session, and on the notice that one did not reply."""
+    trail: "models.JSONField[Any]" = models.JSONField(default=list)
+    """The tool calls and results that led to a reply."""
+
+    STOPPED_LATER = ("runner", "cancel")
+    """The values of `stopped_by` for a message that got as far as an attempt."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session", "attempt"], target=True),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "position"], name="message_order"
+            ),
+        ]
+        indexes = [
+            models.Index(
+                fields=["workspace", "session", "turn", "position"], name="message_history"
+            ),
+            models.Index(fields=["workspace", "attempt"], name="message_attempt"),
+            models.Index(fields=["workspace", "created_at"], name="message_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Message {self.id.hex[:8]}"
+
+    @property
+    def unanswered(self) -> dict[str, str] | None:
+        return {"stage": self.stopped_by, "reason": self.stop_reason} if self.stopped_by else None
+
+    @property
+    def text_bytes(self) -> int:
+        return len(self.text.encode())
+
+
+class Buffer(DueWork):
+    """Messages that one attempt will answer. It is open until `due_at`, then waits its turn."""
+
+    task_name = "chat.flush_buffer"
+
+    session = TenantForeignKey(Session, related_name="buffers")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    message_ids = ArrayField(models.UUIDField(), default=list)
+    position = models.PositiveBigIntegerField()
+    """Its place in line: that of its last message."""
+    steers = models.BooleanField(default=False)
+    """Whether the running attempt may take it up."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"], refers_to=["pipeline"]),
+            sweepable(),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "position"], name="buffer_order"
+            ),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "pipeline", "sender_id"],
+                condition=Q(due_at__isnull=False),
+                name="one_open_buffer",
+            ),
+        ]
+        indexes = [due_index()]
+
+
+class Delivery(LeasedWork):
+    """The outbox. Of a session's pending deliveries only the head has a `due_at`."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    task_name = "chat.deliver"
+
+    session = TenantForeignKey(Session, related_name="deliveries")
+    message = TenantForeignKey(Message, related_name="deliveries")
+    position = models.PositiveBigIntegerField()
+    reply_to = ArrayField(models.UUIDField())
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    tries = models.PositiveIntegerField(default=0)
+    error = models.TextField(blank=True)
+    queued_at = models.DateTimeField(default=database_now)
+    delivered_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name_plural = "deliveries"
+        constraints = [
+            *tenant_constraints(owned_by=["session", "message"]),
+            sweepable(),
+            models.UniqueConstraint(
+                fields=["workspace", "session"],
+                condition=Q(due_at__isnull=False),
+                name="one_delivery_at_a_time",
+            ),
+        ]
+        indexes = [
+            due_index(),
+            models.Index(
+                fields=["workspace", "session", "status", "position"], name="delivery_order"
+            ),
+            models.Index(fields=["workspace", "message"], name="delivery_message"),
+            models.Index(fields=["workspace", "created_at"], name="delivery_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Delivery {self.id.hex[:8]}"
+
+
+class Attachment(LeasedWork):
+    """A stored file. When due, it is downloaded if pending, and otherwise removed."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        READY = "ready"
+        FAILED = "failed"
+        DISCARDED = "discarded"
+
+    task_name = "chat.tend_attachment"
+
+    # Not owned by these: the row must outlive them until its file is gone.
+    session = TenantForeignKey(Session, null=True, related_name="+")
+    message = TenantForeignKey(Message, null=True, related_name="+")
+    name = models.CharField(max_length=MAX_ID_LENGTH)
+    content_type = models.CharField(max_length=100, default="application/octet-stream")
+    """Read from the content, and never taken from a client."""
+    size = models.PositiveBigIntegerField(default=0)
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    source_url = EncryptedTextField(blank=True)
+    tries = models.PositiveSmallIntegerField(default=0)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(refers_to=["session", "message"]),
+            sweepable(),
+        ]
+        indexes = [
+            due_index(),
+            models.Index(fields=["workspace", "session"], name="attachment_session"),
+            models.Index(fields=["workspace", "message"], name="attachment_message"),
+            models.Index(fields=["workspace", "created_at"], name="attachment_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def path(self) -> str:
+        return f"workspaces/{self.workspace_id}/attachments/{self.id}"
+
+    @property
+    def is_image(self) -> bool:
+        return self.content_type.startswith("image/")
+
+    def as_segment(self) -> dict[str, str]:
+        kind = "image" if self.is_image else "file"
+        return {"type": kind, "attachment_id": str(self.id), "name": self.name}

@@ -1,0 +1,117 @@
+from typing import Any
+
+from django.db import models
+
+from bots.messages import ChatType
+from bots.models import Bot
+from pipelines.models import Pipeline
+from tenants.constraints import tenant_constraints
+from tenants.encryption import EncryptedTextField
+from tenants.models import TenantModel
+from tenants.scoping import TenantForeignKey
+from tenants.unit_of_work import database_now
+
+MAX_ID_LENGTH = 255
+
+
+class Session(TenantModel):
+    """One conversation. Its row is the lock for everything in it: see `chat.log`."""
+
+    class Status(models.TextChoices):
+        ACTIVE = "active"
+        ARCHIVED = "archived"
+
+    bot = TenantForeignKey(Bot, models.SET_NULL, null=True, related_name="+")
+    pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    chat_type = models.CharField(max_length=20, choices=ChatType, blank=True)
+    chat_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    handle_name = models.CharField(max_length=20)
+    title = models.CharField(max_length=200, blank=True)
+    title_message_id = models.UUIDField(null=True)
+    """The question that the title was taken from, unless someone chose it."""
+    status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
+    active_attempt_id = models.UUIDField(null=True)
+    message_count = models.PositiveIntegerField(default=0)
+    text_bytes = models.PositiveBigIntegerField(default=0)
+    buffer_count = models.PositiveIntegerField(default=0)
+    last_seq = models.PositiveBigIntegerField(default=0)
+    active_at = models.DateTimeField(default=database_now)
+    """When it last took in a message."""
+    reset_at_seq = models.PositiveBigIntegerField(default=0)
+    """The model sees no turn up to this number."""
+    summary = models.TextField(blank=True)
+    summary_until = models.PositiveBigIntegerField(default=0)
+    """The last turn that the summary stands for."""
+
+    unsaved_events: list["Event"]
+    """Present only while the session is locked."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(refers_to=["bot", "pipeline"], target=True),
+            models.UniqueConstraint(
+                fields=["workspace", "bot", "chat_type", "chat_id"], name="one_session_per_chat"
+            ),
+            models.UniqueConstraint(fields=["workspace", "handle_name"], name="session_handle"),
+        ]
+        indexes = [
+            models.Index(fields=["workspace", "created_at"], name="session_listing"),
+            models.Index(fields=["workspace", "active_at"], name="session_activity"),
+        ]
+
+    def __str__(self) -> str:
+        return self.title or self.chat_id or "Untitled session"
+
+
+class Receipt(TenantModel):
+    """That a sender's id was acknowledged. It outlives the message, so a repeat stays a repeat."""
+
+    session = TenantForeignKey(Session, related_name="+")
+    client_id = models.CharField(max_length=MAX_ID_LENGTH)
+    digest = models.CharField(max_length=64)
+    message_id = models.UUIDField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "client_id"], name="one_receipt_per_id"
+            ),
+        ]
+
+
+class Event(TenantModel):
+    session = TenantForeignKey(Session, related_name="events")
+    seq = models.PositiveBigIntegerField()
+    type = models.CharField(max_length=50)
+    data: "models.JSONField[Any]" = models.JSONField()
+    subject_id = models.UUIDField(null=True)
+    """The message or attempt whose deletion redacts this event."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(fields=["workspace", "session", "seq"], name="event_order"),
+        ]
+
+    def frame(self) -> dict[str, Any]:
+        return {"seq": self.seq, "type": self.type, "data": self.data}
+
+
+class Ticket(TenantModel):
+    """Opens one stream on one session, for a browser, which cannot send a header there."""
+
+    travels = False
+
+    session = TenantForeignKey(Session, related_name="+")
+    digest = models.CharField(max_length=64)
+    key_id = models.UUIDField(null=True)
+    login = EncryptedTextField(blank=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "digest"], name="ticket_digest"
+            ),
+        ]

@@ -1,0 +1,79 @@
+"""Finding another session by its handle. What may not be reached does not exist."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from chat.handles import handle_of
+from chat.models import Link, PeerSend, Session
+from tenants.connections import borrowed_connection
+from tenants.errors import NotFound
+from tenants.models import Workspace
+from tenants.unit_of_work import WorkspaceGone, WorkspaceSuspended, unit_of_work
+
+
+class TargetNotFound(NotFound):
+    code = "target_not_found"
+
+    def __init__(self, to: str) -> None:
+        super().__init__(f"There is no session {to[:100]} that this one may reach.")
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    workspace: Workspace
+    session: Session
+
+    def address_for(self, reader: "Peer") -> str:
+        is_local = self.workspace.id == reader.workspace.id
+        return f"@{self.session.handle_name}" + ("" if is_local else f"/{self.workspace.slug}")
+
+    def card_for(self, reader: "Peer") -> dict[str, str | int]:
+        handle = handle_of(self.session)
+        return {
+            "id": str(handle.id),
+            "name": handle.name,
+            "color_slot": handle.color_slot,
+            "address": self.address_for(reader),
+        }
+
+
+def open_sessions() -> QuerySet[Session]:
+    """The workspace's own sessions, and those chats of end users whose pipeline opts in."""
+    return Session.objects.filter(Q(chat_id="") | Q(bot__pipeline__open_to_sessions=True))
+
+
+def name_in(address: str) -> str:
+    return address.strip().removeprefix("@").lower()
+
+
+def find_target(source: Peer, to: str) -> Peer:
+    """It opens the target's unit of work, so call it outside any other."""
+    name, slash, slug = name_in(to).partition("/")
+    try:
+        with borrowed_connection():
+            workspace = Workspace.objects.get(slug=slug) if slash else source.workspace
+        with unit_of_work(workspace.id):
+            target = Session.objects.get(handle_name=name)
+            if _may_reach(source, workspace.id, target):
+                return Peer(workspace, target)
+    except (Workspace.DoesNotExist, Session.DoesNotExist, WorkspaceGone, WorkspaceSuspended):
+        pass
+    raise TargetNotFound(to)
+
+
+def waits_of(session_id: UUID, on: Session) -> QuerySet[PeerSend]:
+    waiting = PeerSend.objects.filter(due_at__isnull=False)
+    return waiting.filter(session_id=session_id, target_handle_id=handle_of(on).id)
+
+
+def _may_reach(source: Peer, workspace_id: UUID, target: Session) -> bool:
+    links = Link.objects.filter(from_workspace_id=source.workspace.id)
+    if workspace_id != source.workspace.id and not links.exists():
+        return False
+    return (
+        target.id == source.session.id
+        or open_sessions().filter(id=target.id).exists()
+        or waits_of(target.id, on=source.session).exists()  # It has asked for this.
+    )

@@ -1,0 +1,158 @@
+"""Sending a message from one session to another.
+
+The two may be in different workspaces, which no transaction can span. So the send is first noted
+at its source, then stored at its target, and the note is withdrawn if that fails.
+"""
+
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+
+from chat import sessions
+from chat.accepting import take_in_from_session
+from chat.handles import handle_of
+from chat.log import SessionGone, locked
+from chat.models import Message, PeerSend, Session
+from chat.peers.directory import Peer, TargetNotFound, find_target, waits_of
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced, Invalid, Refusal
+from tenants.models import Workspace
+from tenants.unit_of_work import current_workspace_id, database_now, unit_of_work
+from tenants.work.wakeups import wake
+
+SHORTEST_WAIT, LONGEST_WAIT = 5, 60
+MAX_CHARACTERS = 50_000
+MINUTE = timedelta(minutes=1)
+
+
+class RateLimited(Refusal):
+    status = 429
+    code = "rate_limited"
+
+
+class ChainTooLong(Refusal):
+    code = "hop_limit_reached"
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    to: str
+    text: str
+    reply_timeout: float | None
+    """None if no reply is expected."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    message_id: UUID
+    to: str
+
+
+def read_letter(body: dict[str, Any]) -> Letter:
+    """From a request or a tool's arguments. Nothing else in them reaches the envelope."""
+    for name in ("to", "text"):
+        if not (isinstance(body.get(name), str) and 0 < len(body[name].strip()) <= MAX_CHARACTERS):
+            raise Invalid(
+                f"{name}: Give a string of 1 to {MAX_CHARACTERS:,} characters.", field=name
+            )
+    expect_reply, timeout = body.get("expect_reply", False), body.get("reply_timeout_seconds")
+    if not isinstance(expect_reply, bool):
+        raise Invalid("expect_reply: Give true or false.", field="expect_reply")
+    in_range = isinstance(timeout, int | float) and SHORTEST_WAIT <= timeout <= LONGEST_WAIT
+    if expect_reply and not in_range:
+        problem = f"reply_timeout_seconds: Give a number from {SHORTEST_WAIT} to {LONGEST_WAIT}."
+        raise Invalid(problem, code="invalid_reply_timeout", field="reply_timeout_seconds")
+    if timeout is not None and not expect_reply:
+        problem = "reply_timeout_seconds: It goes with `expect_reply`."
+        raise Invalid(problem, code="unexpected_reply_timeout", field="reply_timeout_seconds")
+    return Letter(body["to"], body["text"], timeout)
+
+
+def send_letter(
+    scope: ExecutionContext | UUID,
+    session_id: UUID,
+    letter: Letter,
+    fence: Callable[[], None] = lambda: None,
+) -> Sent:
+    """It opens its own units of work. `fence` is called in the one that notes the send."""
+    with unit_of_work(scope):
+        session = Session.objects.filter(id=session_id).first()
+        if session is None:
+            raise SessionGone("There is no such session in this workspace.")
+        source = Peer(Workspace.objects.get(id=current_workspace_id()), session)
+    target = find_target(source, letter.to)
+    with unit_of_work(scope), locked(id=session_id) as session:
+        fence()
+        send = _note(session, target.address_for(source), target.session, letter)
+    try:
+        with unit_of_work(target.workspace.id), locked(id=target.session.id) as session:
+            _store(session, send, source, target, letter)
+    except Exception as error:
+        with unit_of_work(source.workspace.id, even_if_suspended=True):
+            PeerSend.objects.filter(id=send.id).delete()
+        if isinstance(error, Fenced):
+            raise TargetNotFound(letter.to) from None
+        raise
+    return Sent(send.id, send.target_address)
+
+
+def _note(session: Session, address: str, target: Session, letter: Letter) -> PeerSend:
+    sessions.require_active(session)
+    now, send_id = database_now(), uuid.uuid4()
+    root_id, hops = _chain_of(session) or (send_id, 0)
+    if hops >= settings.SESSION_MESSAGE_HOPS:
+        raise ChainTooLong(f"Sessions have passed this on {hops} times, which is the limit.")
+
+    own = PeerSend.objects.filter(session_id=session.id)
+    if not own.filter(due_at__isnull=False).exists():  # A later send is what replaces a wait.
+        own.filter(created_at__lte=now - MINUTE).delete()
+    recent = own.filter(created_at__gt=now - MINUTE).order_by("created_at")
+    times = list(recent.values_list("created_at", flat=True))
+    if len(times) >= settings.SESSION_MESSAGES_PER_MINUTE:
+        wait = math.ceil((times[0] + MINUTE - now).total_seconds())
+        raise RateLimited(f"A session may send {len(times)} messages a minute.", retry_after=wait)
+
+    send = PeerSend.objects.create(
+        id=send_id,
+        session_id=session.id,
+        target_handle_id=handle_of(target).id,
+        target_address=address,
+        reply_timeout=letter.reply_timeout,
+        due_at=now + timedelta(seconds=letter.reply_timeout) if letter.reply_timeout else None,
+        root_id=root_id,
+        hops=hops + 1,
+    )
+    if send.due_at:
+        wake(send)
+    return send
+
+
+def _chain_of(session: Session) -> tuple[UUID, int] | None:
+    """A send continues the chain of the messages that its session is answering."""
+    if session.active_attempt_id is None:
+        return None
+    answered = Message.objects.filter(attempt_id=session.active_attempt_id, envelope__isnull=False)
+    chains = [(UUID(each.envelope["root_id"]), each.envelope["hops"]) for each in answered]
+    return max(chains, key=lambda chain: chain[1], default=None)
+
+
+def _store(session: Session, send: PeerSend, source: Peer, target: Peer, letter: Letter) -> None:
+    envelope = {
+        "message_id": str(send.id),
+        "created_at": send.created_at.isoformat(),
+        "direction": "incoming",
+        "source": source.card_for(target),
+        "target": target.card_for(target),
+        "expect_reply": letter.reply_timeout is not None,
+        "root_id": str(send.root_id),
+        "hops": send.hops,
+    }
+    fields = {"role": Message.Role.PEER, "text": letter.text, "envelope": envelope}
+    take_in_from_session(session, {"id": send.id, **fields}, within_quotas=True)
+    waits_of(session.id, on=source.session).exclude(id=send.id).update(due_at=None)

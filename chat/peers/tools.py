@@ -1,0 +1,93 @@
+"""The tools by which a model finds, reads and writes to other sessions."""
+
+import json
+from functools import partial
+from typing import Any
+
+from django.utils.text import Truncator
+
+from chat.models import Message
+from chat.peers import sending
+from chat.peers.directory import TargetNotFound, name_in, open_sessions
+from tenants.errors import Fenced, Refusal
+from tenants.loop import in_thread
+from tenants.work.running import commit
+from toolbox.protocol import Call, Tool, ToolError, takes
+
+LISTED = 30
+READ = 20
+
+
+async def _send(call: Call) -> str:
+    claim, session_id = call.caller.claim, call.caller.session_id
+    try:
+        letter, fence = (
+            sending.read_letter(call.arguments),
+            partial(claim.renew, only_if_wanted=True),
+        )
+        sent = await in_thread(sending.send_letter, claim.context, session_id, letter, fence)
+    except Fenced:
+        raise
+    except Refusal as refusal:
+        raise ToolError("{code}: {message}".format(**refusal.describe())) from None
+    later = " Its reply, or a notice, will come as a new message." if letter.reply_timeout else ""
+    return f"Sent to {sent.to}.{later}"
+
+
+async def _list(call: Call) -> str:
+    def look() -> list[dict[str, Any]]:
+        others = open_sessions().filter(status="active").exclude(id=call.caller.session_id)
+        found = others.filter(title__icontains=call.arguments.get("title", "")).order_by(
+            "-active_at"
+        )
+        return [
+            {
+                "handle": f"@{each.handle_name}",
+                "title": each.title,
+                "busy": bool(each.active_attempt_id),
+            }
+            for each in found[:LISTED]
+        ]
+
+    return json.dumps(await commit(call.caller.claim, look), ensure_ascii=False)
+
+
+async def _read(call: Call) -> str:
+    def look() -> list[dict[str, str]]:
+        session = open_sessions().filter(handle_name=name_in(call.arguments["handle"])).first()
+        if session is None:
+            raise ToolError(f"target_not_found: {TargetNotFound(call.arguments['handle'])}")
+        # What its own model may not see, no other may.
+        seen = Message.objects.filter(session=session, turn__gt=session.reset_at_seq)
+        newest = list(seen.order_by("-turn", "-position")[:READ])
+        return [{"role": m.role, "text": Truncator(m.text[:1000]).chars(900)} for m in newest[::-1]]
+
+    return json.dumps(await commit(call.caller.claim, look), ensure_ascii=False)
+
+
+_WAIT = {"type": "number", "description": "5 to 60. Give it if, and only if, you expect a reply."}
+
+SESSION_TOOLS = [
+    Tool(
+        "send_session_message",
+        "Send a message to another session. It returns at once, and does not wait for the reply.",
+        takes(
+            {"expect_reply": {"type": "boolean"}, "reply_timeout_seconds": _WAIT},
+            to="Its handle: @name, or @name/workspace.",
+            text="The message.",
+        ),
+        _send,
+    ),
+    Tool(
+        "list_sessions",
+        "List the other sessions that were last active, with their handles.",
+        takes({"title": "Only those whose title contains this."}),
+        _list,
+    ),
+    Tool(
+        "read_session",
+        f"Read another session's last {READ} messages.",
+        takes(handle="Its handle, as @name."),
+        _read,
+    ),
+]

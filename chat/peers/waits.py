@@ -1,0 +1,37 @@
+"""A session that expected a reply, and got none in time, is resumed with a notice."""
+
+import uuid
+from uuid import UUID
+
+from chat.accepting import take_in_from_session
+from chat.log import locked
+from chat.models import Message, PeerSend, Session
+from tenants.context import ExecutionContext
+from tenants.unit_of_work import database_now, unit_of_work
+from tenants.work.wakeups import wake
+
+
+def time_out(context: ExecutionContext, send_id: UUID) -> None:
+    with unit_of_work(context), locked(peer_sends__id=send_id) as session:
+        send = PeerSend.objects.filter(id=send_id, due_at__isnull=False).first()
+        if send is None or send.due_at is None:
+            return
+        if send.due_at > database_now():
+            wake(send)
+            return
+        PeerSend.objects.filter(id=send.id).update(due_at=None)
+        is_open = session.status == Session.Status.ACTIVE and (session.bot or session).pipeline_id
+        if is_open and not _was_replaced(send):
+            text = f"{send.target_address} did not reply within {send.reply_timeout:g} s."
+            envelope = {"timed_out": str(send.id), "root_id": str(send.root_id), "hops": send.hops}
+            fields = {"role": Message.Role.NOTICE, "text": text, "envelope": envelope}
+            take_in_from_session(session, {"id": uuid.uuid4(), **fields}, within_quotas=False)
+
+
+def _was_replaced(send: PeerSend) -> bool:
+    return PeerSend.objects.filter(
+        session_id=send.session_id,
+        target_handle_id=send.target_handle_id,
+        reply_timeout__isnull=False,
+        created_at__gt=send.created_at,
+    ).exists()

@@ -1,0 +1,70 @@
+"""What a running attempt writes before its end. Each function locks the session."""
+
+from uuid import UUID
+
+from chat import turns
+from chat.attempts import Run, record_step
+from chat.log import locked, next_seq
+from chat.models import Attachment, Buffer, Event, Message
+from pipelines.runners.protocol import Step, Summary
+
+
+def restart_attempt(run: Run, reason: str) -> int:
+    """Void the text so far, and return the new draft's number."""
+    with locked(id=run.attempt.session_id) as session:
+        draft = next_seq(session)
+        run.claim.renew(draft=draft, partial_text="")
+        record_step(session, run.attempt, Step("restart", reason))
+        return draft
+
+
+def add_step(run: Run, step: Step) -> None:
+    with locked(id=run.attempt.session_id) as session:
+        # A call must not begin once a cancel was granted.
+        run.claim.renew(only_if_wanted=step.kind == "tool_call")
+        record_step(session, run.attempt, step)
+
+
+def add_file(run: Run, attachment: Attachment) -> None:
+    """Keep an upload for the reply. Until there is one, it belongs to the question."""
+    add_step(run, Step("file", attachment.name, {"attachment_id": str(attachment.id)}))
+    Attachment.objects.filter(id=attachment.id).update(
+        session_id=run.attempt.session_id, message_id=run.attempt.message_ids[0], due_at=None
+    )
+
+
+def keep_summary(run: Run, summary: Summary) -> None:
+    """Unless something was deleted or reset since the history was read."""
+    with locked(id=run.attempt.session_id) as session:
+        run.claim.renew()
+        later = Event.objects.filter(session_id=session.id, seq__gt=run.attempt.draft)
+        if (
+            session.reset_at_seq == run.epoch
+            and not later.filter(type__endswith=".deleted").exists()
+        ):
+            session.summary, session.summary_until = summary.text, summary.last_exchange
+            record_step(session, run.attempt, Step("summary", "Older turns were summarised."))
+
+
+def take_steering(run: Run) -> list[Message]:
+    """Add to the attempt those messages at the head of the line that were sent to steer it."""
+    attempt = run.attempt
+    with locked(id=attempt.session_id) as session:
+        taken: list[UUID] = []
+        in_line = Buffer.objects.filter(session_id=session.id, due_at=None).order_by("position")
+        for buffer in in_line if session.buffer_count else ():
+            if not buffer.steers or buffer.pipeline_id != attempt.pipeline_id:
+                break
+            if buffer.sender_id != run.origin["sender"]["id"]:
+                break
+            taken += buffer.message_ids
+            buffer.delete()
+            session.buffer_count -= 1
+        if not taken:
+            return []
+        run.claim.renew(only_if_wanted=True, message_ids=attempt.message_ids + taken)
+        attempt.message_ids += taken
+        messages = Message.objects.filter(id__in=taken).order_by("position")
+        messages.update(attempt=attempt, turn=attempt.turn)
+        turns.record_attempt(session, "attempt.steered", attempt)
+        return list(messages)

@@ -1,0 +1,79 @@
+// The parts of a turn that never change once drawn: messages, files, steps and approvals.
+
+import { element, icon } from "./elements.js";
+import { client } from "./workspace.js";
+
+const STEP_LABELS = {
+  restart: "Started over",
+  tool_call: "Called",
+  tool_result: "Result",
+  approval: "Asked for approval",
+  file: "Attached",
+};
+const SHOWN_CHARACTERS = 400;
+
+/** A session's handle, in its colour. */
+export function handleView({ name, address = `@${name}`, color_slot: slot }) {
+  return element("span", { className: `handle slot-${slot}` }, address);
+}
+
+export function attachmentsView(segments) {
+  const views = segments.filter((segment) => segment.attachment_id).map(attachmentView);
+  return views.length && element("div", { className: "attachments" }, ...views);
+}
+
+function attachmentView({ type, attachment_id: id, name }) {
+  const link = element("a", { href: client.contentUrl(id), target: "_blank", rel: "noopener" });
+  const showAsFile = () => {
+    link.className = "chip";
+    link.replaceChildren(icon("draft"), element("span", {}, name || "File"));
+  };
+  if (type === "image") {
+    link.append(element("img", { src: link.href, alt: name || "Image", onerror: showAsFile }));
+  } else {
+    showAsFile();
+  }
+  return link;
+}
+
+export function messageView({ id, role, text, segments, sender, envelope, unanswered }) {
+  const from = envelope?.source ? ["From ", handleView(envelope.source)] : [sender?.name || sender?.id];
+  // An attempt's own failure is told beneath its turn.
+  const stopped = unanswered && !["runner", "cancel"].includes(unanswered.stage);
+  const why = stopped && `Not answered (${unanswered.stage}). ${unanswered.reason}`;
+  return element(
+    "div",
+    { id: `message-${id}`, className: `message ${role}` },
+    from[0] && element("p", { className: "sender" }, ...from),
+    attachmentsView(segments),
+    text && element("p", { className: "text", dir: "auto" }, text),
+    why && element("p", { className: "outcome" }, why),
+  );
+}
+
+/** Some steps are there only so that an attempt can be resumed. */
+export function isWorthShowing({ kind, data }) {
+  return kind !== "tool_plan" && !data.resumed;
+}
+
+export function stepView({ kind, text, data }) {
+  const label = data.failed ? "Failed" : (STEP_LABELS[kind] ?? kind.replaceAll("_", " "));
+  const name = element("b", {}, label);
+  if (text.length <= SHOWN_CHARACTERS) return element("li", {}, name, " ", text);
+  const summary = element("summary", {}, name, " ", `${text.slice(0, 80)}…`);
+  return element("li", {}, element("details", {}, summary, element("pre", {}, text)));
+}
+
+/** `onDecide` is missing for someone who may only read. */
+export function approvalView(step, onDecide) {
+  const button = (label, className, allowed) =>
+    element("button", { type: "button", className, onclick: () => onDecide(step, allowed) }, label);
+  return element(
+    "div",
+    { className: "approval", role: "group", ariaLabel: "Approval" },
+    element("p", {}, "The model wants to call ", element("b", {}, step.data.tool), " with:"),
+    element("pre", {}, step.data.arguments),
+    onDecide &&
+      element("div", {}, button("Allow", "button primary", true), button("Deny", "button", false)),
+  );
+}

@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+
+from tenants.plugins import load_plugins
+
+
+class BotsConfig(AppConfig):
+    name = "bots"
+
+    def ready(self) -> None:
+        from bots.adapters import ADAPTERS
+
+        load_plugins("manyroom.adapters", ADAPTERS)

@@ -1,0 +1,14 @@
+from django.apps import AppConfig
+
+from tenants.plugins import load_plugins
+
+
+class PipelinesConfig(AppConfig):
+    name = "pipelines"
+
+    def ready(self) -> None:
+        from pipelines.runners import RUNNERS
+        from pipelines.stages import STAGES
+
+        load_plugins("manyroom.runners", RUNNERS)
+        load_plugins("manyroom.stages", STAGES)

@@ -1,0 +1,53 @@
+"""Fitting a conversation into a model's context window."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+
+from providers.protocol import Turn
+
+# No tokenizer is at hand. Three bytes a token errs on the safe side for most text.
+BYTES_PER_TOKEN = 3
+TOKENS_PER_TURN = 5
+TOKENS_PER_IMAGE = 1000
+REMOVED = "[This result was removed to make room.]"
+
+
+def tokens_in(text: str) -> int:
+    return len(text.encode()) // BYTES_PER_TOKEN
+
+
+def size_of(turns: Iterable[Turn]) -> int:
+    return sum(
+        TOKENS_PER_TURN
+        + TOKENS_PER_IMAGE * len(turn.images)
+        + tokens_in(turn.text)
+        + sum(tokens_in(call.name + call.arguments) for call in turn.calls)
+        for turn in turns
+    )
+
+
+def exchanges_in(history: list[Turn]) -> list[list[Turn]]:
+    return [list(turns) for _, turns in groupby(history, lambda turn: turn.exchange)]
+
+
+def newest_within(history: list[Turn], tokens: float, exchanges: int | None = None) -> list[Turn]:
+    """Whole exchanges only, so that no call is parted from its result."""
+    kept: list[list[Turn]] = []
+    for exchange in exchanges_in(history)[::-1][:exchanges]:
+        if (tokens := tokens - size_of(exchange)) < 0:
+            break
+        kept.append(exchange)
+    return [turn for exchange in reversed(kept) for turn in exchange]
+
+
+def shortened(turns: list[Turn], tokens: int) -> list[Turn]:
+    """Empty the oldest tool results, and cut the newest, until the turns fit."""
+    turns, excess = list(turns), size_of(turns) - tokens
+    for index, turn in enumerate(turns):
+        if turn.role == "tool" and excess > 0 and len(turn.text) > len(REMOVED):
+            keep = max(0, tokens_in(turn.text) - excess - tokens_in(REMOVED)) * BYTES_PER_TOKEN
+            start = turn.text.encode()[:keep].decode(errors="ignore")
+            turns[index] = replace(turn, text=f"{start}\n[Cut to make room.]" if start else REMOVED)
+            excess -= size_of([turn]) - size_of([turns[index]])
+    return turns

@@ -1,0 +1,63 @@
+"""An agent's progress, read from its steps, so that another worker can go on from any of them."""
+
+from dataclasses import replace
+
+from pipelines.runners.conversation import Reply
+from pipelines.runners.protocol import Step
+from providers.protocol import ToolCall, Turn, Usage
+
+
+class Journal:
+    def __init__(self, steps: list[Step]) -> None:
+        self.turns: list[Turn] = []
+        self.rounds = 0
+        self.usage = Usage()
+        self.open_calls: list[ToolCall] = []
+        """Those that the model asked for, and that have no result yet."""
+        self.begun: set[str] = set()
+        self.decisions: dict[str, Step] = {}
+        for step in steps:
+            self.note(step)
+
+    @property
+    def text(self) -> str:
+        """What the model said between its calls, with which the reply begins."""
+        said = (turn.text for turn in self.turns if turn.calls and turn.text.strip())
+        return "".join(f"{text}\n\n" for text in said)
+
+    @property
+    def trail(self) -> list[Turn]:
+        """Without the words, which are in the reply."""
+        ours = (turn for turn in self.turns if turn.role != "user")
+        return [replace(turn, text="") if turn.calls else turn for turn in ours]
+
+    def note(self, step: Step) -> Step:
+        call_id = step.data.get("call_id", "")
+        match step.kind:
+            case "tool_plan":
+                self.turns.append(turn := Turn.from_json(step.data["turn"]))
+                self.rounds, self.open_calls = self.rounds + 1, list(turn.calls)
+                self.usage += Usage(*step.data["tokens"])
+            case "decision":
+                self.decisions[call_id] = step
+            case "tool_call":
+                self.begun.add(call_id)
+            case "tool_result":
+                failed = step.data["failed"]
+                self.turns.append(Turn("tool", step.text, call_id=call_id, failed=failed))
+                self.open_calls = [call for call in self.open_calls if call.id != call_id]
+        return step
+
+    def plan(self, reply: Reply) -> Step:
+        """Note the calls of a reply. Some servers give no ids, or the same ones every time."""
+        assert reply.calls is not None
+        taken, calls = {call.id for turn in self.turns for call in turn.calls} | {""}, []
+        for number, call in enumerate(reply.calls.calls):
+            call_id = f"call_{self.rounds}_{number}" if call.id in taken else call.id
+            taken.add(call_id)
+            calls.append(replace(call, id=call_id))
+        keepsakes = {reply.source: reply.calls.keepsake}
+        turn = Turn("assistant", reply.text, calls=tuple(calls), keepsakes=keepsakes)
+        tokens = [reply.usage.input_tokens, reply.usage.output_tokens]
+        names = ", ".join(call.name for call in calls)
+        return self.note(Step("tool_plan", names, {"turn": turn.to_json(), "tokens": tokens}))

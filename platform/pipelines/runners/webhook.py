@@ -1,0 +1,72 @@
+"""Hand the turn to the tenant's own service, in a request signed as Standard Webhooks."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+
+import aiohttp
+
+from pipelines.runners.protocol import Prompt, RunFailed, RunnerEvent, Step
+from providers.protocol import Text
+from tenants import outbound
+from tenants.signing import signed_headers
+
+MAX_TRIES = 3
+FIRST_PAUSE_SECONDS = 1
+TIMEOUT_SECONDS = 60
+MAX_ANSWER_BYTES = 2**20
+
+
+class _Passing(Exception):
+    pass
+
+
+async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
+    for tries in range(1, MAX_TRIES + 1):
+        try:
+            yield Text(await _ask(prompt))
+            return
+        except _Passing as error:
+            if tries == MAX_TRIES:
+                raise RunFailed("webhook_failed", str(error)) from None
+            yield Step("retry", str(error))
+        await asyncio.sleep(FIRST_PAUSE_SECONDS * tries)
+
+
+async def _ask(prompt: Prompt) -> str:
+    pipeline, attempt_id = prompt.pipeline, str(prompt.caller.claim.work_id)
+    said = (turn for turn in prompt.history if not (turn.calls or turn.call_id))
+    data = {
+        **prompt.origin,
+        "attempt_id": attempt_id,
+        "text": prompt.question.text,
+        "history": [{"role": turn.role, "text": turn.text} for turn in said],
+    }
+    body = json.dumps({"type": "turn.requested", "data": data})
+    try:
+        async with outbound.request(
+            "POST",
+            pipeline.webhook_url,
+            data=body.encode(),
+            headers=signed_headers([pipeline.signing_secret], attempt_id, body),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+        ) as response:
+            if response.status == 200:
+                return _text_in(await outbound.read_at_most(response, MAX_ANSWER_BYTES + 1))
+            problem = f"The webhook answered {response.status}."
+            is_passing = response.status in (408, 429) or response.status >= 500
+    except outbound.Unreachable as error:
+        problem = f"The webhook was not reached. {error}"
+        is_passing = not isinstance(error, outbound.Forbidden)
+    raise _Passing(problem) if is_passing else RunFailed("webhook_failed", problem)
+
+
+def _text_in(body: bytes) -> str:
+    if len(body) > MAX_ANSWER_BYTES:
+        raise RunFailed("webhook_failed", "The webhook's answer is over 1 MiB.")
+    try:
+        if (text := json.loads(body)["text"]).strip():
+            return str(text)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        pass
+    raise RunFailed("webhook_failed", 'The webhook must answer {"text": "the reply"}.')

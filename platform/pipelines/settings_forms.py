@@ -1,0 +1,37 @@
+"""Settings that are stored as JSON, and validated by a form: an adapter's, or a stage's."""
+
+from copy import deepcopy
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.forms.utils import pretty_name
+from unfold import widgets
+
+
+def cleaned_settings(form: forms.Form, path: str, owner: str) -> dict[str, Any]:
+    """The form's data, cleaned, or a `ValidationError` that names each problem as `path.NAME`."""
+    problems: dict[str, Any] = {
+        name: f"{owner} has no such setting. It takes: {', '.join(form.fields)}."
+        for name in form.data
+        if name not in form.fields
+    }
+    if problems := problems | form.errors:
+        raise ValidationError({f"{path}.{name}": problem for name, problem in problems.items()})
+    return dict(form.cleaned_data)
+
+
+def admin_field(setting: forms.Field, name: str) -> forms.Field:
+    """A setting as part of a larger form, where it is validated only if its owner is in use."""
+    field = deepcopy(setting)
+    field.required, field.validators = False, []
+    field.label = field.label or pretty_name(name)
+    if isinstance(field, forms.ChoiceField):
+        field.widget = widgets.UnfoldAdminSelectWidget(choices=field.choices)
+    elif isinstance(field, forms.BooleanField):
+        field.widget = widgets.UnfoldBooleanSwitchWidget()
+    elif isinstance(field.widget, forms.Textarea):
+        field.widget = widgets.UnfoldAdminTextareaWidget({"rows": 3})
+    else:
+        field.widget = widgets.UnfoldAdminTextInputWidget()
+    return field

@@ -1,0 +1,54 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from pipelines.settings_forms import cleaned_settings
+from pipelines.stages.admission import Access, RateLimit
+from pipelines.stages.filters import InputFilter, OutputFilter
+from pipelines.stages.protocol import Stage
+from pipelines.stages.triggers import Commands, Ignore, Trigger
+
+# In the order in which the admin site adds them.
+STAGES: dict[str, type[Stage]] = {
+    "access": Access,
+    "trigger": Trigger,
+    "ignore": Ignore,
+    "commands": Commands,
+    "rate_limit": RateLimit,
+    "input_filter": InputFilter,
+    "output_filter": OutputFilter,
+}
+
+
+class UnknownStage(Exception):
+    """The package that added it is no longer installed."""
+
+
+def defaults_of(name: str) -> dict[str, Any]:
+    return {key: field.initial for key, field in STAGES[name].settings_form.base_fields.items()}
+
+
+def build_stage(entry: dict[str, Any]) -> Stage:
+    if entry["name"] not in STAGES:
+        raise UnknownStage(f"The stage “{entry['name']}” is not installed.")
+    return STAGES[entry["name"]](defaults_of(entry["name"]) | entry)
+
+
+def checked_stages(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each stage's name with all of its settings, or a `ValidationError` that names the field."""
+    checked: dict[str, dict[str, Any]] = {}
+    for index, entry in enumerate(entries):
+        settings = dict(entry)
+        name = str(settings.pop("name", ""))
+        if name not in STAGES or name in checked:
+            problem = f"Name each stage once, as one of: {', '.join(STAGES)}."
+            raise ValidationError({f"stages.{index}.name": problem})
+        form = STAGES[name].settings_form(defaults_of(name) | settings)
+        checked[name] = {"name": name, **cleaned_settings(form, f"stages.{index}", "It")}
+    return list(checked.values())
+
+
+def output_filter_in(entries: list[dict[str, Any]]) -> OutputFilter | None:
+    return next(
+        (OutputFilter(entry) for entry in entries if entry["name"] == "output_filter"), None
+    )

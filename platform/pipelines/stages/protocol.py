@@ -1,0 +1,102 @@
+"""A stage looks at a message before it is stored, and passes it on, changes it or stops it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, ClassVar, Protocol, Self
+
+from django import forms
+from django.core.exceptions import ValidationError
+
+
+class Surroundings(Protocol):
+    """What a stage may ask about the chat. An answer may cost a query."""
+
+    def is_the_bot(self, outside_id: str) -> bool: ...
+
+    def replies_to_the_bot(self) -> bool: ...
+
+    def continues_a_burst(self) -> bool: ...
+
+    def has_passed(self, messages: int, within: timedelta) -> bool:
+        """Whether that many of the chat's messages got through the stages in that time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    chat_type: str
+    """`person`, `group`, or empty in a session without a bot."""
+    chat_id: str
+    sender_id: str
+    segments: list[dict[str, str]]
+    surroundings: Surroundings
+
+    @property
+    def text(self) -> str:
+        """That of its text segments, whatever stands between them."""
+        return "".join(each["text"] for each in self.segments if each["type"] == "text")
+
+    def with_text(self, edit: Callable[[str, int], str]) -> Self:
+        """Pass each text segment, with its offset in `text`, through `edit`."""
+        segments, offset = [], 0
+        for segment in self.segments:
+            if segment["type"] != "text":
+                segments.append(segment)
+                continue
+            if text := edit(segment["text"], offset):
+                segments.append({**segment, "text": text})
+            offset += len(segment["text"])
+        return replace(self, segments=segments)
+
+
+class Stop(Exception):
+    """The message is stored, with this reason, but is not answered or shown to the model."""
+
+
+class Command(Stop):
+    """The message is an order to the session."""
+
+    def __init__(self, name: str, prefix: str) -> None:
+        super().__init__(f"It is the command {prefix}{name}.")
+        self.name, self.prefix = name, prefix
+
+
+class Stage:
+    label: ClassVar[str]
+    settings_form: ClassVar[type[forms.Form]] = forms.Form
+    """Validates the settings, for the API and the admin site alike. `initial` is the default."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+
+    def inspect(self, arrival: Arrival) -> Arrival:
+        """Return the message, changed or not, or raise `Stop`. It runs in a unit of work."""
+        return arrival
+
+
+class LinesField(forms.Field):
+    """A list of short strings: a JSON array in the API, and one to a line in the admin site."""
+
+    widget = forms.Textarea(attrs={"rows": 3})
+
+    def __init__(self, *, most: int, each: Callable[[str], None] | None = None, **options: Any):
+        super().__init__(required=False, initial=[], **options)
+        self.most, self.each = most, each
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def to_python(self, value: Any) -> list[str]:
+        items = value.splitlines() if isinstance(value, str) else value or []
+        if not isinstance(items, list) or not all(type(item) in (str, int) for item in items):
+            raise ValidationError("Give a list of strings.")
+        return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
+
+    def validate(self, value: list[str]) -> None:
+        if len(value) > self.most:
+            raise ValidationError(f"Give {self.most:,} at most.")
+        for item in value:
+            if self.each:
+                self.each(item)
+            elif len(item) > 255:
+                raise ValidationError("Each can be 255 characters long at most.")
