@@ -9,6 +9,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from chat.live.notifications import channel_layer
+from chat.sessions import still_at_epoch
 from config.runtime.servers import private_servers
 from tenants.connections import close_pool
 from tenants.loop import run_on_loop
@@ -16,6 +17,8 @@ from tenants.outbound import close_clients
 from tests.support.deployment import Deployment
 from tests.support.servers import CallbackServer, ModelServer
 from tests.support.tenant import Tenant
+from tests.support.toolbox import own_holder
+from toolbox import scratch
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -66,6 +69,14 @@ def operator(tenant):
     browser.force_login(User.objects.create_superuser(f"operator-{tenant.slug}"))
     browser.get(f"/admin/tenants/workspace/{tenant.workspace.id}/enter/")
     return browser
+
+
+@pytest.fixture
+def scratch_base(tmp_path, monkeypatch):
+    """For a test whose attempts call tools."""
+    with own_holder(tmp_path, monkeypatch) as holder:
+        monkeypatch.setattr(scratch, "still_wanted", still_at_epoch)
+        yield holder.base
 
 
 @pytest.fixture

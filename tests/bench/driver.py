@@ -33,7 +33,7 @@ async def driving(api):
         serving("/", callback.take) as callback.url,
         aiohttp.ClientSession(api.address, connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
-        bot = api.new_bot(model, callback)
+        bot = api.new_bot(model, callback, summarise=False)
         yield Driver(http, Target(bot["id"], api.key, bot["signing_secret"]), model, callback)
 
 

@@ -4,7 +4,7 @@ import base64
 
 from playwright.sync_api import expect
 
-from tests.support.servers import Gate, model_error, streams
+from tests.support.servers import Gate, call, model_error, streams
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -178,3 +178,23 @@ def test_a_bot_s_session_warns_and_a_deleted_one_says_so(visit, callback):
 def test_the_console_needs_a_login(deployment):
     response = deployment.api.request("GET", f"{deployment.address}/admin/console/")
     assert response.url.endswith("/admin/login/?next=/admin/console/")
+
+
+def test_a_call_is_approved_and_a_peers_handle_has_its_colour(visit, model):
+    api, tools = visit.api, ["write_file", "send_file"]
+    api.change(f"/pipelines/{visit.pipeline}", tools=tools, tools_needing_approval=tools[:1])
+    calls = call("write_file", path="a.txt", content="<b>hi</b>"), call("send_file", path="a.txt")
+    model.script.extend([streams(*calls), streams("Here it is")])
+    page, peer = visit.console(), api.get(f"/sessions/{api.new_session()}")
+    letter = {"to": api.handle(visit.session), "text": "Send me a file"}
+    api.expect(202, "POST", f"/sessions/{peer['id']}/peer-messages", letter)
+
+    handle = page.locator(f".message.peer .handle.slot-{peer['handle']['color_slot']}")
+    expect(handle).to_have_text(f"@{peer['handle']['name']}")
+    colour = "(element) => getComputedStyle(element).color"
+    assert handle.evaluate(colour) != page.locator(".message.peer .sender").evaluate(colour)
+    expect(page.locator(".approval pre")).to_contain_text("<b>hi</b>")
+    tab_to_and_press(page, "Allow")
+    expect(page.locator(".reply")).to_have_text("Here it is")
+    expect(page.get_by_role("link", name="a.txt")).to_be_visible()
+    expect(page.locator(".approval")).to_have_count(0)

@@ -5,13 +5,11 @@ from django.core.management import call_command
 
 from bots.messages import Chat, Inbound
 from bots.models import Bot
-from bots.routing import Route
 from chat import aggregation
-from chat.accepting import accept, accept_from_chat
+from chat.accepting import accept_from_chat
 from chat.history import merge
-from chat.log import locked
+from chat.log import append_message, locked
 from chat.models import Attempt, Buffer, Message, Session
-from pipelines.models import Pipeline
 from tenants.placement import move_workspace
 from tenants.unit_of_work import NoUnitOfWork, WrongWorkspace
 from tests.support.tenant import Wakeup
@@ -33,7 +31,7 @@ def test_it_is_off_by_default_and_a_message_goes_straight_on(tenant):
 
 def test_with_no_pipeline_to_read_a_message_goes_straight_on(tenant):
     with tenant.unit(), locked(id=Session.objects.create(handle_name="x").id) as session:
-        assert accept(session, Route(None), Inbound("hi")).attempt_id
+        assert aggregation.add(session, None, append_message(session, text="hi")).due_at is None
 
 
 @pytest.mark.parametrize(
@@ -150,10 +148,11 @@ def test_a_single_message_passes_unchanged(tenant, model):
 
 @pytest.mark.parametrize(("parts", "whole"), [([False, True], True), ([False, False], False)])
 def test_the_result_is_routed_by_a_rule_if_any_part_was(tenant, parts, whole):
-    joining(tenant)
-    with tenant.unit(), locked(id=Session.objects.create(handle_name="x").id) as session:
-        for by_rule in parts:
-            accept(session, Route(Pipeline.objects.get(), by_rule), Inbound("hi"))
+    bot = joining(tenant)
+    tenant.change(f"/bots/{bot['id']}", rules=[{"text": "True", "pipeline": bot["pipeline"]}])
+    for by_rule in parts:
+        tenant.say(bot, str(by_rule))
+    assert len(tenant.rows(Buffer)) == 1
     assert merge(tenant.rows(Message)).routed_by_rule is whole
 
 

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from django.db import IntegrityError
 
-from chat import answering, attempts, endings, history
+from chat import attempts, drafts, endings, history, progress
 from chat.models import Attempt, Delivery, Message
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Runner
@@ -33,9 +33,8 @@ def test_each_message_waits_its_turn_and_sees_the_history(tenant, model):
     assert found[0]["usage"] == {"input_tokens": 11, "output_tokens": 7}
 
 
-@pytest.mark.parametrize("limit", [("MAX_MESSAGES", 4), ("MAX_CHARACTERS", 11)])
-def test_history_is_bounded_and_begins_with_a_question(tenant, model, monkeypatch, limit):
-    monkeypatch.setattr(history, *limit)
+def test_history_is_bounded_and_begins_with_a_question(tenant, model, monkeypatch):
+    monkeypatch.setattr(history, "MAX_MESSAGES", 4)
     bot = tenant.new_bot(model)
     for text in "abc":
         tenant.say(bot, text)
@@ -114,7 +113,7 @@ def test_a_worker_that_stalls_past_its_lease_commits_nothing(tenant, taken_over)
     before = tenant.events(session)
     for write in (
         stalled.claim.renew,
-        partial(attempts.restart_attempt, stalled, "why"),
+        partial(progress.restart_attempt, stalled, "why"),
         partial(attempts.finish_attempt, stalled, "late", Usage()),
     ):
         with pytest.raises(LeaseLost), tenant.unit():
@@ -150,7 +149,7 @@ def test_a_crashing_runner_fails_its_attempt_only(tenant, monkeypatch):
 
 
 def test_an_endless_reply_is_cut_off(tenant, monkeypatch):
-    monkeypatch.setattr(answering, "MAX_REPLY_CHARACTERS", 3)
+    monkeypatch.setattr(drafts, "MAX_REPLY_CHARACTERS", 3)
     session = tenant.say(tenant.new_bot(), "four")["session_id"]
     tenant.work()
     assert tenant.attempts(session)[0]["error_code"] == "reply_too_long"

@@ -9,10 +9,10 @@ from uuid import UUID
 
 import pytest
 
-from chat.attempts import add_step
 from chat.live.feed import Feed
 from chat.models import Attempt, Message
-from pipelines.runners.protocol import RunFailed
+from chat.progress import add_step, take_steering
+from pipelines.runners.protocol import RunFailed, Step
 from providers.protocol import Usage
 from tenants.access import access_by_header
 from tenants.loop import run_on_loop
@@ -54,11 +54,12 @@ def apply(state, event):
                 state["active_attempt_id"] = None
         case ["attempt", stage]:
             attempt = state["attempts"].setdefault(data["id"], {"steps": []})
-            extras = {"attempt_id", "message_id", "text", "notice"}
+            extras = {"attempt_id", "message_id", "text", "notice", "unanswered"}
             attempt.update({name: data[name] for name in data.keys() - extras})
             for message_id in data["message_ids"]:
                 state["messages"][message_id]["attempt_id"] = data["id"]
-            live = stage in ("queued", "started", "cancelling")
+                state["messages"][message_id]["unanswered"] = data.get("unanswered")
+            live = stage in ("queued", "started", "steered", "cancelling")
             state["active_attempt_id"] = data["id"] if live else None
         case other:
             assert (other, data) == (["redacted"], {})
@@ -102,7 +103,7 @@ class Meddler:
         body = {
             "text": f"Question {state['last_seq']}",
             "respond": self.rng.random() > 0.1,
-            "when_busy": self.rng.choice(["queue", "reject", "interrupt"]),
+            "when_busy": self.rng.choice(["queue", "reject", "interrupt", "steer"]),
         }
         return "send", self.request("POST", f"/sessions/{self.session}/messages", body)
 
@@ -121,11 +122,14 @@ class Meddler:
         ):
             self.runs.append(run)
             with self.tenant.unit():
-                add_step(run, "note", "Thinking")
+                add_step(run, Step("note", "Thinking"))
         if self.runs and self.rng.random() < 0.7:
             outcome = self.rng.choice([Usage(1, 2), Usage(3, 4), RunFailed("model_error", "No.")])
+            run = self.runs.pop()
+            with suppress(LeaseLost), self.tenant.unit():
+                take_steering(run)
             with suppress(LeaseLost):
-                self.tenant.finish(self.runs.pop(), f"Answer {state['last_seq']}", outcome)
+                self.tenant.finish(run, f"Answer {state['last_seq']}", outcome)
         return "work", None
 
     def wait(self, state):

@@ -14,6 +14,10 @@ def url(kind, page, *arguments):
     return reverse(f"admin:{kind._meta.app_label}_{kind._meta.model_name}_{page}", args=arguments)
 
 
+def no_rows(name):
+    return {f"{name}-TOTAL_FORMS": 0, f"{name}-INITIAL_FORMS": 0}
+
+
 def secret_on(response):
     return re.search(r'id="secret"[^>]*>([^<]+)', response.text)[1]
 
@@ -26,9 +30,11 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     assert operator.post(url(Provider, "change", stored.id), provider).status_code == 302
 
     pipeline = {"name": "P", "runner": "agent", "provider": stored.id, "model": "m"}
-    defaults = {"aggregation_delay": 1.5, "when_busy": "queue"}
+    defaults = {"aggregation_delay": 1.5, "when_busy": "queue", **no_rows("fallbacks")}
+    defaults |= {"context_tokens": 32_000, "max_tool_rounds": 10}
     operator.post("/admin/pipelines/pipeline/add/", pipeline | defaults)
     bot = {"name": "B", "adapter": "http", "pipeline": tenant.all("/pipelines")[0]["id"]}
+    bot |= no_rows("rules")
     refused = operator.post(url(Bot, "add"), bot | {"callback_url": "http://127.0.0.2/"})
     assert "private address" in refused.text
     made = operator.post(url(Bot, "add"), bot | {"callback_url": callback.url})
@@ -88,3 +94,41 @@ def test_a_user_who_is_no_member_gets_nowhere(tenant):
     assert browser.get(url(Bot, "changelist")).url == "/admin/"
     assert browser.get(url(Workspace, "enter", tenant.workspace.id)).status_code == 404
     assert browser.get("/api/v1/bots", headers={"X-Workspace": tenant.slug}).status_code == 404
+
+
+def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator, model):
+    bot = tenant.new_bot(model, stages=[{"name": "commands"}, {"name": "ignore"}])
+    pipeline, provider = bot["pipeline"], tenant.all("/providers")[0]["id"]
+    form = {
+        "name": "P",
+        "runner": "agent",
+        "when_busy": "queue",
+        "provider": provider,
+        "model": "m",
+    }
+    form |= {"context_tokens": 8000, "max_tool_rounds": 3, "aggregation_delay": 2}
+    form |= {"stage_commands": "on", "stage_commands__mark": "!", "tools": "fetch_url\r\nread_file"}
+    form |= {
+        "stage_trigger": "on",
+        "stage_trigger__prefixes": "ai\r\n",
+        "stage_trigger__patterns": "(",
+    }
+    form |= no_rows("fallbacks") | {"fallbacks-TOTAL_FORMS": 1, "fallbacks-0-position": 5}
+    form |= {"fallbacks-0-provider": provider, "fallbacks-0-model": "spare"}
+    page = f"/admin/pipelines/pipeline/{pipeline}/change/"
+    assert "is not an RE2 pattern" in operator.post(page, form).text
+    assert operator.post(page, form | {"stage_trigger__patterns": ""}).status_code == 302
+    stored = tenant.get(f"/pipelines/{pipeline}")
+    assert [stage["name"] for stage in stored["stages"]] == ["commands", "trigger"]
+    assert (stored["stages"][1]["prefixes"], stored["tools"]) == (
+        ["ai"],
+        ["fetch_url", "read_file"],
+    )
+    assert stored["fallbacks"] == [{"provider": provider, "model": "spare"}]
+    assert "fetch_url\nread_file" in operator.get(page).text
+
+    form = {"name": "B", "adapter": "http", "pipeline": pipeline, **no_rows("rules")}
+    form |= {"rules-TOTAL_FORMS": 1, "rules-0-position": 1, "rules-0-discard": "on"}
+    assert operator.post(url(Bot, "change", bot["id"]), form).status_code == 302
+    assert tenant.say(bot, "hi")["unanswered"]["stage"] == "routing"
+    assert "Rule 1 discards it" in operator.get("/admin/chat/message/?unanswered=yes").text

@@ -32,8 +32,11 @@ API_RULES = [
     (r"PATCH /workspace", "owner"),
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
     (r"GET .*|POST /sessions/{id}/tickets", "viewer"),
-    (r"\w+ /(sessions|attachments|deliveries)\b.*|POST /bots/{bot_id}/messages", "operator"),
-    (r"\w+ /(providers|mcp-servers|pipelines|bots)\b.*", "admin"),
+    (
+        r"\w+ /(sessions|attachments|deliveries|approvals)\b.*|POST /bots/{bot_id}/messages",
+        "operator",
+    ),
+    (r"\w+ /(providers|links|mcp-servers|pipelines|bots)\b.*", "admin"),
 ]
 # A key for one bot may use these, on that bot's rows.
 BOT_KEY_ROUTES = (
@@ -44,6 +47,7 @@ PAGE_RULES = [
     (r"/admin/(login/|logout/|password_change/.*|jsi18n/|search/|)", "nobody"),
     (r"/admin/tenants/workspace/.*/enter/", "viewer"),
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
+    (r"/admin/chat/link/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/settings/", "owner"),
     (
@@ -67,7 +71,7 @@ def pair(servers):
         for tenant, text in zip(both, (MARKUP, THEIRS), strict=True):
             tenant.bot = furnish(tenant, model, callback, text)
             tenant.first = {kind: tenant.rows(kind)[0] for kind in TENANT_MODELS}
-    return both
+        yield both
 
 
 @cache

@@ -24,7 +24,12 @@ def test_killing_every_process_loses_and_doubles_nothing(model, callback):
         accepted = list(threads.map(send, range(50)))
         eventually(lambda: len(gate.arrivals) == 50)
         accepted += threads.map(send, range(50, 100))
-        assert (len(model.exchanges), callback.tries) == (50, [])
+        lead, reviewer = api.new_session(), api.new_session()
+        letter = {"to": api.handle(reviewer), "text": "Review this", "expect_reply": True}
+        api.expect(
+            202, "POST", f"/sessions/{lead}/peer-messages", letter | {"reply_timeout_seconds": 10}
+        )
+        assert (len(model.exchanges), callback.tries, api.messages(lead)) == (50, [], [])
         deployment.kill_everything()
 
         deployment.start()
@@ -34,6 +39,8 @@ def test_killing_every_process_loses_and_doubles_nothing(model, callback):
             assert (again["duplicate"], again["message_id"]) == (True, first["message_id"])
             assert api.replies(first["session_id"]) == [f"Re: m{number}"]
         assert sorted(callback.texts) == sorted(f"Re: m{number}" for number in range(100))
+        api.wait_for_replies(lead, 1)
+        assert [each["role"] for each in api.messages(lead)] == ["notice", "assistant"]
 
 
 def answers_despite(deployment, model, callback, meddle):

@@ -11,7 +11,7 @@ import pytest
 
 from config.runtime.folders import is_root
 from tests.support.deployment import Deployment, is_running, new_folder
-from tests.support.servers import Gate, streams
+from tests.support.servers import Gate, call, streams
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -110,12 +110,17 @@ def test_a_life_from_a_wheel_with_a_local_model_and_an_awkward_folder(installed,
         api, first, gate = deployment.api, deployment.credentials, Gate()
         assert "answers with the model m" in deployment.output
         assert api.request("GET", f"{deployment.address}/admin/login/").status_code == 200
-        model.script.append(streams("Cut short", gate))
+        pipeline = api.get(f"/bots/{first['bot']}")["pipeline"]
+        api.change(f"/pipelines/{pipeline}", tools=["list_files"])
+        model.script.extend([streams(call("list_files")), streams("Cut short", gate)])
+        model.default = streams("Re: hi")
         session = api.say({"id": first["bot"]}, "hi")["session_id"]
         eventually(lambda: gate.arrivals)
 
-        processes = deployment.processes()
+        processes, scratch = deployment.processes(), deployment.root / "scratch"
+        assert [each.name for each in scratch.iterdir()] == [f"manyroom-{session}"]
         deployment.stop()
+        assert list(scratch.iterdir()) == []
         assert deployment.supervisor.returncode == 0
         assert not any(map(is_running, processes))
         assert "default: active" in deployment.run("workspace", "list").stdout
@@ -123,7 +128,8 @@ def test_a_life_from_a_wheel_with_a_local_model_and_an_awkward_folder(installed,
         deployment.start()
         assert deployment.credentials == first
         assert api.wait_for_replies(session, 1) == ["Re: hi"]
-        assert api.attempts(session)[0]["steps"][0]["text"] == "Another worker took over."
+        assert api.steps(session, "restart") == ["Another worker took over."]
+        assert len(api.steps(session, "tool_call")) == 1
 
         processes = deployment.processes()
         psutil.Process(deployment.supervisor.pid).kill()

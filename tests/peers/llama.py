@@ -3,6 +3,7 @@
 import re
 import secrets
 import subprocess
+from pathlib import Path
 
 import requests
 
@@ -28,6 +29,7 @@ class LlamaServer:
             *("--host", "127.0.0.1", "--port", "0", "--api-key", self.key, "--offline", "--no-ui"),
             *("--ctx-size", self.context_tokens, "--predict", self.longest_answer_tokens),
             *("--parallel", "1", "--threads", "1", "--temp", "0"),
+            *("--chat-template-file", Path(__file__).with_name("tools.jinja")),
         ]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log)

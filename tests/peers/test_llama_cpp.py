@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -84,3 +85,34 @@ def test_a_history_that_outgrows_the_context_is_still_answered(llama, api, bot):
     assert {step["kind"] for step in last["steps"]} == {"restart"}
     assert all("context" in step["text"] for step in last["steps"])
     assert last["usage"]["input_tokens"] > first["usage"]["input_tokens"]  # Some history is kept.
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def protocol(request, llama):
+    url = llama.url if request.param == "openai" else llama.address
+    return SimpleNamespace(kind=request.param, url=url, key=llama.key)
+
+
+def test_each_protocol_lists_the_model_answers_and_names_a_wrong_key(llama, api, protocol):
+    path = f"/providers/{api.new_provider(protocol)}"
+    assert api.all(f"{path}/models") == [{"id": llama.model}]
+    assert api.expect(200, "POST", f"{path}/test", {"model": llama.model})["ok"]
+
+    bot = api.new_bot(protocol, system_prompt="Be brief.")
+    first, second = (ask(api, bot, text) for text in ("Hello!", "Name a colour."))
+    assert (first["status"], second["status"], second["steps"]) == ("completed", "completed", [])
+    assert 0 < first["usage"]["input_tokens"] < second["usage"]["input_tokens"]
+    assert second["usage"]["output_tokens"] > 0
+
+    protocol.key = "not-the-key"
+    assert ask(api, api.new_bot(protocol), "Hello!")["error_code"] == "model_unauthorized"
+
+
+def test_each_protocol_carries_a_tool_call_and_its_result(api, protocol):
+    bot = api.new_bot(protocol, tools=["read_file"], max_tool_rounds=1)
+    attempt = ask(api, bot, "Read the file notes.txt.")
+    steps = {step["kind"]: step for step in attempt["steps"]}
+    assert json.loads(steps["tool_call"]["text"].removeprefix("read_file "))["path"]
+    assert steps["tool_result"]["data"]["failed"]
+    # So the server took the call and its result back. What so small a model then says is its own.
+    assert (attempt["status"], "restart" in steps) == ("completed", False)

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from chat.endings import FAILURE_NOTICE
-from pipelines.runners import agent
+from pipelines.runners import conversation
 from tests.support.servers import Gate, chunk, hang_up, model_error, status, streams
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(agent, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(conversation, "FIRST_PAUSE_SECONDS", 0.001)
 
 
 def ask(tenant, bot, text="hi"):

@@ -54,17 +54,15 @@ class Api:
             rows, path = rows + page["results"], page["next"]
         return rows
 
+    def new_provider(self, model, **settings):
+        settings |= {"kind": getattr(model, "kind", "openai"), "api_key": model.key}
+        return self.create("/providers", name="Test", base_url=model.url, **settings)["id"]
+
     def new_pipeline(self, model=None, timeout_seconds=60, **settings):
         """One that answers with `model`, a `ModelServer`, or else echoes."""
         if model:
-            provider = self.create(
-                "/providers",
-                name="Test",
-                base_url=model.url,
-                api_key=model.key,
-                timeout_seconds=timeout_seconds,
-            )
-            settings = {"runner": "agent", "provider": provider["id"], "model": "m", **settings}
+            provider = self.new_provider(model, timeout_seconds=timeout_seconds)
+            settings = {"runner": "agent", "provider": provider, "model": "m", **settings}
         return self.create("/pipelines", **{"name": "Test", "runner": "echo", **settings})
 
     def new_bot(self, model=None, callback=None, **settings):
@@ -102,6 +100,16 @@ class Api:
 
     def transcript(self, session_id):
         return [each["text"] for each in self.messages(session_id)]
+
+    def steps(self, session_id, kind=None):
+        """Those of the last attempt: their kinds, or the texts of one kind."""
+        steps = self.attempts(session_id)[-1]["steps"]
+        return (
+            [s["text"] for s in steps if s["kind"] == kind] if kind else [s["kind"] for s in steps]
+        )
+
+    def handle(self, session_id):
+        return self.get(f"/sessions/{session_id}")["handle"]["name"]
 
     def statuses(self, session_id):
         return [each["status"] for each in self.attempts(session_id)]

@@ -54,6 +54,7 @@ class Deployment:
         self.environment = {
             **{k: v for k, v in os.environ.items() if not OUTSIDE_SETTINGS.match(k)},
             "MANYROOM_DATA_DIR": str(self.data_dir),
+            "MANYROOM_SCRATCH_DIR": str(self.root / "scratch"),
             "MANYROOM_ALLOWED_PRIVATE_NETWORKS": "127.0.0.1/32",
             "PYTHONDONTWRITEBYTECODE": "",  # Or each of its many processes would compile again.
             **environment,

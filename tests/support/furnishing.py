@@ -19,11 +19,17 @@ def furnish(tenant, model, callback, text="hello"):
     tenant.change("/workspace", retention_days=3650)
     start_new_retentions()
     bot = tenant.new_bot(model, callback, name=text)
-    tenant.change(f"/bots/{bot['id']}", name=text)
+    tenant.change(f"/bots/{bot['id']}", name=text, rules=[{"sender_id": text * 2, "discard": True}])
+    fallback = {"provider": tenant.all("/providers")[0]["id"], "model": text}
+    tenant.change(f"/pipelines/{bot['pipeline']}", fallbacks=[fallback])
     file = {"type": "file", "name": text.replace("/", ""), "base64": "aGk="}
     model.script.append(model_error(500))  # The retry is a step.
     accepted = tenant.say(bot, segments=[{"type": "text", "text": text}, file], chat=text, id="1")
+    own = tenant.new_session()
+    letter = {"to": tenant.handle(own), "text": text}
+    tenant.expect(202, "POST", f"/sessions/{own}/peer-messages", letter)
     tenant.work()
+    tenant.create("/links", from_workspace=type(tenant)().slug)
     tenant.create(f"/sessions/{accepted['session_id']}/tickets")
     tenant.say(tenant.new_bot(aggregation={"enabled": True}), text, chat="buffered")
     tenant.create("/invitations", role=Role.VIEWER, note=text)

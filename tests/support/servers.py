@@ -1,5 +1,6 @@
 """Strict stand-ins, on loopback, for a model's server and for a bot's callback."""
 
+import itertools
 import json
 import re
 import select
@@ -10,6 +11,8 @@ from copy import copy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from standardwebhooks import Webhook
+
+_call_numbers = itertools.count()
 
 
 class Exchange(BaseHTTPRequestHandler):
@@ -112,6 +115,18 @@ def chunk(text=None, finish_reason=None):
     return b"data: %s\n\n" % json.dumps({"choices": [choice]}).encode()
 
 
+def delta(**fields):
+    return b"data: %s\n\n" % json.dumps({"choices": [{"index": 0, "delta": fields}]}).encode()
+
+
+def call(name, /, **arguments):
+    """The chunks of one tool call, with its arguments in fragments."""
+    text, index = json.dumps(arguments), next(_call_numbers)
+    first = {"index": index, "id": f"call-{index}", "function": {"name": name, "arguments": ""}}
+    rest = [{"index": index, "function": {"arguments": part}} for part in (text[:3], text[3:])]
+    return b"".join(delta(tool_calls=[each]) for each in (first, *rest))
+
+
 def streams(*parts, finish=True):
     """Stream text, raw bytes, and functions of the exchange, such as gates."""
 
@@ -140,6 +155,7 @@ class ModelServer(Server):
     """Speaks OpenAI's protocol. Unless scripted, it answers `Re: ` and the question."""
 
     key = "sk-test-0123456789"
+    kind, route = "openai", "/v1/chat/completions"
 
     def __init__(self):
         super().__init__()
@@ -158,24 +174,51 @@ class ModelServer(Server):
             for exchange in self.exchanges
         ]
 
+    @property
+    def results(self):
+        """Those of the tool calls in the last prompt."""
+        return [text for role, text in self.prompts[-1] if role == "tool"]
+
     def answer(self, exchange):
-        exchange.body = body = json.loads(exchange.raw)
-        self.exchanges.append(exchange)
-        offered = exchange.headers.get("Authorization", "").removeprefix("Bearer ")
-        if exchange.path != "/v1/chat/completions":
-            model_error(404, "Unknown route")(exchange)
-        elif offered != self.key:
+        if exchange.command == "POST":
+            exchange.body = json.loads(exchange.raw)
+            self.exchanges.append(exchange)
+        offered = self.key_in(exchange)
+        if offered != self.key:
             model_error(401, f"Incorrect API key provided: {offered}")(exchange)
-        elif not (body["stream"] and body["model"] and all(map(_is_valid, body["messages"]))):
+        elif (exchange.command, exchange.path.partition("?")[0]) == ("GET", "/v1/models"):
+            exchange.reply(200, {"data": [{"id": "m"}, {"id": "another"}]})
+        elif exchange.path != self.route:
+            model_error(404, "Unknown route")(exchange)
+        elif not (exchange.body["stream"] and exchange.body["model"] and self.is_valid(exchange)):
             model_error(400, "Malformed request")(exchange)
         else:
             self.play(exchange)
 
+    def key_in(self, exchange):
+        return exchange.headers.get("Authorization", "").removeprefix("Bearer ")
 
-def _is_valid(message):
+    def is_valid(self, exchange):
+        """Each call is followed by its result, before anything else is said."""
+        awaited = []
+        for message in exchange.body["messages"]:
+            if message["role"] == "tool":
+                if not awaited or awaited.pop(0) != message["tool_call_id"]:
+                    return False
+            elif awaited or not _is_well_formed(message):
+                return False
+            for each in message.get("tool_calls", ()):
+                json.loads(each["function"]["arguments"])
+                awaited.append(each["id"])
+            if awaited and "tools" not in exchange.body:
+                return False
+        return not awaited
+
+
+def _is_well_formed(message):
     return (
         message["role"] in ("system", "user", "assistant")
-        and message["content"]
+        and (message["content"] or message.get("tool_calls"))
         and re.fullmatch(r"[\w-]{1,64}", message.get("name", "none"), re.ASCII)
     )
 

@@ -14,6 +14,7 @@ from django.db.models import F
 from django.test import Client
 
 from chat.attempts import claim_attempt, finish_attempt
+from chat.models import Message
 from config.celery import app
 from tenants.loop import run_on_loop
 from tenants.models import Member, Workspace
@@ -101,6 +102,12 @@ class Tenant(Api):
                     wakeup.start()
             finish_running_work()
 
+    def ask(self, session_id, text="hi"):
+        """Send a message, run all the work, and return the last message's text."""
+        self.send(session_id, text)
+        self.work()
+        return self.transcript(session_id)[-1]
+
     def start_work(self):
         """Start what is due, and do not wait for it."""
         for wakeup in self.wakeups():
@@ -122,6 +129,11 @@ class Tenant(Api):
             for kind in kinds_of_work():
                 clocks = {"due_at", "created_at", "queued_at"} & {f.name for f in kind._meta.fields}
                 kind.objects.update(**{name: F(name) - earlier for name in clocks})
+
+    def age_messages(self, seconds, **lookup):
+        with self.unit():
+            earlier = F("created_at") - timedelta(seconds=seconds)
+            Message.objects.filter(**lookup).update(created_at=earlier)
 
     def sweep(self):
         Sweeper().sweep_cell(self.slug)
