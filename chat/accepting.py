@@ -72,13 +72,15 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
     message_id = uuid.uuid4()
     if inbound.id is not None and (first := _claim_id(session, inbound, message_id)):
         return first
+    if inbound.refusal:
+        raise inbound.refusal
     way, chat = Route(_own_pipeline(session)), Chat(session.chat_type, session.chat_id)
     if session.bot:
         way = route(session.bot, chat, inbound)
     screened = screen(session, way, inbound)
     inbound, stop = screened.inbound, screened.stop
     wants_answer = handling.respond and stop is None
-    quotas.admit_message(session, len(inbound.text.encode()), answers=int(wants_answer))
+    quotas.admit_message(session, quotas.size_of(inbound), answers=int(wants_answer))
     session.active_at = database_now()
 
     fields: dict[str, Any] = {
@@ -161,7 +163,11 @@ def _claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted 
     key = {"session_id": session.id, "client_id": inbound.id}
     receipt = _RECEIPTS.find(**key)
     if receipt is None:
-        insert(Receipt(digest=inbound.digest, message_id=message_id, **key))
+        insert(
+            Receipt(
+                digest=inbound.digest, message_id=message_id, sender_id=inbound.sender.id, **key
+            )
+        )
         return None
     if receipt.digest != inbound.digest:
         raise IdReused("This id was already used for another message in this chat.")

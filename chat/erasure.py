@@ -40,10 +40,11 @@ def erase_sender(workspace_id: UUID, actor: Actor, sender_id: str, bot: Bot | No
 def _find_sessions(sender_id: str, bot: Bot | None) -> set[UUID]:
     sessions = Session.objects.filter(bot=bot) if bot else Session.objects.all()
     named = sessions.filter(chat_type=ChatType.PERSON, chat_id=sender_id)
-    written_in = sessions.filter(
-        id__in=Message.objects.filter(sender_id=sender_id).values("session")
+    written_in = (
+        sessions.filter(id__in=kind.objects.filter(sender_id=sender_id).values("session"))
+        for kind in (Message, Receipt)
     )
-    return {*named.values_list("id", flat=True), *written_in.values_list("id", flat=True)}
+    return {each for rows in (named, *written_in) for each in rows.values_list("id", flat=True)}
 
 
 def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
@@ -58,9 +59,7 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
         session.buffer_count -= Buffer.objects.filter(**theirs).delete()[0]
         newest = list(Message.objects.filter(**theirs).order_by("-position")[:BATCH])
         # A receipt's digest would confirm a guess at what was said.
-        receipts = Receipt.objects.filter(session_id=session.id)
-        asked = Message.objects.filter(**theirs).values("id")
-        receipts.filter(message_id__in=asked).delete()
+        Receipt.objects.filter(**theirs).delete()
         erased.messages += delete_messages(session, newest)
         return len(newest) == BATCH
 

@@ -6,7 +6,8 @@ from typing import Any
 from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import Now
 
-from chat.models import LIVE_STATUSES, Attachment, Attempt, Buffer, DailyUsage, Session
+from bots.messages import Inbound
+from chat.models import LIVE_STATUSES, Attachment, Attempt, Buffer, DailyUsage, Message, Session
 from tenants.models import Meter
 from tenants.quotas import OverQuota, lock_meter, spend_rate
 from tenants.statements import save
@@ -16,6 +17,19 @@ from tenants.work.running import NotYet
 # Adding up the stored bytes reads every session, so the total is carried forward for a while.
 MEASURED_FOR = timedelta(minutes=1)
 MEASURED_FOR_WHEN_FULL = timedelta(seconds=2)
+GUESSED = 2**20
+"""The size of a file that is not downloaded yet."""
+
+
+def size_of(inbound: Inbound) -> int:
+    downloads = sum("url" in segment for segment in inbound.segments)
+    return Message(text=inbound.text, segments=inbound.segments).text_bytes + downloads * GUESSED
+
+
+def note_download() -> None:
+    """Its real size is now known, so have the next check add everything up afresh."""
+    if current_unit().quotas.stored_bytes is not None:
+        Meter.objects.update(measured_at=None)
 
 
 def admit_message(session: Session, size: int, answers: int) -> None:
@@ -89,7 +103,8 @@ def tokens_this_month() -> int:
 def stored_bytes() -> int:
     # An upload that is still being written is marked as discarded, but not yet due.
     files = Attachment.objects.exclude(status=Attachment.Status.DISCARDED, due_at__lte=Now())
-    return _total(Session.objects, F("text_bytes")) + _total(files, F("size"))
+    awaited = GUESSED * files.filter(status=Attachment.Status.PENDING).count()
+    return _total(Session.objects, F("text_bytes")) + _total(files, F("size")) + awaited
 
 
 def _total(rows: Any, expression: Any) -> int:

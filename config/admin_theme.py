@@ -7,6 +7,7 @@ UNFOLD = {
     "SITE_SYMBOL": "forum",
     "SITE_URL": None,
     "SITE_DROPDOWN": "tenants.admin_scope.workspace_switcher",
+    "ENVIRONMENT": "tenants.admin_scope.workspace_badge",
     "SHOW_HISTORY": False,
     "SIDEBAR": {"navigation": "config.admin_navigation.navigation"},
 }

@@ -9,7 +9,6 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.urls import get_resolver, path, re_path
 
-from config.fair_requests import FairRequests
 from config.whole_bodies import WholeBodies
 from tenants.loop import use_running_loop
 
@@ -19,6 +18,8 @@ wsgi_application: Any = get_wsgi_application()
 # These need the apps loaded.
 from chat.live.consumer import SessionConsumer  # noqa: E402
 from chat.live.server_sent import ServerSentEvents  # noqa: E402
+from config.fair_requests import FairRequests  # noqa: E402
+from config.health import Liveness  # noqa: E402
 
 
 async def lifespan(scope: Any, receive: Any, send: Any) -> None:
@@ -48,7 +49,7 @@ rest = FairRequests(
 application = ProtocolTypeRouter(
     {
         "lifespan": lifespan,
-        "http": ServerSentEvents(otherwise=WholeBodies(rest)),
+        "http": Liveness(otherwise=ServerSentEvents(otherwise=WholeBodies(rest))),
         "websocket": URLRouter(sockets),
     }
 )

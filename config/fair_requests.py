@@ -1,18 +1,47 @@
 import asyncio
+from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
+from uuid import UUID
 from weakref import WeakValueDictionary
+
+from django.conf import settings
+from django.db import OperationalError
+from django.http import parse_cookie
+
+from tenants import lookups
+from tenants.access import bearer_secret
+from tenants.errors import Refusal
+from tenants.keys import digest_of
+from tenants.loop import in_thread
+from tenants.scopes import EVERY_SCOPE
 
 
 class FairRequests:
-    """Lets one key or login occupy only some of the threads, so that others do not wait."""
+    """Lets one workspace's keys, or one login, occupy only some of the threads."""
 
     def __init__(self, application: Any, threads_each: int) -> None:
         self.application = application
         self.threads_each = threads_each
-        self._lanes: WeakValueDictionary[bytes, asyncio.Semaphore] = WeakValueDictionary()
+        self._lanes: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._workspaces: dict[str, UUID] = {}
+        """By a key's digest. It only chooses a lane: the view still checks the key."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        headers = dict(scope["headers"])
-        caller = (headers.get(b"authorization") or headers.get(b"cookie", b"")).rpartition(b" ")[2]
+        caller = await self._caller(
+            {name: text.decode("latin-1") for name, text in scope["headers"]}
+        )
         async with self._lanes.setdefault(caller, asyncio.Semaphore(self.threads_each)):
             await self.application(scope, receive, send)
+
+    async def _caller(self, headers: dict[bytes, str]) -> Hashable:
+        if b"authorization" not in headers:
+            return parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME)
+        with suppress(Refusal, OperationalError):
+            digest = digest_of(bearer_secret(headers[b"authorization"]))
+            if digest not in self._workspaces:
+                if (found := await in_thread(lookups.find_key, digest, list(EVERY_SCOPE))) is None:
+                    return digest
+                self._workspaces[digest] = found[0]
+            return self._workspaces[digest]
+        return None

@@ -1,4 +1,5 @@
 from functools import cache
+from typing import Any
 
 from django.conf import settings
 from django.db import DatabaseError
@@ -10,8 +11,19 @@ from tenants.heartbeats import alive
 from tenants.models import Heartbeat
 
 
-def live(request: HttpRequest) -> JsonResponse:
-    return JsonResponse({"status": "ok"})
+class Liveness:
+    """Answers `/healthz` on the loop, so that busy threads do not get the process restarted."""
+
+    def __init__(self, otherwise: Any) -> None:
+        self.otherwise = otherwise
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["path"] != "/healthz":
+            await self.otherwise(scope, receive, send)
+            return
+        headers = [(b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": b'{"status": "ok"}'})
 
 
 def ready(request: HttpRequest) -> JsonResponse:

@@ -66,7 +66,6 @@ urlpatterns = [
     path("api/v1/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("invitations/<token>", invitation_page, name="invitation"),
-    path("healthz", health.live),
     path("readyz", health.ready),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/console/", console, name="console"),

@@ -49,6 +49,11 @@ def workspace_label(request: HttpRequest) -> str:
     return str(entered_workspace(request) or "")
 
 
+def workspace_badge(request: HttpRequest) -> list[str] | None:
+    """For the header, since the sidebar may be closed."""
+    return [label, "primary"] if (label := workspace_label(request)) else None
+
+
 def workspace_switcher(request: HttpRequest) -> list[dict[str, Any]]:
     # Unfold would take a plain string for a function to import.
     def link(name: str, *args: Any) -> Callable[[HttpRequest], str]:

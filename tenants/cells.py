@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tenants.context import Actor
-from tenants.errors import Invalid
+from tenants.errors import Invalid, NotFound
 from tenants.heartbeats import alive
 from tenants.models import Heartbeat, Workspace
 from tenants.placement import move_workspace, require_workers
@@ -28,7 +28,9 @@ def list_cells() -> list[Cell]:
 def drain_cell(cell: str, to: str, actor: Actor, *, force: bool = False) -> Iterator[Workspace]:
     """Move a cell's workspaces one by one, and yield each. If cut short, just run it again."""
     if cell == to:
-        raise Invalid("to: Name another cell than the one that is drained.", field="to")
+        raise Invalid("Name another cell than the one that is drained.")
+    if cell not in {each.name for each in list_cells()}:
+        raise NotFound(f"No cell “{cell}” has a workspace or a live worker.")
     require_workers(to, force)
     movable = [Workspace.State.ACTIVE, Workspace.State.SUSPENDED]
     while workspace := Workspace.objects.filter(cell=cell, state__in=movable).first():

@@ -8,7 +8,7 @@ from django.db.models import ProtectedError
 
 from tenants import audit
 from tenants.errors import Refusal
-from tenants.models import TenantModel
+from tenants.models import ApiKey, TenantModel
 
 
 class InUse(Refusal):
@@ -23,7 +23,8 @@ def save_configuration(row: TenantModel) -> None:
 
 
 def delete_configuration(row: TenantModel) -> None:
-    audit.record_change(row, None)
+    for gone in (*ApiKey.objects.filter(bot_id=row.id), row):  # A bot's keys go with it.
+        audit.record_change(gone, None)
     try:
         row.delete()
     except ProtectedError as error:

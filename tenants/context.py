@@ -45,6 +45,10 @@ class Actor:
     id: str = ""
     name: str = ""
 
+    @property
+    def tag(self) -> str:
+        return f"{self.kind}:{self.id}"
+
     @classmethod
     def of(cls, user: Any) -> Self:
         return cls(cls.USER, str(user.pk), user.get_username())

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.auth import login
+from django.db import IntegrityError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -46,6 +47,9 @@ def invitation_page(request: HttpRequest, token: str) -> HttpResponse:
             if is_new:
                 user.save()
             accept_invitation(invitation, user)
+    except IntegrityError:
+        context["problem"] = "Someone has just taken that name. Open the link again."
+        return TemplateResponse(request, "tenants/invitation.html", context, status=409)
     except Refusal as refusal:
         context["problem"] = str(refusal)
         return TemplateResponse(request, "tenants/invitation.html", context, status=refusal.status)

@@ -10,10 +10,11 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from tenants.configuration import save_configuration
+from tenants.context import Actor
 from tenants.errors import Invalid, Refusal
 from tenants.models import ApiKey, OperatorKey
 from tenants.scopes import BOT_SCOPES, EVERY_SCOPE, require_all
-from tenants.unit_of_work import database_now, unit_of_work
+from tenants.unit_of_work import current_unit, database_now, unit_of_work
 
 DEFAULT_GRACE = timedelta(days=1)
 USE_NOTED_EVERY_SECONDS = 60
@@ -29,20 +30,24 @@ def issue_key(key: ApiKey, held: Set[str] = EVERY_SCOPE) -> str:
     """Store a new key, and return its secret, which is kept nowhere."""
     key.scopes = key.scopes or sorted(map(str, held & BOT_SCOPES if key.bot_id else held))
     require_all(_scopes_of(key), held)
+    _cap_expiry(key)
     secret = _give_secret(key, "mr")
     save_configuration(key)
     return secret
 
 
 def change_key(key: ApiKey, held: Set[str]) -> None:
-    require_all([*_scopes_of(key), *ApiKey.objects.get(id=key.id).scopes], held)
+    stored = ApiKey.objects.get(id=key.id)
+    require_all([*_scopes_of(key), *stored.scopes], held)
+    _require_unexpired(stored)
+    if (key.expires_at, key.scopes) != (stored.expires_at, stored.scopes):
+        _cap_expiry(key)
     save_configuration(key)
 
 
 def rotate_key(old: ApiKey, held: Set[str], grace: timedelta = DEFAULT_GRACE) -> tuple[ApiKey, str]:
     """Issue a key like the old one, which goes on working for `grace`."""
-    if old.expires_at and old.expires_at <= database_now():
-        raise KeyExpired("This key has expired. Make a new one.")
+    _require_unexpired(old)
     new = ApiKey(name=old.name, scopes=old.scopes, bot_id=old.bot_id, expires_at=old.expires_at)
     secret = issue_key(new, held)
     old.expires_at = min(filter(None, [old.expires_at, database_now() + grace]))
@@ -72,6 +77,18 @@ def issue_operator_key(key: OperatorKey) -> str:
 def digest_of(secret: str) -> str:
     # A key is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _require_unexpired(key: ApiKey) -> None:
+    if key.expires_at and key.expires_at <= database_now():
+        raise KeyExpired("This key has expired. Make a new one.")
+
+
+def _cap_expiry(key: ApiKey) -> None:
+    """A key gives out no more time than it has."""
+    if (actor := current_unit().actor).kind == Actor.KEY:
+        own = ApiKey.objects.filter(id=actor.id).values_list("expires_at", flat=True)
+        key.expires_at = min(filter(None, [key.expires_at, *own]), default=None)
 
 
 def _scopes_of(key: ApiKey) -> list[str]:

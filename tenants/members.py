@@ -14,7 +14,7 @@ from tenants.configuration import delete_configuration, save_configuration
 from tenants.context import Actor
 from tenants.errors import NotFound, Refusal
 from tenants.keys import digest_of
-from tenants.models import Invitation, Member
+from tenants.models import ApiKey, Invitation, Member
 from tenants.scopes import ROLE_SCOPES, Role, require_all
 from tenants.unit_of_work import WorkspaceGone, current_unit, database_now, unit_of_work
 
@@ -40,8 +40,20 @@ def invite(invitation: Invitation, held: Set[str], lasts: timedelta = INVITATION
     require_all(ROLE_SCOPES[invitation.role], held)
     token = f"{current_unit().context.workspace_id.hex}.{secrets.token_urlsafe(32)}"
     invitation.digest, invitation.expires_at = digest_of(token), database_now() + lasts
+    invitation.made_by = current_unit().actor.tag
     save_configuration(invitation)
     return token
+
+
+def withdraw_invitation(invitation: Invitation, held: Set[str]) -> None:
+    require_all(ROLE_SCOPES[invitation.role], held)
+    delete_configuration(invitation)
+
+
+def withdraw_invitations_by(maker: Actor) -> None:
+    """Or whoever lost their rights could let themselves back in."""
+    for invitation in Invitation.objects.filter(made_by=maker.tag):
+        delete_configuration(invitation)
 
 
 @contextmanager
@@ -73,21 +85,32 @@ def accept_invitation(invitation: Invitation, user: Any) -> None:
 def change_role(member_id: UUID, role: str, held: Set[str]) -> Member:
     member = _lock_for_change(member_id, held, stays_owner=role == Role.OWNER)
     require_all(ROLE_SCOPES[role], held)
+    if not ROLE_SCOPES[role] >= ROLE_SCOPES[member.role]:
+        withdraw_invitations_by(Actor.of(member.user))
     member.role = role
     save_configuration(member)
     return member
 
 
 def remove_member(member_id: UUID, held: Set[str]) -> None:
-    delete_configuration(_lock_for_change(member_id, held, stays_owner=False))
+    member = _lock_for_change(member_id, held, stays_owner=False)
+    withdraw_invitations_by(Actor.of(member.user))
+    delete_configuration(member)
 
 
-def require_other_owners(user: User) -> None:
-    """Refuse, before an account is switched off, if a workspace would have no owner left."""
+def revoke_key(key: ApiKey, held: Set[str]) -> None:
+    require_all(key.scopes, held)
+    withdraw_invitations_by(Actor(Actor.KEY, str(key.id)))
+    delete_configuration(key)
+
+
+def prepare_to_switch_off(user: User) -> None:
+    """Refuses if a workspace would have no owner left."""
     for workspace_id in lookups.find_workspaces_of(user.id):
         with unit_of_work(workspace_id, even_if_suspended=True):
             if _lock_owners() == [user.id]:
                 raise LastOwner
+            withdraw_invitations_by(Actor.of(user))
 
 
 def _lock_for_change(member_id: UUID, held: Set[str], stays_owner: bool) -> Member:

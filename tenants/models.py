@@ -174,6 +174,8 @@ class Invitation(TenantModel):
     note = models.CharField(max_length=200, blank=True, help_text="Who it is for.")
     digest = models.CharField(max_length=64, editable=False)
     expires_at = models.DateTimeField("expires", editable=False)
+    made_by = models.CharField(max_length=60, blank=True, editable=False)
+    """An `Actor.tag`. The invitation lasts only while its maker's rights do."""
 
     class Meta:
         constraints = [
@@ -195,7 +197,7 @@ class AuditEntry(TenantModel):
     changes: "models.JSONField[Any]" = models.JSONField(default=dict, encoder=DjangoJSONEncoder)
 
     class Meta:
-        verbose_name_plural = "audit log"
+        verbose_name_plural = "audit entries"
         constraints = tenant_constraints()
         indexes = [models.Index(fields=["workspace", "created_at"], name="auditentry_listing")]
 

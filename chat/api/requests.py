@@ -25,6 +25,7 @@ from chat.models import MAX_ID_LENGTH, Attachment, Session
 from chat.shapes import UnansweredShape
 from pipelines.models import Pipeline, WhenBusy
 from tenants.api.fields import IdField
+from tenants.quotas import OverQuota
 from tenants.unit_of_work import unit_of_work
 
 
@@ -123,12 +124,16 @@ def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
     """Store any base64 content, and open the unit of work in which to accept the message."""
     sender, segments = body.get("sender", {}), list(body["segments"])
     content = json.dumps([sender.get("id"), body["text"], segments], default=bytes.hex)
-    stored = []
+    stored, refusal = [], None
     try:
         for index, segment in enumerate(segments):
             if "base64" in segment:
                 name, file = segment.get("name") or segment["type"], ContentFile(segment["base64"])
-                stored.append(str(store_upload(workspace_id, name, file).id))
+                try:
+                    stored.append(str(store_upload(workspace_id, name, file).id))
+                except OverQuota as error:
+                    refusal = error
+                    break
                 segments[index] = {"type": segment["type"], "attachment_id": stored[-1]}
         with unit_of_work(workspace_id):
             yield Inbound(
@@ -138,6 +143,7 @@ def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
                 reply_to=Quoted(**body["reply_to"]) if body.get("reply_to") else None,
                 id=body.get("id"),
                 digest=hashlib.sha256(content.encode()).hexdigest(),
+                refusal=refusal,
             )
     finally:
         if stored:  # A refusal or a repeat leaves them unused.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any
 from uuid import UUID
 
 import aiohttp
@@ -14,6 +14,7 @@ from django.core.files.storage import default_storage
 
 from chat.attachments.storing import TooLarge, write_file
 from chat.models import Attachment
+from chat.quotas import note_download
 from tenants import outbound
 from tenants.errors import Fenced
 from tenants.unit_of_work import WorkspaceGone, database_now, unit_of_work
@@ -60,7 +61,7 @@ async def _download(claim: Claim, attachment: Attachment) -> None:
         await commit(claim, _record_failure, claim, attachment, failure)
         return
     try:
-        await commit(claim, partial(claim.settle, source_url="", error="", **facts))
+        await commit(claim, _record_success, claim, facts)
     except Fenced:
         # It may have been removed while it was downloading, which would leave this file behind.
         if not await asyncio.to_thread(_is_kept, claim.context.workspace_id, attachment):
@@ -83,6 +84,11 @@ async def _fetch(url: str, content: IO[bytes]) -> None:
         raise DownloadFailed(
             str(error), passing=not isinstance(error, outbound.Forbidden)
         ) from None
+
+
+def _record_success(claim: Claim, facts: dict[str, Any]) -> None:
+    note_download()
+    claim.settle(source_url="", error="", **facts)
 
 
 def _record_failure(claim: Claim, attachment: Attachment, failure: DownloadFailed) -> None:

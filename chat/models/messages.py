@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
@@ -70,7 +71,7 @@ class Message(TenantModel):
 
     @property
     def text_bytes(self) -> int:
-        return len(self.text.encode())
+        return len(self.text.encode()) + (len(json.dumps(self.segments)) if self.segments else 0)
 
 
 class Buffer(DueWork):

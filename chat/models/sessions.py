@@ -70,6 +70,7 @@ class Receipt(TenantModel):
     client_id = models.CharField(max_length=MAX_ID_LENGTH)
     digest = models.CharField(max_length=64)
     message_id = models.UUIDField()
+    sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
 
     class Meta:
         constraints = [

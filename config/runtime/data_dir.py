@@ -66,7 +66,7 @@ class DataDir:
 
     def is_claimed(self) -> bool:
         with (self.path / "lock").open("a") as lock:
-            return not _try_lock(lock)
+            return not try_lock(lock)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -76,7 +76,7 @@ class DataDir:
         if folders.is_root() and is_ours and self.path.stat().st_uid == 0:
             self.path.chmod(self.path.stat().st_mode | 0o011)
         with (self.path / "lock").open("a+") as lock:
-            if not _try_lock(lock):
+            if not try_lock(lock):
                 lock.seek(0)
                 raise SetupError(
                     f"Manyroom is already running on {self.path} (process {lock.read()}). "
@@ -116,7 +116,7 @@ class DataDir:
                 folder.unlink()
 
 
-def _try_lock(file: Any) -> bool:
+def try_lock(file: Any) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

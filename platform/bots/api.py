@@ -10,12 +10,12 @@ from rest_framework.serializers import BaseSerializer
 
 from bots.models import MAX_RULES, Bot, Rule, checked_config
 from bots.signing import rotate_signing_secret
-from tenants.api.fields import ListOf, TenantSerializer
+from tenants.api.fields import ListOf, RefusesUnknownFields, TenantSerializer
 from tenants.api.keys import RotationSerializer, grace_in
 from tenants.api.viewsets import ConfigurationViewSet
 
 
-class RuleSerializer(TenantSerializer):
+class RuleSerializer(RefusesUnknownFields, TenantSerializer):
     class Meta:
         model = Rule
         fields = [
@@ -27,13 +27,6 @@ class RuleSerializer(TenantSerializer):
             "pipeline",
             "discard",
         ]
-
-    def to_internal_value(self, data: Any) -> Any:
-        # A misspelt condition would otherwise make a rule that matches everything.
-        if isinstance(data, dict) and (unknown := data.keys() - self.fields.keys()):
-            problem = f"A rule has no such field. It takes: {', '.join(self.fields)}."
-            raise serializers.ValidationError({min(unknown): problem})
-        return super().to_internal_value(data)
 
 
 class BotSerializer(TenantSerializer):

@@ -47,6 +47,8 @@ class Inbound:
     """The sender's own id for the message, by which a repeat is known."""
     digest: str = ""
     """Of the content as it was sent, which tells a repeat from a reuse of the id."""
+    refusal: Exception | None = None
+    """Why its content could not be stored, which matters only if it is no repeat."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
 from tenants.keys import change_key, issue_key, issue_operator_key, rotate_key
+from tenants.members import revoke_key
 from tenants.models import ApiKey, OperatorKey
 from tenants.scopes import Scope
 
@@ -35,6 +36,9 @@ class ApiKeyAdmin(ConfigurationAdmin):
             change_key(obj, request.scopes)
         else:
             request.new_secret = issue_key(obj, request.scopes)
+
+    def delete_model(self, request: Any, obj: ApiKey) -> None:
+        revoke_key(obj, request.scopes)
 
     def response_add(self, request: Any, obj: ApiKey, *args: Any) -> HttpResponse:
         return show_secret(self, request, f"The API key “{obj}”", request.new_secret)

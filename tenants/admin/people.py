@@ -40,7 +40,7 @@ class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         if "is_active" in form.changed_data and not obj.is_active:
-            members.require_other_owners(obj)
+            members.prepare_to_switch_off(obj)
         obj.is_staff = True
         obj.save()
 
@@ -78,6 +78,9 @@ class InvitationAdmin(ConfigurationAdmin):
 
     def save_model(self, request: Any, obj: Invitation, form: Any, change: bool) -> None:
         request.new_secret = link_for(request, members.invite(obj, request.scopes))
+
+    def delete_model(self, request: Any, obj: Invitation) -> None:
+        members.withdraw_invitation(obj, request.scopes)
 
     def response_add(self, request: Any, obj: Invitation, *args: Any) -> HttpResponse:
         title = f"This link lets one person join as {obj.role}, within 7 days"

@@ -16,6 +16,16 @@ class TenantSerializer(serializers.ModelSerializer):
     serializer_related_field = IdField
 
 
+class RefusesUnknownFields:
+    """For where a misspelt field, if it were ignored, would do harm."""
+
+    def to_internal_value(self: Any, data: Any) -> Any:
+        if isinstance(data, dict) and (unknown := data.keys() - self.fields.keys()):
+            problem = f"There is no such field here. It takes: {', '.join(self.fields)}."
+            raise serializers.ValidationError({min(unknown): problem})
+        return super().to_internal_value(data)  # type: ignore[misc]
+
+
 class ListOf(serializers.ListSerializer):
     """One of a `ConfigurationViewSet`'s `lists`."""
 

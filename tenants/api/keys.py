@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from tenants.api.fields import TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 from tenants.keys import DEFAULT_GRACE, change_key, issue_key, rotate_key
+from tenants.members import revoke_key
 from tenants.models import ApiKey
 from tenants.scopes import Scope
 
@@ -68,6 +69,9 @@ class KeyViewSet(ConfigurationViewSet):
 
     def store(self, row: ApiKey) -> None:
         change_key(row, self.held)
+
+    def perform_destroy(self, instance: ApiKey) -> None:
+        revoke_key(instance, self.held)
 
     @extend_schema(request=RotationSerializer, responses={201: NewKeySerializer})
     @action(["POST"], detail=True)

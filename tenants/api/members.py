@@ -8,7 +8,6 @@ from rest_framework.response import Response
 
 from tenants import members
 from tenants.api.viewsets import TenantViewSet
-from tenants.configuration import delete_configuration
 from tenants.invitation_page import link_for
 from tenants.models import Invitation, Member
 from tenants.scopes import Scope
@@ -77,4 +76,4 @@ class InvitationViewSet(_PeopleViewSet):
         return Response({**InvitationSerializer(invitation).data, "url": url}, 201)
 
     def perform_destroy(self, instance: Invitation) -> None:
-        delete_configuration(instance)
+        members.withdraw_invitation(instance, self.held)

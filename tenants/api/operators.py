@@ -12,6 +12,7 @@ from rest_framework.response import Response
 
 from tenants import placement
 from tenants.api.authentication import IsOperator, OperatorCookie, OperatorKeyAuthentication
+from tenants.api.fields import RefusesUnknownFields
 from tenants.cells import drain_cell, list_cells
 from tenants.context import Actor
 from tenants.deletion import delete_workspace
@@ -20,13 +21,13 @@ from tenants.unit_of_work import Quotas
 from tenants.workspaces import change_workspace, create_workspace
 
 
-class QuotaLimitsSerializer(serializers.ModelSerializer):
+class QuotaLimitsSerializer(RefusesUnknownFields, serializers.ModelSerializer):
     class Meta:
         model = Workspace
         fields = Quotas._fields
 
 
-class WorkspaceChangeSerializer(serializers.ModelSerializer):
+class WorkspaceChangeSerializer(RefusesUnknownFields, serializers.ModelSerializer):
     quotas = QuotaLimitsSerializer(source="*", required=False, help_text="Null lifts a limit.")
 
     class Meta:

@@ -77,3 +77,11 @@ def test_the_admin_page_erases_also_in_an_archived_session(tenant):
     page = browser.post("/admin/erase/", {**form, "confirmed": "on"}, follow=True)
     assert "Erased. Messages: 2." in page.text
     assert tenant.transcript(session) == []
+
+
+def test_a_receipt_goes_even_if_its_message_went_before(tenant):
+    accepted = tenant.say(tenant.new_bot(), "hi", chat_type="group", sender="a", id="1")
+    tenant.work()
+    tenant.delete(accepted)
+    tenant.expect(200, "POST", "/erasures", {"sender_id": "a"})
+    assert tenant.rows(Receipt) == []

@@ -13,7 +13,7 @@ from tenants.work.running import NotYet
 from tenants.workspaces import change_workspace
 from tests.support.api import attempt_path
 from tests.support.races import at_once
-from tests.support.servers import Gate, streams
+from tests.support.servers import Gate, Server, status, streams
 from tests.support.tenant import finish_running_work
 from tests.support.waiting import eventually
 
@@ -122,6 +122,23 @@ def test_stored_bytes_count_text_and_files_and_deleting_makes_room(tenant):
     tenant.expect(204, "DELETE", f"/sessions/{session}")
     age_meter(tenant, 3)
     assert post(tenant, bot).status_code == 202
+
+
+def test_segments_and_downloads_count_and_a_repeat_is_never_refused(tenant):
+    limit(tenant, stored_bytes=1000)
+    bot, file = tenant.new_bot(), {"type": "file", "base64": "aGkh" * 200}
+    sent = [tenant.say(bot, segments=[file], id="1", respond=False) for _ in range(2)]
+    assert [each["duplicate"] for each in sent] == [False, True]
+    for segments in ([file], [{"type": "mention", "id": "x" * 255, "name": "a"}] * 2):
+        assert refused_by(post(tenant, bot, text=None, segments=segments)) == "stored_bytes"
+
+    limit(tenant, stored_bytes=2**21)
+    with Server(status(200, bytes(2**21))) as files:
+        remote = {"type": "file", "url": files.address}
+        assert refused_by(post(tenant, bot, text=None, segments=[remote] * 2)) == "stored_bytes"
+        tenant.say(bot, segments=[remote])
+        tenant.work()
+    assert refused_by(post(tenant, bot)) == "stored_bytes"
 
 
 def test_usage_is_summed_by_day_bot_and_model_and_outlives_the_bot(tenant, model):

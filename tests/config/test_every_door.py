@@ -31,7 +31,9 @@ API_RULES = [
     (r"\w+ /operator/.*", "deployment"),
     (r"PATCH /workspace", "owner"),
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
-    (r"GET .*|POST /sessions/{id}/tickets", "viewer"),
+    (r"GET /(sessions|messages|attachments|deliveries|approvals|usage|quotas)\b.*", "viewer"),
+    (r"GET /(workspace|providers|pipelines|bots|mcp-servers|links)\b.*", "viewer"),
+    (r"POST /sessions/{id}/tickets", "viewer"),
     (
         r"\w+ /(sessions|attachments|deliveries|approvals)\b.*|POST /bots/{bot_id}/messages",
         "operator",
@@ -241,13 +243,25 @@ def test_another_workspaces_ids_are_unknown_in_paths_bodies_and_filters(pair):
     assert snapshot(theirs) == before
 
 
-def admin_routes(patterns=None, prefix="/"):
+def all_routes(patterns=None, prefix="/"):
     for each in get_resolver().url_patterns if patterns is None else patterns:
-        route = prefix + str(each.pattern)
+        route = prefix + str(each.pattern).lstrip("^")
         if isinstance(each, URLResolver):
-            yield from admin_routes(each.url_patterns, route)
-        elif route.startswith("/admin/") and not re.search(r"\(|/r/|autocomplete|id>/$", route):
+            yield from all_routes(each.url_patterns, route)
+        else:
             yield route
+
+
+def admin_routes():
+    pages = (route for route in all_routes() if route.startswith("/admin/"))
+    return [route for route in pages if not re.search(r"\(|/r/|autocomplete|id>/$", route)]
+
+
+def test_every_other_route_is_meant_to_be_public():
+    walked = {re.sub("{.*?}", "*", path) for path in schema()["paths"]}
+    others = {re.sub("<.*?>", "*", route) for route in all_routes() if "/admin/" not in route}
+    public = {"/", "/admin", "/favicon.ico", "/readyz", "/invitations/*"}
+    assert others - walked == {*public, "/api/v1/schema", "/api/v1/docs"}
 
 
 def page_url(route, tenant):
@@ -289,15 +303,17 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
     assert snapshot(theirs) == before
 
 
-def test_a_viewer_can_run_no_admin_action_or_form(pair):
+@pytest.mark.parametrize("rank", ["viewer", "operator"])
+def test_a_role_that_may_not_configure_can_run_no_admin_action_or_form(pair, rank):
     ours = pair[0]
-    viewer = ours.browser("viewer")
+    browser = ours.browser(rank)
     before = snapshot(ours)
     for kind, page in admin.site._registry.items():
         if issubclass(kind, TenantModel):
             listing = f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"
             row_id = ours.first[kind].id
-            for action in ["delete_selected", *page.actions]:
-                viewer.post(listing, {"action": action, "_selected_action": row_id, "post": "yes"})
-            assert viewer.post(f"{listing}{row_id}/change/", {"name": "x"}).status_code == 403
+            allowed = {"send_selected_again"} if rank == "operator" else set()
+            for action in {"delete_selected", *page.actions} - allowed:
+                browser.post(listing, {"action": action, "_selected_action": row_id, "post": "yes"})
+            assert browser.post(f"{listing}{row_id}/change/", {"name": "x"}).status_code == 403
     assert snapshot(ours) == before

@@ -98,7 +98,8 @@ def test_database_threads_serve_workspaces_in_turn():
     assert "".join(served) == "abcabaa"
 
 
-def test_one_key_cannot_occupy_every_request_thread():
+def test_one_workspaces_keys_cannot_occupy_every_request_thread(tenant, stranger):
+    *loud, quiet = (f"Bearer {each.key}".encode() for each in (tenant, tenant.with_key(), stranger))
     entered = []
 
     async def application(scope, receive, send):
@@ -107,14 +108,17 @@ def test_one_key_cannot_occupy_every_request_thread():
 
     async def flood():
         fair, done = FairRequests(application, threads_each=2), asyncio.Event()
-        scopes = [{"headers": [(b"authorization", key)]} for key in [b"loud"] * 4 + [b"quiet"]]
+        scopes = [{"headers": [(b"authorization", key)]} for key in [*loud * 2, quiet]]
+        for scope in scopes:  # So that each key is known, and none waits for its look-up.
+            await fair(scope, partial(asyncio.sleep, 0), None)
+        entered.clear()
         requests = [asyncio.create_task(fair(scope, done.wait, None)) for scope in scopes]
         await asyncio.sleep(0)
         done.set()
         await asyncio.gather(*requests)
 
     run_on_loop(flood()).result()
-    assert entered == [b"loud", b"loud", b"quiet", b"loud", b"loud"]
+    assert entered == [*loud, quiet, *loud]
 
 
 def test_a_slow_download_holds_no_request_thread():

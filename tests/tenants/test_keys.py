@@ -3,10 +3,11 @@ import json
 
 import pytest
 from cryptography.fernet import Fernet, InvalidToken
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import connection
 
 from bots.models import Bot
+from config.runtime.data_dir import try_lock
 from tenants import reencryption
 from tenants.encryption import current_keys
 from tenants.models import ApiKey
@@ -32,6 +33,7 @@ def test_a_key_cannot_reach_above_itself(tenant):
         ("PATCH", f"/keys/{narrow.key_id}", {"scopes": ["keys:manage", "config:write"]}),
         ("PATCH", f"/keys/{first}", {"scopes": ["keys:manage"]}),
         ("POST", f"/keys/{first}/rotate", {}),
+        ("DELETE", f"/keys/{first}", None),
     ]:
         assert narrow.refusal(403, method, path, body)["code"] == "missing_scope"
 
@@ -63,7 +65,14 @@ def test_a_key_notes_its_last_use_and_stops_when_it_expires(tenant):
     assert tenant.get(f"/keys/{short.key_id}")["last_used_at"] is None
     short.get("/bots")
     assert tenant.get(f"/keys/{short.key_id}")["last_used_at"]
+    unlimited = {"name": "K", "expires_at": None}
+    for key in (
+        short.create("/keys", **unlimited),
+        short.change(f"/keys/{short.key_id}", **unlimited),
+    ):
+        assert key["expires_at"] == "2999-01-01T00:00:00Z"
     expire(tenant, ApiKey, "expires_at", id=short.key_id)
+    assert tenant.refusal(409, "PATCH", f"/keys/{short.key_id}", unlimited)["code"] == "key_expired"
     assert "expired" in short.refusal(401, "GET", "/bots")["message"]
 
 
@@ -138,3 +147,12 @@ def test_the_encryption_key_rotates_with_no_restart(tenant, model, callback, mon
     tenant.say(bots[1], "hi")
     tenant.work()
     assert callback.texts == ["Re: hi"]
+
+
+def test_two_rotations_cannot_overlap(servers, settings):
+    before = current_keys()
+    with (settings.DATA_DIR.path / "rotation.lock").open("a") as lock:
+        assert try_lock(lock)
+        with pytest.raises(CommandError, match="Another rotation"):
+            call_command("rotate_encryption_key", "--drop-old")
+    assert current_keys() == before

@@ -124,3 +124,18 @@ def test_five_failed_logins_lock_that_name_at_that_address(tenant, address, stat
     assert [each.status_code for each in failures] == [200] * 4 + [429]
     assert (failures[-1]["Retry-After"], "15 minutes" in failures[-1].text) == ("900", True)
     assert log_in(PASSWORD, address).status_code == status
+
+
+@pytest.mark.parametrize("loss", ["demoted", "removed", "key revoked"])
+def test_whoever_loses_their_rights_cannot_invite_themselves_back(tenant, loss):
+    admin, key = tenant.browser("admin"), tenant.with_key()
+    by_admin = admin.post("/api/v1/invitations", {"role": "admin"}, "application/json").json()
+    by_key = key.create("/invitations", role="owner")
+    admin.post(f"/admin/tenants/invitation/{by_key['id']}/delete/", {"post": "yes"})
+    {
+        "demoted": lambda: tenant.change(f"/members/{admin.member_id}", role="operator"),
+        "removed": lambda: tenant.request("DELETE", f"/members/{admin.member_id}"),
+        "key revoked": lambda: tenant.request("DELETE", f"/keys/{key.key_id}"),
+    }[loss]()
+    left = by_admin if loss == "key revoked" else by_key
+    assert [each["id"] for each in tenant.all("/invitations")] == [left["id"]]

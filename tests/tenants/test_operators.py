@@ -48,6 +48,8 @@ def test_a_workspace_is_made_limited_moved_suspended_and_resumed(control, tenant
     assert (
         control.refusal(400, "PATCH", path, {"quotas": {"backlog": 0}})["field"] == "quotas.backlog"
     )
+    for mistake in ({"quotas": {"backlogg": 2}}, {"cell": "eu"}):
+        assert "no such field" in control.refusal(400, "PATCH", path, mistake)["message"]
     quotas = control.change(path, quotas={"monthly_tokens": 9})["quotas"]
     assert (quotas["backlog"], quotas["monthly_tokens"], quotas["stored_bytes"]) == (5, 9, None)
 
@@ -86,6 +88,8 @@ def test_a_drain_into_nowhere_or_itself_is_refused(tenant):
     for target, cause in [("dead", "No worker serves"), (tenant.slug, "another cell")]:
         with pytest.raises(CommandError, match=cause):
             command("cell", "drain", tenant.slug, "--to", target)
+    with pytest.raises(CommandError, match="No cell “misspelt”"):
+        command("cell", "drain", "misspelt", "--to", tenant.slug, "--force")
 
 
 def test_quotas_are_set_and_lifted_by_command(tenant):

@@ -6,6 +6,7 @@ from cryptography.fernet import Fernet
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError
 
+from config.runtime.data_dir import try_lock
 from tenants.models import Workspace
 from tenants.reencryption import reencrypt_workspace
 
@@ -27,12 +28,21 @@ class Command(BaseCommand):
     def handle(self, *args: Any, drop_old: bool, **options: Any) -> None:
         if settings.ENCRYPTION_KEYS and drop_old:
             raise CommandError("Take old keys out of MANYROOM_ENCRYPTION_KEYS yourself.")
-        if not settings.ENCRYPTION_KEYS:
+        if settings.ENCRYPTION_KEYS:
+            self.reencrypt()
+            return
+        # With two at once, one could drop the key that the other's rows are still under.
+        with (settings.DATA_DIR.path / "rotation.lock").open("a") as lock:
+            if not try_lock(lock):
+                raise CommandError("Another rotation is running. Wait for it to end.")
             new = Fernet.generate_key().decode()
             self.store_keys([new, *settings.DATA_DIR.read_secrets()["encryption_keys"]])
+            self.reencrypt()
+            if drop_old:
+                self.store_keys([new])
+
+    def reencrypt(self) -> None:
         rows = sum(map(reencrypt_workspace, Workspace.objects.all()))
-        if drop_old:
-            self.store_keys(settings.DATA_DIR.read_secrets()["encryption_keys"][:1])
         self.stdout.write(f"Rewrote the secrets of {rows:,} rows under the newest key.")
 
     def store_keys(self, keys: list[str]) -> None:

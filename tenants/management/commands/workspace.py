@@ -7,6 +7,7 @@ from django.core.management import BaseCommand
 from django.urls import reverse
 
 from tenants.context import COMMAND_LINE
+from tenants.heartbeats import live_cells
 from tenants.management import lifecycle
 from tenants.management.reporting import refusals_reported
 from tenants.members import invite
@@ -74,13 +75,13 @@ class Command(BaseCommand):
                 with unit_of_work(workspace_named(slug).id):
                     token = invite(Invitation(role=options["role"]), EVERY_SCOPE)
                 url = options["address"].rstrip("/") + reverse("invitation", args=[token])
-                self.stdout.write(json.dumps({"url": url}) if self.as_json else url)
+                self.report({"url": url}, url)
             case "quotas":
                 changes = {name: options[name] for name in Quotas._fields if name in options}
                 workspace = change_workspace(workspace_named(slug).id, COMMAND_LINE, **changes)
                 limits = {name: getattr(workspace, name) for name in Quotas._fields}
                 lines = "\n".join(f"{name}: {limit or 'none'}" for name, limit in limits.items())
-                self.stdout.write(json.dumps(limits) if self.as_json else lines)
+                self.report(limits, lines)
             case "export":
                 self.report(*lifecycle.run_export(workspace_named(slug), options))
             case "import":
@@ -103,6 +104,10 @@ class Command(BaseCommand):
             "generation": workspace.generation,
             **more,
         }
+        if "api_key" in more and workspace.cell not in {DEFAULT_CELL, *live_cells()}:
+            self.stderr.write(
+                f"Nothing is answered until a worker serves the cell {workspace.cell}."
+            )
         if self.as_json:
             self.stdout.write(json.dumps(facts))
             return
