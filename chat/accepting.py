@@ -7,7 +7,6 @@ from uuid import UUID
 
 from bots.messages import Chat, Inbound
 from bots.models import Bot
-from bots.routing import Route, route
 from bots.segments import ATTACHMENT_TYPES
 from chat import aggregation, commands, quotas, sessions, turns
 from chat.attachments.linking import attach
@@ -74,10 +73,11 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
         return first
     if inbound.refusal:
         raise inbound.refusal
-    way, chat = Route(_own_pipeline(session)), Chat(session.chat_type, session.chat_id)
-    if session.bot:
-        way = route(session.bot, chat, inbound)
-    screened = screen(session, way, inbound)
+    sessions.require_answerable(session)
+    screened = screen(session, inbound)
+    way = screened.route
+    if way.pipeline:
+        sessions.follow_pipeline(session, way.pipeline.id)
     inbound, stop = screened.inbound, screened.stop
     wants_answer = handling.respond and stop is None
     quotas.admit_message(session, quotas.size_of(inbound), answers=int(wants_answer))
@@ -104,21 +104,14 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
 
 def take_in_from_session(session: Session, fields: dict[str, Any], within_quotas: bool) -> None:
     """Have an enveloped message answered in its turn. It passes no stage. Needs the lock."""
-    pipeline = _own_pipeline(session)
+    sessions.require_answerable(session)
+    # With rules, the pipeline of the last message goes on, since it may be the one that asked.
+    is_routed = session.bot and session.bot.has_rules and session.pipeline_id
+    pipeline: Any = (session if is_routed else session.bot or session).pipeline
     if within_quotas:
         quotas.admit_message(session, len(fields["text"].encode()), answers=1)
     session.active_at = database_now()
     _put_in_line(session, pipeline, fields, WhenBusy.QUEUE)
-
-
-def _own_pipeline(session: Session) -> Pipeline:
-    """The pipeline that answers unless a rule says otherwise. Refuses if there can be no answer."""
-    sessions.require_active(session)
-    owner = session.bot or session
-    sessions.follow_pipeline(session, owner.pipeline_id)
-    pipeline: Pipeline | None = owner.pipeline
-    assert pipeline is not None
-    return pipeline
 
 
 def _keep_unanswered(

@@ -48,9 +48,8 @@ class UnansweredFilter(admin.SimpleListFilter):
 
 @admin.register(Message)
 class MessageAdmin(ChatAdmin):
-    list_display = ["beginning", "session", "role", "stopped_by", "stop_reason", "created_at"]
+    list_display = ["beginning", "role", "stopped_by", "reason", "created_at"]
     list_filter = [UnansweredFilter, "role"]
-    list_select_related = ["session"]
     fields = [
         *("id", "session", "attempt", "role", "sender_id", "sender_name", "text"),
         *("stopped_by", "stop_reason", "created_at"),
@@ -58,7 +57,10 @@ class MessageAdmin(ChatAdmin):
 
     @admin.display(description="Message")
     def beginning(self, message: Message) -> str:
-        return Truncator(message.text[:200]).chars(60) or "(no text)"
+        return Truncator(message.text[:200]).chars(40) or "(no text)"
+
+    def reason(self, message: Message) -> str:
+        return Truncator(message.stop_reason).chars(60)
 
 
 @admin.register(Link)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
@@ -17,7 +16,7 @@ from chat.attempts import Outcome, Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
 from chat.history import question_in
 from pipelines.runners import RUNNERS
-from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Trail, Wait
+from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Wait
 from pipelines.stages.protocol import Stop
 from providers.protocol import Text, Usage
 from tenants.errors import Fenced, Refusal
@@ -79,7 +78,7 @@ async def _write(run: Run, draft: Draft) -> Outcome:
 
 
 async def _follow_runner(run: Run, draft: Draft) -> Usage | Wait:
-    prompt, usage = await _prompt_for(run), Usage()
+    prompt, usage = await _prompt_for(run, draft), Usage()
     async with aclosing(RUNNERS[prompt.pipeline.runner].run(prompt)) as events:
         async for event in events:
             match event:
@@ -89,21 +88,29 @@ async def _follow_runner(run: Run, draft: Draft) -> Usage | Wait:
                     usage += event
                 case Restart(reason):
                     await draft.restart(storable(reason))
-                case Step(kind, text):
-                    text = await draft.masked(storable(text)) if kind == "reasoning" else text
-                    step = replace(event, text=storable(text), data=storable_json(event.data))
-                    await commit(run.claim, progress.add_step, run, step)
+                case Step():
+                    await _keep_step(run, draft, event)
                 case Summary():
                     await commit(run.claim, progress.keep_summary, run, event)
-                case Trail(turns):
-                    run.extras.trail = [turn.to_json() for turn in turns]
                 case Wait():
+                    await draft.end()
                     return event
     await draft.end()
     return usage
 
 
-async def _prompt_for(run: Run) -> Prompt:
+async def _keep_step(run: Run, draft: Draft, step: Step) -> None:
+    text = storable(step.text)
+    if step.kind == "reasoning":
+        text = await draft.masked(text)
+    elif step.kind == "tool_plan":  # What was said before the calls is judged before they are made.
+        await draft.end()
+    step = Step(step.kind, text, storable_json(step.data))
+    await commit(run.claim, progress.add_step, run, step)
+    run.steps.append(step)
+
+
+async def _prompt_for(run: Run, draft: Draft) -> Prompt:
     assert run.attempt.pipeline is not None
     *history, question = await with_images(run)
     return Prompt(
@@ -111,10 +118,13 @@ async def _prompt_for(run: Run) -> Prompt:
         models=run.models,
         summary=run.summary,
         history=history,
+        is_crowded=run.is_crowded,
         question=question,
         origin=run.origin,
-        steps=run.steps,
-        caller=Caller(run.claim, run.attempt.session_id, run.epoch, partial(_send_file, run)),
+        steps=list(run.steps),
+        caller=Caller(
+            run.claim, run.attempt.session_id, run.epoch, partial(_send_file, run, draft)
+        ),
         take_steering=partial(_take_steering, run),
     )
 
@@ -124,8 +134,9 @@ async def _take_steering(run: Run) -> str:
     return question_in(messages) if messages else ""
 
 
-async def _send_file(run: Run, name: str, content: bytes) -> None:
-    if len(run.extras.file_ids) >= MAX_FILES:
+async def _send_file(run: Run, draft: Draft, name: str, content: bytes) -> None:
+    name = await draft.masked(name)
+    if sum(step.kind == "file" for step in run.steps) >= MAX_FILES:
         raise ToolError(f"A reply can carry {MAX_FILES} files at most.")
     try:
         file = await in_thread(
@@ -135,5 +146,6 @@ async def _send_file(run: Run, name: str, content: bytes) -> None:
         raise
     except Refusal as refusal:
         raise ToolError(str(refusal)) from None
-    await commit(run.claim, progress.add_file, run, file)
-    run.extras.file_ids.append(str(file.id))
+    step = Step("file", file.name, {"attachment_id": str(file.id)})
+    await commit(run.claim, progress.add_file, run, step)
+    run.steps.append(step)

@@ -7,9 +7,10 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from chat import endings, models, quotas, turns
-from chat.history import Said, read_conversation
+from chat.history import CROWDED, Said, conversation_of, read_history
 from chat.log import locked, next_seq, record
 from chat.models import Attempt, Session
+from chat.peers.framing import defused
 from chat.shapes import describe_step
 from pipelines.models import models_of
 from pipelines.runners import RUNNERS
@@ -40,10 +41,11 @@ class Run:
     models: list[tuple[Provider, str]]
     summary: str
     conversation: list[Said]
+    is_crowded: bool
     origin: dict[str, Any]
     epoch: int
     steps: list[Step]
-    extras: endings.Extras
+    """Those that are committed, to which this run adds its own."""
 
 
 def claim_attempt(attempt_id: UUID) -> Run | None:
@@ -79,23 +81,23 @@ def _begin_run(session: Session, attempt: Attempt, abandoned: bool) -> Run:
         attempt.status, attempt.started_at = Attempt.Status.RUNNING, database_now()
         turns.record_attempt(session, "attempt.started", attempt)
     else:
-        steps = [Step(step.kind, step.text, step.data) for step in attempt.steps.all()]
+        steps = endings.steps_of(attempt)
         record_step(session, attempt, _why_again(steps, abandoned))
 
     changed = ["status", "started_at", "workers_lost", "draft", "partial_text", "model"]
-    conversation, sender = read_conversation(session, attempt)
+    messages = read_history(session, attempt)
+    sender = {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
     chat = {"type": session.chat_type, "id": session.chat_id} if session.chat_id else None
-    files = [step.data["attachment_id"] for step in steps if step.kind == "file"]
     return Run(
         claim=take(attempt, *changed, "awaited_step_id"),
         attempt=attempt,
         models=models_of(attempt.pipeline),
-        summary=session.summary,
-        conversation=conversation,
+        summary=defused(session.summary),
+        conversation=conversation_of(session, messages),
+        is_crowded=len(messages) >= CROWDED,
         origin={"session_id": str(session.id), "chat": chat, "sender": sender},
         epoch=session.reset_at_seq,
         steps=steps,
-        extras=endings.Extras(file_ids=files),
     )
 
 
@@ -109,12 +111,12 @@ def finish_attempt(run: Run, text: str, outcome: Outcome) -> None:
         with suppress(LeaseLost):
             match outcome:
                 case Usage():
-                    return endings.complete(session, claim, attempt, text, outcome, run.extras)
+                    return endings.complete(session, claim, attempt, text, outcome, run.steps)
                 case RunFailed():
                     return endings.fail(session, claim, attempt, outcome)
                 case Wait(step):
                     return _wait(session, run, text, step)
-        return endings.cancel(session, claim, attempt, text, run.extras)
+        return endings.cancel(session, claim, attempt, text)
 
 
 def record_step(session: Session, attempt: Attempt, step: Step, **fields: Any) -> None:

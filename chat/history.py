@@ -13,6 +13,8 @@ from tenants.statements import Compiled
 from tenants.unit_of_work import WrongWorkspace
 
 MAX_MESSAGES = 60
+CROWDED = 45
+"""From this many on, the older ones should be summarised before any is dropped."""
 
 _NEWEST = Compiled(Message.objects.order_by("-turn", "-position"))
 
@@ -43,22 +45,20 @@ class Said:
     image_ids: Sequence[str] = ()
 
 
-def read_conversation(session: Session, attempt: Attempt) -> tuple[list[Said], dict[str, str]]:
-    """What follows the session's summary, with the question last; and who asked that."""
+def read_history(session: Session, attempt: Attempt) -> list[Message]:
+    """The messages that follow the session's summary, with the attempt's own last."""
     forgotten = min(max(session.reset_at_seq, session.summary_until), attempt.turn - 1)
     limit = max(MAX_MESSAGES, len(attempt.message_ids))
     span = {"turn__gt": forgotten, "turn__lte": attempt.turn}
     messages = _NEWEST.filter(limit, session_id=session.id, **span)[::-1]
-    if messages[0].role == Message.Role.ASSISTANT:  # Its question did not fit.
-        del messages[0]
-    conversation = [
-        said
-        for _, burst in groupby(
-            messages, key=lambda each: (each.turn, each.envelope and each.id, each.role)
-        )
-        for said in _said(list(burst), in_group=session.chat_type == ChatType.GROUP)
-    ]
-    return conversation, {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
+    has_lost_its_question = messages[0].role == Message.Role.ASSISTANT
+    return messages[1:] if has_lost_its_question else messages
+
+
+def conversation_of(session: Session, messages: list[Message]) -> list[Said]:
+    bursts = groupby(messages, key=lambda each: (each.turn, each.role, each.envelope and each.id))
+    in_group = session.chat_type == ChatType.GROUP
+    return [said for _, burst in bursts for said in _said(list(burst), in_group)]
 
 
 def question_in(burst: Sequence[Message]) -> str:
@@ -67,15 +67,15 @@ def question_in(burst: Sequence[Message]) -> str:
 
 def _said(burst: list[Message], in_group: bool) -> list[Said]:
     first, exchange = burst[0], burst[0].turn or 0
+    calls = [Said(replace(Turn.from_json(each), exchange=exchange)) for each in burst[-1].trail]
     if first.role == Message.Role.ASSISTANT:
-        turns = [*map(Turn.from_json, first.trail), Turn("assistant", first.text)]
-        return [Said(replace(turn, exchange=exchange)) for turn in turns]
+        return [*calls, Said(Turn("assistant", first.text, exchange=exchange))]
     if first.envelope:
-        return [Said(Turn("user", framed(first), exchange=exchange))]
-    speaker = first.sender_name or first.sender_id if in_group else ""
+        return [Said(Turn("user", framed(first), exchange=exchange)), *calls]
+    speaker = defused(first.sender_name or first.sender_id) if in_group else ""
     images = (each for message in burst for each in message.segments if each["type"] == "image")
     turn = Turn("user", question_in(burst), speaker, exchange=exchange)
-    return [Said(turn, [image["attachment_id"] for image in images])]
+    return [Said(turn, [image["attachment_id"] for image in images]), *calls]
 
 
 def _spelled_out(segment: Segment) -> str:

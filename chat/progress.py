@@ -25,10 +25,10 @@ def add_step(run: Run, step: Step) -> None:
         record_step(session, run.attempt, step)
 
 
-def add_file(run: Run, attachment: Attachment) -> None:
+def add_file(run: Run, step: Step) -> None:
     """Keep an upload for the reply. Until there is one, it belongs to the question."""
-    add_step(run, Step("file", attachment.name, {"attachment_id": str(attachment.id)}))
-    Attachment.objects.filter(id=attachment.id).update(
+    add_step(run, step)
+    Attachment.objects.filter(id=step.data["attachment_id"]).update(
         session_id=run.attempt.session_id, message_id=run.attempt.message_ids[0], due_at=None
     )
 

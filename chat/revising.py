@@ -99,9 +99,10 @@ def ask_again(session: Session, attempt_id: UUID) -> Attempt:
             Attachment.objects.filter(id__in=ids).update(message_id=copy["id"])
     _remove(session, messages)
     quotas.admit_message(session, size=0, answers=len(copies))
-    sessions.follow_pipeline(session, (session.bot or session).pipeline_id)
+    sessions.require_answerable(session)
     routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
-    new = turns.start_with(session, routed_to or session.pipeline_id, *copies.values())
+    sessions.follow_pipeline(session, routed_to or (session.bot or session).pipeline_id)
+    new = turns.start_with(session, session.pipeline_id, *copies.values())
     if session.title_message_id in copies:
         sessions.entitle(session, Message(**copies[session.title_message_id]))
     return new

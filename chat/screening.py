@@ -1,43 +1,64 @@
-"""Running a message through its pipeline's stages."""
+"""Running a message through its bot's rules and its pipeline's stages."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
-from bots.messages import Inbound, text_of
-from bots.routing import Route
+from bots.messages import Chat, Inbound, text_of
+from bots.routing import Route, route
 from chat.models import Buffer, Message, Session
+from pipelines.patterns import OutOfTime, time_limit
 from pipelines.stages import UnknownStage, build_stage
-from pipelines.stages.protocol import Arrival, Stop
+from pipelines.stages.protocol import Arrival, Command, Stop
 from tenants.unit_of_work import database_now
 
 
 @dataclass(frozen=True, slots=True)
 class Screened:
     inbound: Inbound
+    route: Route
     stage: str = ""
     """The one that stopped it, if any did."""
     stop: Stop | None = None
 
 
-def screen(session: Session, route: Route, inbound: Inbound) -> Screened:
+def screen(session: Session, inbound: Inbound) -> Screened:
     """Needs the session's lock."""
-    if route.pipeline is None:
-        return Screened(inbound, "routing", Stop(f"Rule {route.rule} discards it."))
-    if not route.pipeline.stages:
-        return Screened(inbound)
+    chat = Chat(session.chat_type, session.chat_id)
+    with time_limit():
+        try:
+            way = route(session.bot, chat, inbound) if session.bot else Route(session.pipeline)
+        except OutOfTime as error:
+            return Screened(inbound, Route(None), "routing", Stop(error))
+        if way.pipeline is None:
+            return Screened(inbound, way, "routing", Stop(f"Rule {way.rule} discards it."))
+        if not way.pipeline.stages:
+            return Screened(inbound, way)
 
-    segments = inbound.segments or [{"type": "text", "text": inbound.text}]
-    surroundings = _Surroundings(session, inbound)
-    arrival = Arrival(session.chat_type, session.chat_id, inbound.sender.id, segments, surroundings)
-    for entry in route.pipeline.stages:
+        segments = inbound.segments or [{"type": "text", "text": inbound.text}]
+        arrival = Arrival(
+            chat.type, chat.id, inbound.sender.id, segments, _Surroundings(session, inbound)
+        )
+        arrival, stage, stop = _pass_through(way.pipeline.stages, arrival)
+    kept = arrival.segments if inbound.segments else []
+    return Screened(
+        replace(inbound, text=text_of(arrival.segments), segments=kept), way, stage, stop
+    )
+
+
+def _pass_through(stages: list[Any], arrival: Arrival) -> tuple[Arrival, str, Stop | None]:
+    for index, entry in enumerate(stages):
         try:
             arrival = build_stage(entry).inspect(arrival)
-        except (Stop, UnknownStage) as stop:
-            return Screened(inbound, entry["name"], stop if isinstance(stop, Stop) else Stop(stop))
-    kept = arrival.segments if inbound.segments else []
-    return Screened(replace(inbound, text=text_of(arrival.segments), segments=kept))
+        except (Stop, OutOfTime, UnknownStage) as stop:
+            if isinstance(stop, Command) and stop.name == "retry":  # It costs as much as a message.
+                limits = [each for each in stages[index:] if each["name"] == "rate_limit"]
+                if (limited := _pass_through(limits, arrival))[2]:
+                    return limited
+            return arrival, entry["name"], stop if isinstance(stop, Stop) else Stop(stop)
+    return arrival, "", None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +88,7 @@ class _Surroundings:
         passed = Message.objects.filter(
             session_id=self.session.id,
             role=Message.Role.USER,
-            stopped_by__in=["", *Message.STOPPED_LATER],
+            stopped_by__in=["", "commands", *Message.STOPPED_LATER],
         )
         times = passed.order_by("-position").values_list("created_at", flat=True)
         return any(time > database_now() - within for time in times[messages - 1 : messages])

@@ -85,10 +85,14 @@ def require_active(session: Session) -> None:
         raise SessionArchived("This session is archived, and so read-only.")
 
 
-def follow_pipeline(session: Session, pipeline_id: UUID | None) -> None:
-    """Note which pipeline answers now, or refuse if none can. Needs the session's lock."""
-    if pipeline_id is None:
+def require_answerable(session: Session) -> None:
+    require_active(session)
+    if (session.bot or session).pipeline_id is None:
         raise NoPipeline("This session's pipeline was deleted. Give the session another.")
+
+
+def follow_pipeline(session: Session, pipeline_id: UUID | None) -> None:
+    """Note which pipeline answers now. Needs the session's lock."""
     if pipeline_id != session.pipeline_id:
         session.pipeline_id = pipeline_id
         _record_update(session, {"pipeline": str(pipeline_id)})

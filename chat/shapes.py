@@ -108,6 +108,12 @@ class StepShape(serializers.ModelSerializer):
         model = Step
         fields = ["id", "kind", "text", "data", "created_at"]
 
+    def to_representation(self, step: Step) -> Any:
+        shown = super().to_representation(step)
+        # The model's own words, kept for resuming, have passed no filter.
+        shown["data"] = {name: value for name, value in step.data.items() if name != "turn"}
+        return shown
+
 
 class AttemptStateShape(serializers.ModelSerializer):
     error = TextOrNull()

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import models
+from django.db.models.functions import Now
 from django.utils.text import Truncator
 
 from tenants.context import Actor
@@ -22,6 +23,7 @@ def record(action: str, target: models.Model | None = None, **changes: Any) -> N
     if actor.kind == Actor.KEY:
         name = ApiKey.objects.filter(id=actor.id).values_list("name", flat=True).first() or ""
     AuditEntry.objects.create(
+        created_at=Now(),  # The unit's own time would leave its entries in no order.
         actor_kind=actor.kind,
         actor_id=actor.id,
         actor_name=name,

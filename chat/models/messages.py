@@ -42,7 +42,7 @@ class Message(TenantModel):
     envelope: "models.JSONField[Any]" = models.JSONField(null=True)
     """Only on a message from another session, and on the notice that one did not reply."""
     trail: "models.JSONField[Any]" = models.JSONField(default=list)
-    """The tool calls and results that led to a reply."""
+    """The tool calls and results that led to a reply, or that a cancel left without one."""
 
     STOPPED_LATER = ("runner", "cancel")
     """The values of `stopped_by` for a message that got as far as an attempt."""

@@ -41,7 +41,9 @@ class Peer:
 
 def open_sessions() -> QuerySet[Session]:
     """The workspace's own sessions, and those chats of end users whose pipeline opts in."""
-    return Session.objects.filter(Q(chat_id="") | Q(bot__pipeline__open_to_sessions=True))
+    by_default = Q(bot__has_rules=False, bot__pipeline__open_to_sessions=True)
+    by_last_message = Q(bot__has_rules=True, pipeline__open_to_sessions=True)
+    return Session.objects.filter(Q(chat_id="") | by_default | by_last_message)
 
 
 def name_in(address: str) -> str:

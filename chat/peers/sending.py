@@ -57,7 +57,8 @@ class Sent:
 def read_letter(body: dict[str, Any]) -> Letter:
     """From a request or a tool's arguments. Nothing else in them reaches the envelope."""
     for name in ("to", "text"):
-        if not (isinstance(body.get(name), str) and 0 < len(body[name].strip()) <= MAX_CHARACTERS):
+        given = body.get(name)
+        if not (isinstance(given, str) and given.strip() and len(given) <= MAX_CHARACTERS):
             raise Invalid(
                 f"{name}: Give a string of 1 to {MAX_CHARACTERS:,} characters.", field=name
             )

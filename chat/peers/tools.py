@@ -9,6 +9,7 @@ from django.utils.text import Truncator
 from chat.models import Message
 from chat.peers import sending
 from chat.peers.directory import TargetNotFound, name_in, open_sessions
+from chat.peers.framing import defused
 from tenants.errors import Fenced, Refusal
 from tenants.loop import in_thread
 from tenants.work.running import commit
@@ -43,7 +44,7 @@ async def _list(call: Call) -> str:
         return [
             {
                 "handle": f"@{each.handle_name}",
-                "title": each.title,
+                "title": defused(each.title),
                 "busy": bool(each.active_attempt_id),
             }
             for each in found[:LISTED]
@@ -60,7 +61,10 @@ async def _read(call: Call) -> str:
         # What its own model may not see, no other may.
         seen = Message.objects.filter(session=session, turn__gt=session.reset_at_seq)
         newest = list(seen.order_by("-turn", "-position")[:READ])
-        return [{"role": m.role, "text": Truncator(m.text[:1000]).chars(900)} for m in newest[::-1]]
+        return [
+            {"role": m.role, "text": defused(Truncator(m.text[:1000]).chars(900))}
+            for m in newest[::-1]
+        ]
 
     return json.dumps(await commit(call.caller.claim, look), ensure_ascii=False)
 

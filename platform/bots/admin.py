@@ -39,6 +39,10 @@ class RuleInline(ListInline):
     max_num = MAX_RULES
     verbose_name_plural = "Rules: the first that matches decides, and else the pipeline above"
 
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        spaces = {"strip": False} if db_field.name == "text" else {}
+        return super().formfield_for_dbfield(db_field, request, **options, **spaces)
+
 
 @admin.register(Bot)
 class BotAdmin(ConfigurationAdmin):

@@ -27,6 +27,7 @@ class RuleSerializer(RefusesUnknownFields, TenantSerializer):
             "pipeline",
             "discard",
         ]
+        extra_kwargs = {"text": {"trim_whitespace": False}}
 
 
 class BotSerializer(TenantSerializer):

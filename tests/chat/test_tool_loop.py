@@ -102,15 +102,27 @@ def test_after_a_worker_dies_no_call_is_repeated_and_an_unknown_outcome_is_told(
     assert (len(model.exchanges), tenant.attempts(session)[0]["usage"]["input_tokens"]) == (2, 22)
 
 
-def test_a_cancel_keeps_finished_calls_and_drops_an_unfinished_one(tenant, model, act):
-    model.script.append(streams("Wait.", call("act", what="a")))
-    session = acting(tenant, model, ["wait", "never"])
+@pytest.mark.parametrize("said", ["Wait.", ""])
+def test_a_cancel_keeps_finished_calls_and_their_tokens_and_drops_the_rest(
+    tenant, model, act, said
+):
+    model.script.append(streams(said, call("act", what="a")))
+    session = acting(tenant, model, ["b", "wait", "never"])
     accepted = tenant.send(session, "hi")
     tenant.start_work()
     eventually(lambda: "wait" in act.calls)
     tenant.cancel(accepted)
     finish_running_work()
-    assert (tenant.ask(session), model.results, act.calls) == ("Done", ["Did a"], ["a", "wait"])
+    assert (tenant.ask(session), model.results) == ("Done", ["Did a", "Did b"])
+    assert ("never" in act.calls, tenant.attempts(session)[0]["usage"]["input_tokens"]) == (
+        False,
+        22,
+    )
+
+
+def test_a_last_round_may_be_empty_if_something_was_said(tenant, model):
+    model.script.extend([streams("Here it is.", call("act", what="a")), streams()])
+    assert tenant.ask(acting(tenant, model)) == "Here it is."
 
 
 def awaiting(tenant, model, *rounds):

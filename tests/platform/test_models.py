@@ -235,3 +235,13 @@ def test_the_webhook_runner_hands_over_a_signed_turn(tenant, callback):
         callback.default = answer
         tenant.ask(accepted[0]["session_id"])
         assert cause in tenant.attempts(accepted[0]["session_id"])[-1]["error"]
+
+
+def test_many_short_messages_in_bursts_are_summarised_before_any_is_dropped(tenant, model):
+    session = tenant.new_session(model, aggregation={"enabled": True, "delay": 10})
+    model.default = streams("Noted")
+    for number in range(50):
+        tenant.send(session, f"m{number}")
+    tenant.work()
+    assert tenant.steps(session) == ["summary"]
+    assert model.questions[-2].startswith("user: m0\nm1")

@@ -1,10 +1,12 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipelines.stages import filters
+from pipelines import patterns
 from pipelines.stages.filters import OutputFilter
-from tests.support.servers import Gate, delta, model_error, streams
+from tests.support.servers import Gate, call, delta, model_error, streams
 from tests.support.waiting import eventually
 
 FILE = {"type": "file", "base64": "aGk="}
@@ -75,6 +77,7 @@ def test_a_bad_rule_is_named(tenant, rule, field):
         ([{"name": "trigger", "prefixes": [{}]}], "stages.0.prefixes"),
         ([{"name": "ignore", "patterns": ["(a)\\1"]}], "stages.0.patterns"),
         ([{"name": "ignore", "patterns": ["\\pL{200}"]}], "stages.0.patterns"),
+        ([{"name": "trigger", "mention": "no"}], "stages.0.mention"),
         ([{"name": "rate_limit", "messages": 0}], "stages.0.messages"),
         ([{"name": "input_filter", "action": "shout"}], "stages.0.action"),
     ],
@@ -175,13 +178,17 @@ def test_the_input_filter_holds_beside_a_file_and_keeps_what_it_blocks_from_the_
 def test_no_pattern_can_hang(tenant, monkeypatch):
     bot = staged(tenant, "input_filter", patterns=["^(a+)+$", "a*b|a"], action="mask")
     assert outcome(tenant, bot, "a" * 200 + "!") == "*" * 200 + "!"
-    monkeypatch.setattr(filters, "LONGEST_SEARCH_SECONDS", 0.01)
-    for text, reason in [("a" * 99_999 + "!", "too many matches"), ("b" * 100_001, "too long")]:
+    monkeypatch.setattr(patterns, "LONGEST_SEARCH_SECONDS", 0.01)
+    for text, reason in [("a" * 99_999 + "!", "takes too long"), ("b" * 100_001, "too long")]:
         assert reason in tenant.say(bot, text)["unanswered"]["reason"]
 
 
 @settings(max_examples=150)
-@given(st.lists(st.sampled_from(["da", "rn", "darn", " ", "it", "x", "坏", "é", "."]), max_size=25))
+@given(
+    st.lists(
+        st.sampled_from(["da", "rn", "darn", " ", "it", "x", "坏", "é", ".", "_"]), max_size=25
+    )
+)
 def test_a_reply_is_filtered_the_same_however_it_is_cut(pieces):
     def filtered(pieces):
         censor = OutputFilter(
@@ -245,3 +252,42 @@ def test_stop_and_retry(tenant, model, callback):
         outcome(tenant, bot, "/retry")
         assert tenant.statuses(session) == [status]
     assert callback.texts[-1] == "Re: a"
+
+
+def test_retry_is_rate_limited_and_stop_is_not(tenant, model):
+    bot = tenant.new_bot(
+        model, stages=[{"name": "commands"}, {"name": "rate_limit", "messages": 2}]
+    )
+    results = [outcome(tenant, bot, text) for text in ("a", "/retry", "/retry", "/stop")]
+    assert results[2:] == ["stopped by rate_limit", "stopped by commands"]
+    assert len(model.exchanges) == 2
+
+
+def test_markup_and_names_hide_no_word_and_a_mask_outlasts_a_later_stop(tenant):
+    mask = {"name": "input_filter", "words": ["darn"], "action": "mask"}
+    bot = tenant.new_bot(stages=[mask, {"name": "ignore", "patterns": ["^skip "]}])
+    mention = {"type": "mention", "id": 1, "name": "darn"}
+    assert outcome(tenant, bot, segments=[words("_darn_ "), mention]) == "_****_ @****"
+    assert outcome(tenant, bot, "skipping") == "skipping"
+    assert tenant.transcript(tenant.say(bot, "skip darn")["session_id"])[-1] == "skip ****"
+
+
+def test_rules_keep_their_spaces_and_share_the_time_limit(tenant, monkeypatch):
+    bot = tenant.new_bot()
+    tenant.change(f"/bots/{bot['id']}", rules=[{"text": "^ai ", "discard": True}])
+    assert [outcome(tenant, bot, text) for text in ("aim", "ai m")] == ["aim", "stopped by routing"]
+    monkeypatch.setattr(patterns, "LONGEST_SEARCH_SECONDS", -1)
+    assert "takes too long" in tenant.say(bot, "aim")["unanswered"]["reason"]
+
+
+@pytest.mark.parametrize(("action", "calls"), [("mask", 1), ("block", 0)])
+def test_what_is_said_before_a_call_is_filtered_too(tenant, model, scratch_base, action, calls):
+    model.script.append(streams(delta(reasoning_content="1234?"), "Card 1234", call("list_files")))
+    model.default = streams("Done")
+    stage = {"name": "output_filter", "patterns": ["\\d{4}\\b"], "action": action}
+    session = tenant.new_session(model, stages=[stage], tools=["list_files"])
+    tenant.ask(session)
+    assert len(tenant.steps(session, "tool_call")) == calls
+    assert not re.search(
+        r"Card 1234|1234\?", str([tenant.events(session), tenant.attempts(session)])
+    )

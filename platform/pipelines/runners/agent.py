@@ -8,7 +8,7 @@ from django.utils.text import Truncator
 
 from pipelines.runners.conversation import Conversation
 from pipelines.runners.journal import Journal
-from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent, Step, Trail, Wait
+from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent, Step, Wait
 from providers.protocol import Text, ToolCall, Turn
 from toolbox.dispatch import open_toolbox
 
@@ -36,24 +36,35 @@ async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
                     return
                 async for step in _carry_out(call, name, toolbox, journal):
                     yield journal.note(step)
-            if journal.rounds:
-                yield Trail(journal.trail)
-                if steering := await prompt.take_steering():
-                    journal.turns.append(Turn("user", steering))
+            if journal.rounds and (steering := await prompt.take_steering()):
+                journal.turns.append(Turn("user", steering))
 
             may_call = journal.rounds < pipeline.max_tool_rounds
-            async with aclosing(conversation.ask(journal.turns, may_call)) as events:
+            async with aclosing(_next_round(conversation, journal, may_call)) as events:
                 async for event in events:
                     yield event
-                    if isinstance(event, Restart):
-                        yield Text(journal.text)
             if not conversation.reply.calls:
                 return
             if not may_call:
                 problem = f"The model still wanted tools after {journal.rounds} rounds."
                 raise RunFailed("too_many_rounds", problem)
             yield journal.plan(conversation.reply)
-            yield Text("\n\n" if conversation.reply.text.strip() else "")
+
+
+async def _next_round(
+    conversation: Conversation, journal: Journal, may_call: bool
+) -> AsyncGenerator[RunnerEvent, None]:
+    """Its text follows that of the earlier rounds, as a new paragraph."""
+    so_far = journal.text
+    gap = so_far and "\n\n"
+    async with aclosing(conversation.ask(journal.turns, may_call, bool(so_far))) as events:
+        async for event in events:
+            if isinstance(event, Text):
+                event, gap = Text(gap + event.text), ""
+            yield event
+            if isinstance(event, Restart):
+                gap = so_far and "\n\n"
+                yield Text(so_far)
 
 
 def _is_settled(call: ToolCall, journal: Journal) -> bool:

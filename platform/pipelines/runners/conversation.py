@@ -31,8 +31,6 @@ PATIENCE_SECONDS = 90
 MAX_REASONING_CHARACTERS = 50_000
 _ABOUT_CONTENT = (CONTEXT_OVERFLOW, "model_refused", "model_error")
 
-# Fewer than a prompt is given, so that none is dropped before it is summarised.
-SUMMARISE_AT_MESSAGES = 50
 SUMMARY_TOKENS = 600
 SUMMARISE = (
     "Summarise the conversation below for the assistant that will carry it on. Keep facts, names, "
@@ -65,8 +63,7 @@ class Conversation:
     async def summarise_if_long(self) -> list[RunnerEvent]:
         """Fold the older half into the summary. If the model fails, it is merely left out."""
         history, room = self._history, self._room([])
-        messages = sum(not (turn.calls or turn.call_id) for turn in history)
-        is_long = messages >= SUMMARISE_AT_MESSAGES or fitting.size_of(history) > room
+        is_long = self._prompt.is_crowded or fitting.size_of(history) > room
         if not (self._prompt.pipeline.summarise and history and is_long):
             return []
         kept = fitting.newest_within(history, room / 2, len(fitting.exchanges_in(history)) // 2)
@@ -84,7 +81,9 @@ class Conversation:
         self._summary, self._history = text.strip()[: most * fitting.BYTES_PER_TOKEN], kept
         return [usage, Summary(self._summary, older[-1].exchange)]
 
-    async def ask(self, since: list[Turn], may_call: bool) -> AsyncGenerator[RunnerEvent, None]:
+    async def ask(
+        self, since: list[Turn], may_call: bool, may_be_empty: bool
+    ) -> AsyncGenerator[RunnerEvent, None]:
         """Stream the answer to the question and the turns `since`. It is then in `reply`."""
         failures, began = 0, time.monotonic()
         while True:
@@ -92,7 +91,9 @@ class Conversation:
                 async with aclosing(self._ask_once(since, may_call)) as events:
                     async for event in events:
                         yield event
-                return
+                if may_be_empty or self.reply.calls or self.reply.text.strip():
+                    return
+                raise ModelError("model_empty", "The model's answer was empty.", passing=True)
             except ModelError as error:
                 pause, reason = 0.0, str(error)
                 if error.code == CONTEXT_OVERFLOW and self._shed_for(error, since):
@@ -131,8 +132,6 @@ class Conversation:
                 else:
                     reply.usage = event
                 yield event
-        if not (reply.calls or reply.text.strip()):
-            raise ModelError("model_empty", "The model's answer was empty.", passing=True)
         self.reply = reply
 
     def _shed_for(self, error: ModelError, since: list[Turn]) -> bool:

@@ -1,5 +1,6 @@
 """An agent's progress, read from its steps, so that another worker can go on from any of them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pipelines.runners.conversation import Reply
@@ -8,7 +9,8 @@ from providers.protocol import ToolCall, Turn, Usage
 
 
 class Journal:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.file_ids: list[str] = []
         self.turns: list[Turn] = []
         self.rounds = 0
         self.usage = Usage()
@@ -22,14 +24,20 @@ class Journal:
     @property
     def text(self) -> str:
         """What the model said between its calls, with which the reply begins."""
-        said = (turn.text for turn in self.turns if turn.calls and turn.text.strip())
-        return "".join(f"{text}\n\n" for text in said)
+        return "\n\n".join(turn.text for turn in self.turns if turn.calls and turn.text.strip())
 
     @property
     def trail(self) -> list[Turn]:
-        """Without the words, which are in the reply."""
-        ours = (turn for turn in self.turns if turn.role != "user")
-        return [replace(turn, text="") if turn.calls else turn for turn in ours]
+        """The finished calls with their results, for later prompts. The words are in the reply."""
+        trail = []
+        for turn in self.turns:
+            finished = tuple(call for call in turn.calls if call not in self.open_calls)
+            if finished:
+                keepsakes = turn.keepsakes if finished == turn.calls else {}
+                trail.append(replace(turn, text="", calls=finished, keepsakes=keepsakes))
+            elif turn.role == "tool":
+                trail.append(turn)
+        return trail
 
     def note(self, step: Step) -> Step:
         call_id = step.data.get("call_id", "")
@@ -38,6 +46,8 @@ class Journal:
                 self.turns.append(turn := Turn.from_json(step.data["turn"]))
                 self.rounds, self.open_calls = self.rounds + 1, list(turn.calls)
                 self.usage += Usage(*step.data["tokens"])
+            case "file":
+                self.file_ids.append(step.data["attachment_id"])
             case "decision":
                 self.decisions[call_id] = step
             case "tool_call":

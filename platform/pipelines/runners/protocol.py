@@ -29,6 +29,8 @@ class Prompt:
     summary: str
     """Of what came before the history."""
     history: list[Turn]
+    is_crowded: bool
+    """Whether the history is close to the most messages that a prompt is given."""
     question: Turn
     origin: dict[str, Any]
     """The ids of the session, chat and sender, as JSON."""
@@ -61,14 +63,7 @@ class Summary:
     last_exchange: int
 
 
-@dataclass(frozen=True, slots=True)
-class Trail:
-    """The finished calls and their results, which go before the reply in later prompts."""
-
-    turns: list[Turn]
-
-
-RunnerEvent = Text | Usage | Restart | Step | Wait | Summary | Trail
+RunnerEvent = Text | Usage | Restart | Step | Wait | Summary
 
 
 class RunFailed(Exception):

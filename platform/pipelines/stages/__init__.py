@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -43,6 +44,13 @@ def checked_stages(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if name not in STAGES or name in checked:
             problem = f"Name each stage once, as one of: {', '.join(STAGES)}."
             raise ValidationError({f"stages.{index}.name": problem})
+        for key, default in defaults_of(name).items():  # A form would make the best of any type.
+            if isinstance(default, bool | list | str) and type(
+                settings.get(key, default)
+            ) is not type(default):
+                raise ValidationError(
+                    {f"stages.{index}.{key}": f"Give a value like {json.dumps(default)}."}
+                )
         form = STAGES[name].settings_form(defaults_of(name) | settings)
         checked[name] = {"name": name, **cleaned_settings(form, f"stages.{index}", "It")}
     return list(checked.values())

@@ -1,20 +1,26 @@
 """Word and pattern filters, on what people send and on what the runner replies."""
 
-import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import re2
 from django import forms
 from django.core.exceptions import ValidationError
 
-from pipelines.patterns import MAX_TEXT_LENGTH, UNSPACED, compiled, matches
+from pipelines.patterns import (
+    MAX_TEXT_LENGTH,
+    UNSPACED,
+    OutOfTime,
+    compiled,
+    matches,
+    search,
+    time_limit,
+)
 from pipelines.stages.protocol import Arrival, LinesField, Stage, Stop
 from pipelines.stages.triggers import patterns_field
 
-# Each search is linear, but a pattern can make every one of many searches read to the end.
-LONGEST_SEARCH_SECONDS = 0.5
-_EDGE = rf"[^\pL\pN\pM_]|[{UNSPACED}]"
+_EDGE = rf"[^\pL\pN\pM]|[{UNSPACED}]"
 
 
 class FilterSettings(forms.Form):
@@ -57,13 +63,12 @@ class _Filter(Stage):
         """Where the matches are. Raises `Stop` if the text cannot be checked in time."""
         if len(text) > MAX_TEXT_LENGTH and self.settings["patterns"]:
             raise Stop(f"It is over {MAX_TEXT_LENGTH:,} characters long, too long to check.")
-        data, found, deadline = text.encode(), [], time.thread_time() + LONGEST_SEARCH_SECONDS
-        for pattern, group in self._searches:
-            for span in _spans(pattern, group, data):
-                found.append(span)
-                if time.thread_time() > deadline:
-                    raise Stop("It has too many matches to check.")
-        return list(filter(None, found))
+        data = text.encode()
+        try:
+            with time_limit():
+                return [span for each in self._searches for span in _spans(*each, data) if span]
+        except OutOfTime as error:
+            raise Stop(error) from None
 
     def masked(self, text: str, found: list[range]) -> str:
         characters = list(text)
@@ -80,7 +85,7 @@ class _Filter(Stage):
 def _spans(pattern: Any, group: int, data: bytes) -> Iterator[range]:
     """In characters, though RE2 counts bytes."""
     position = characters = 0
-    while position < len(data) and (match := pattern.search(data, position)):
+    while position < len(data) and (match := search(pattern, data, position)):
         start, end = match.span(group)
         characters += _length(data[position:start])
         length, position = _length(data[start:end]), end
@@ -104,9 +109,15 @@ class InputFilter(_Filter):
         # An image between two texts may part two words, or one: both readings are checked.
         whole = self.censored(arrival.text, self.find(arrival.text))
         masked = arrival.with_text(lambda text, offset: whole[offset : offset + len(text)])
-        if len(arrival.segments) == 1:
-            return masked
-        return masked.with_text(lambda text, _: self.censored(text, self.find(text)))
+        return replace(masked, segments=[self._checked(each) for each in masked.segments])
+
+    def _checked(self, segment: dict[str, str]) -> dict[str, str]:
+        """The model is also told the names of files, and of those who are mentioned."""
+        shown = {"text", "name"} if segment.get("name") else {"text", "id"}
+        texts = {name: text for name, text in segment.items() if name in shown}
+        return segment | {
+            name: self.censored(text, self.find(text)) for name, text in texts.items()
+        }
 
 
 class OutputFilter(_Filter):
@@ -144,5 +155,7 @@ class OutputFilter(_Filter):
                 count = span.start
         text, self._held = self._held[:count], self._held[count:]
         if text:
-            self._before = " " if matches(_EDGE, text[-1]) else "_"
+            self._before = (
+                " " if matches(_EDGE, text[-1]) else "\N{LATIN LETTER ALVEOLAR CLICK}"
+            )  # No word begins with it.
         return self.censored(text, [span for span in found if span and span.stop <= count])

@@ -90,7 +90,9 @@ class LinesField(forms.Field):
         items = value.splitlines() if isinstance(value, str) else value or []
         if not isinstance(items, list) or not all(type(item) in (str, int) for item in items):
             raise ValidationError("Give a list of strings.")
-        return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
+        # In a pattern, a space at either end means something.
+        kept = (str(item) if self.each else str(item).strip() for item in items)
+        return list(dict.fromkeys(item for item in kept if item.strip()))
 
     def validate(self, value: list[str]) -> None:
         if len(value) > self.most:
