@@ -16,7 +16,12 @@ MAX_MESSAGES = 60
 CROWDED = 45
 """From this many on, the older ones should be summarised before any is dropped."""
 
-_NEWEST = Compiled(Message.objects.order_by("-turn", "-position"))
+_NEWEST = Compiled(
+    Message.objects.order_by("-turn", "-position").only(
+        *("workspace", "turn", "role", "text", "segments", "sender_id", "sender_name"),
+        *("routed_by_rule", "envelope", "trail"),
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +67,8 @@ def conversation_of(session: Session, messages: list[Message]) -> list[Said]:
 
 
 def question_in(burst: Sequence[Message]) -> str:
+    if len(burst) == 1 and not burst[0].segments:
+        return defused(burst[0].text)
     return defused("".join(map(_spelled_out, merge(burst).segments)))
 
 

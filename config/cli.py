@@ -1,5 +1,6 @@
 """The `manyroom` command: Django's command line, with the local runtime around it."""
 
+import gc
 import os
 import signal
 import sys
@@ -52,6 +53,7 @@ _ONE_OFF_COMMANDS = {
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At Python's 700, importing and the ORM keep the collector busy.
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     arguments = sys.argv[1:]
     if arguments in ([], ["help"], ["-h"], ["--help"]):

@@ -1,5 +1,6 @@
 """The ORM's half of isolation. Row-level security, in `constraints`, is the other half."""
 
+from functools import cached_property
 from typing import Any
 
 from django.db import models
@@ -19,6 +20,10 @@ class _CurrentWorkspace(models.Expression):
 
 class TenantManager(models.Manager):
     def get_queryset(self) -> models.QuerySet:
+        return self._own_rows.all()
+
+    @cached_property
+    def _own_rows(self) -> models.QuerySet:
         return super().get_queryset().filter(workspace_id=_CurrentWorkspace())
 
 

@@ -1,5 +1,7 @@
 """Tests commit for real. Each has a workspace of its own, so nothing is rolled back or emptied."""
 
+import gc
+
 import pytest
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -20,6 +22,8 @@ from tests.support.tenant import Tenant
 from tests.support.toolbox import own_holder
 from toolbox import scratch
 
+gc.set_threshold(50_000)
+
 hypothesis_settings.register_profile(
     "seeded",
     derandomize=True,
@@ -32,10 +36,20 @@ hypothesis_settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run, one process takes all tests of the shared deployment."""
+    """In a parallel run, one process takes all tests of the shared deployment.
+
+    The other end-to-end tests are long and mostly wait, so they start first.
+    """
+    items.sort(key=lambda item: "end_to_end" not in item.nodeid)
     for item in items:
         if "deployment" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("deployment"))
+        elif item.path.name in ("test_every_door.py", "test_archives.py"):  # Costly fixtures.
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Collections would otherwise walk all that was imported, again and again.
 
 
 async def close_layer():

@@ -83,6 +83,8 @@ def _too_slow() -> ModelError:
 
 
 def _joined_pairs(text: str) -> str:
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 

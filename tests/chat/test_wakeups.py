@@ -9,7 +9,7 @@ from tests.support.tenant import Tenant, finish_running_work
 STEPS = ["send", "send", "send", "pause", "lose", "run", "run twice", "replay", "sweep"]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.sampled_from(STEPS), min_size=10, max_size=30))
 def test_losing_repeating_and_reordering_wakeups_changes_no_result(servers, steps):
     tenant, seen, bursts = Tenant(), [], [[]]

@@ -62,9 +62,10 @@ class Conversation:
 
     async def summarise_if_long(self) -> list[RunnerEvent]:
         """Fold the older half into the summary. If the model fails, it is merely left out."""
+        if not (self._prompt.pipeline.summarise and self._history):
+            return []
         history, room = self._history, self._room([])
-        is_long = self._prompt.is_crowded or fitting.size_of(history) > room
-        if not (self._prompt.pipeline.summarise and history and is_long):
+        if not self._prompt.is_crowded and fitting.size_of(history) <= room:
             return []
         kept = fitting.newest_within(history, room / 2, len(fitting.exchanges_in(history)) // 2)
         older, text, usage = history[: len(history) - len(kept)], "", Usage()
@@ -111,7 +112,8 @@ class Conversation:
         self, since: list[Turn], may_call: bool
     ) -> AsyncGenerator[RunnerEvent, None]:
         since = fitting.shortened(since, self._room([]))
-        self._history = fitting.newest_within(self._history, self._room(since))
+        if fitting.size_of(self._history) > (room := self._room(since)):
+            self._history = fitting.newest_within(self._history, room)
         turns = [*self._system(), *self._history, self._prompt.question, *since]
         most = self._prompt.pipeline.max_reply_tokens
         request = Request(*self._models[0], turns, self._tools, may_call, most)

@@ -22,7 +22,7 @@ def size_of(turns: Iterable[Turn]) -> int:
         TOKENS_PER_TURN
         + TOKENS_PER_IMAGE * len(turn.images)
         + tokens_in(turn.text)
-        + sum(tokens_in(call.name + call.arguments) for call in turn.calls)
+        + (sum(tokens_in(call.name + call.arguments) for call in turn.calls) if turn.calls else 0)
         for turn in turns
     )
 

@@ -20,6 +20,7 @@ export class Transcript {
   #following = true;
   #lastTop = 0;
   #watchedId = null;
+  #endedIds = null;
 
   constructor(handlers) {
     this.#handlers = handlers;
@@ -34,7 +35,7 @@ export class Transcript {
 
   show(live) {
     this.#live = live;
-    this.#watchedId = null;
+    this.#watchedId = this.#endedIds = null;
     this.#views.clear();
     this.follow();
   }
@@ -58,7 +59,7 @@ export class Transcript {
     );
     byId("older").hidden = !hasOlder;
     byId("no-messages").hidden = !session || readOnly || hasOlder || turns.length > 0;
-    this.#announceEnding(turns, activeAttemptId);
+    if (session) this.#announceEnding(turns, activeAttemptId);
   }
 
   follow() {
@@ -106,12 +107,17 @@ export class Transcript {
     byId("latest").hidden = this.#following;
   }
 
-  /** A screen reader hears a reply once, when it is whole. */
+  /** A screen reader hears a reply once, when it is whole, however quickly it came. */
   #announceEnding(turns, activeAttemptId) {
-    if (this.#watchedId === activeAttemptId) return;
-    const ended = turns.find((turn) => turn.id === this.#watchedId);
-    const reply = this.#views.get(this.#watchedId)?.root.querySelector(".reply");
-    byId("announcer").textContent = ended ? shortfallOf(ended) || reply?.textContent : "Answering";
+    const ended = turns.filter((turn) => turn.attempt?.finished_at);
+    const last = ended.at(-1);
+    if (last && this.#endedIds && !this.#endedIds.has(last.id)) {
+      const reply = this.#views.get(last.id).root.querySelector(".reply");
+      byId("announcer").textContent = shortfallOf(last) || reply?.textContent;
+    } else if (activeAttemptId && activeAttemptId !== this.#watchedId) {
+      byId("announcer").textContent = "Answering";
+    }
     this.#watchedId = activeAttemptId;
+    this.#endedIds = new Set(ended.map((turn) => turn.id));
   }
 }
