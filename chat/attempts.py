@@ -116,7 +116,9 @@ def finish_attempt(run: Run, text: str, outcome: Outcome) -> None:
                     return endings.fail(session, claim, attempt, outcome)
                 case Wait(step):
                     return _wait(session, run, text, step)
-        return endings.cancel(session, claim, attempt, text)
+        if Attempt.objects.filter(id=attempt.id, status=Attempt.Status.CANCELLING).exists():
+            return endings.cancel(session, claim, attempt, text)
+        return claim.hand_back()  # It stopped for a lease that seemed lost. If it is, this raises.
 
 
 def record_step(session: Session, attempt: Attempt, step: Step, **fields: Any) -> None:

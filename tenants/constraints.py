@@ -51,6 +51,8 @@ class RowSecurity(_Policy):
         return [
             f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
             f"CREATE POLICY {self.name} ON {table} USING ({_OWN_ROWS})",
+            # To statistics, a new workspace has one row: the planner would read it all for an id.
+            f"ALTER TABLE {table} ALTER COLUMN workspace_id SET STATISTICS 0",
         ]
 
 

@@ -8,6 +8,8 @@ RETURNS TABLE (cell text, state text, generation bigint, now timestamptz, quotas
 LANGUAGE plpgsql VOLATILE AS $$
 BEGIN
     PERFORM set_config('manyroom.workspace', target::text, true),
+            -- A session's rows are underestimated, and would be sorted rather than read in order.
+            set_config('enable_bitmapscan', 'off', true),
             -- A process that freezes in mid-transaction must not keep its locks.
             set_config('idle_in_transaction_session_timeout', '10s', true);
     IF exclusive THEN

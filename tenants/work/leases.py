@@ -75,7 +75,10 @@ def renew_all(claims: list[Claim]) -> None:
             lease_token__in=[claim.token for claim in ours],
             due_at__gt=Now(),
         )
-        kind.objects.filter(id__in=held).update(due_at=_end_of_lease())
+        # As a subquery, it may be run again for every row.
+        kind.objects.filter(id__in=list(held.values_list("id", flat=True))).update(
+            due_at=_end_of_lease()
+        )
 
 
 def _end_of_lease() -> datetime:

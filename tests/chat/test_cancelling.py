@@ -161,3 +161,10 @@ def test_several_interruptions_have_exactly_one_successor(tenant, model):
     tenant.work()
     assert tenant.statuses(session) == ["cancelled", "completed"]
     assert model.prompts == [[("user", "a"), ("assistant", "Half"), ("user", "b\nc\nd")]]
+
+
+def test_a_run_that_stops_though_nobody_cancelled_is_run_again(tenant):
+    session = tenant.new_session()
+    tenant.finish(tenant.claim(tenant.send(session, "a")), "Half", None)
+    tenant.work()
+    assert (tenant.statuses(session), tenant.replies(session)) == (["completed"], ["a"])

@@ -50,7 +50,7 @@ def test_the_statements_of_a_plain_reply_are_pinned(tenant, model, callback):
     assert len(statements) + 2 * transactions == 39  # With BEGIN and COMMIT.
 
 
-def test_a_session_of_100_000_messages_costs_what_one_of_100_does(tenant):
+def test_a_session_of_100_000_messages_costs_what_one_of_100_does(tenant, stranger):
     sessions = {length: tenant.new_session() for length in (100, 100_000)}
     with connect_as_superuser(settings.DATA_DIR) as database:
         for length, session in sessions.items():
@@ -70,3 +70,13 @@ def test_a_session_of_100_000_messages_costs_what_one_of_100_does(tenant):
         assert 0 < pages_read_by(tenant, statements) < 400  # The long one's messages fill 2,000.
         counts.append(len(statements))
     assert counts[0] == counts[1]
+
+    # Nor does a workspace that has grown since the statistics were taken.
+    session = stranger.new_session()
+    stranger.ask(session)
+    with connect_as_superuser(settings.DATA_DIR) as database:
+        lengthen(database, session, 10_000, analyse=False)
+    with recorded_statements() as statements:
+        stranger.send(session, "last")
+        stranger.work()
+    assert 0 < pages_read_by(stranger, statements) < 100

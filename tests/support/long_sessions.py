@@ -11,7 +11,7 @@ _SHIFTED = {
 _COLUMNS = "SELECT column_name FROM information_schema.columns WHERE table_name = %s"
 
 
-def lengthen(database, session_id, message_count):
+def lengthen(database, session_id, message_count, analyse=True):
     """Repeat a session's one exchange until it has that many messages. Needs the superuser."""
     find_head = "SELECT last_seq FROM chat_session WHERE id = %s"
     (span,) = database.execute(find_head, [session_id]).fetchone()
@@ -34,4 +34,5 @@ def lengthen(database, session_id, message_count):
             " text_bytes = text_bytes * %s WHERE id = %s",
             [message_count, span * times, times, session_id],
         )
-    database.execute(f"ANALYZE {', '.join(_SHIFTED)}")
+    if analyse:
+        database.execute(f"ANALYZE {', '.join(_SHIFTED)}")
