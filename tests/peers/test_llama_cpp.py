@@ -114,5 +114,7 @@ def test_each_protocol_carries_a_tool_call_and_its_result(api, protocol):
     steps = {step["kind"]: step for step in attempt["steps"]}
     assert json.loads(steps["tool_call"]["text"].removeprefix("read_file "))["path"]
     assert steps["tool_result"]["data"]["failed"]
-    # So the server took the call and its result back. What so small a model then says is its own.
-    assert (attempt["status"], "restart" in steps) == ("completed", False)
+    # The server took the call and its result back. It ignores Anthropic's form of `tool_choice`,
+    # so there the model may ask for a tool again, and meet the bound.
+    endings = {None, "too_many_rounds"} if protocol.kind == "anthropic" else {None}
+    assert (attempt["error_code"] in endings, "restart" in steps) == (True, False), attempt

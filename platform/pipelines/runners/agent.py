@@ -46,7 +46,7 @@ async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
             if not conversation.reply.calls:
                 return
             if not may_call:
-                problem = f"The model still wanted tools after {journal.rounds} rounds."
+                problem = f"The model still wanted tools after round {journal.rounds}, its last."
                 raise RunFailed("too_many_rounds", problem)
             yield journal.plan(conversation.reply)
 
