@@ -79,6 +79,13 @@ def validate_public_url(value: str) -> None:
             raise ValidationError(f"Manyroom may not connect to {host}. {PRIVATE_ADDRESS}")
 
 
+def changes_origin(old: str, new: str) -> bool:
+    try:
+        return URL(new).origin() != URL(old).origin()
+    except ValueError:  # A malformed URL has an error of its own.
+        return False
+
+
 @asynccontextmanager
 async def request(
     method: str, url: str, *, guarded: bool = True, **options: Any

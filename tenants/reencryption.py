@@ -1,10 +1,9 @@
 """Rewriting every stored secret under the newest encryption key."""
 
-from django.apps import apps
-
 from tenants.encryption import ENCRYPTED_FIELDS
 from tenants.models import TenantModel, Workspace
 from tenants.statements import save
+from tenants.tables import tenant_tables
 from tenants.unit_of_work import WorkspaceGone, unit_of_work
 
 BATCH = 200
@@ -16,14 +15,12 @@ def reencrypt_workspace(workspace: Workspace) -> int:
         # Waits for the units that may have encrypted with the old key, and not yet committed.
         with unit_of_work(workspace.id, exclusive=True, even_if_unfinished=True):
             pass
-        return sum(_reencrypt(workspace, kind) for kind in apps.get_models())
+        return sum(_reencrypt(workspace, kind) for kind in tenant_tables())
     except WorkspaceGone:
         return 0
 
 
-def _reencrypt(workspace: Workspace, kind: type) -> int:
-    if not issubclass(kind, TenantModel):
-        return 0
+def _reencrypt(workspace: Workspace, kind: type[TenantModel]) -> int:
     names = [field.name for field in kind._meta.fields if isinstance(field, ENCRYPTED_FIELDS)]
     rows, count = kind.objects.select_for_update(no_key=True).only(*names).order_by("id"), 0
     remaining = rows

@@ -1,14 +1,11 @@
-from contextlib import suppress
-
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
-from yarl import URL
 
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField
 from tenants.models import TenantModel
-from tenants.outbound import MAX_URL_LENGTH, validate_http_url, validate_public_url
+from tenants.outbound import MAX_URL_LENGTH, changes_origin, validate_http_url, validate_public_url
 
 
 class Provider(TenantModel):
@@ -54,9 +51,8 @@ class Provider(TenantModel):
 
     def require_key_for(self, base_url: str) -> None:
         """Refuse to keep the stored key for another server, which could then read it."""
-        with suppress(ValueError):  # A malformed URL has an error of its own.
-            if self.api_key and URL(base_url).origin() != URL(self.base_url).origin():
-                raise ValidationError({"api_key": "Give the key again, since the server changes."})
+        if self.api_key and changes_origin(self.base_url, base_url):
+            raise ValidationError({"api_key": "Give the key again, since the server changes."})
 
     def clean(self) -> None:
         validate = validate_public_url if self.guarded else validate_http_url

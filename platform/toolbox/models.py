@@ -1,14 +1,11 @@
-from contextlib import suppress
-
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
-from yarl import URL
 
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField
 from tenants.models import TenantModel
-from tenants.outbound import MAX_URL_LENGTH, validate_public_url
+from tenants.outbound import MAX_URL_LENGTH, changes_origin, validate_public_url
 
 
 class McpServer(TenantModel):
@@ -51,9 +48,8 @@ class McpServer(TenantModel):
 
     def require_token_for(self, url: str) -> None:
         """Refuse to keep the stored token for another server, which could then read it."""
-        with suppress(ValueError):  # A malformed URL has an error of its own.
-            if self.token and URL(url).origin() != URL(self.url).origin():
-                raise ValidationError({"token": "Give the token again, since the server changes."})
+        if self.token and changes_origin(self.url, url):
+            raise ValidationError({"token": "Give the token again, since the server changes."})
 
     def clean(self) -> None:
         if McpServer.objects.filter(name=self.name).exclude(id=self.id).exists():

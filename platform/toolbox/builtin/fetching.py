@@ -30,7 +30,7 @@ async def _fetch_url(call: Call) -> str:
             timeout=aiohttp.ClientTimeout(total=FETCH_SECONDS),
         ) as response:
             _require_text(response)
-            body = await _beginning_of(response)
+            body = await outbound.read_at_most(response, MAX_BYTES + 1)
     except ValidationError as error:
         raise ToolError(error.messages[0]) from None
     except outbound.Unreachable as error:
@@ -47,14 +47,6 @@ def _require_text(response: aiohttp.ClientResponse) -> None:
     kind = response.content_type
     if not (kind.startswith("text/") or kind.endswith(("/json", "+json", "/xml", "+xml"))):
         raise ToolError(f"The URL holds {kind[:100]}, which is not HTML, text or JSON.")
-
-
-async def _beginning_of(response: aiohttp.ClientResponse) -> bytes:
-    """Decompressed, and one byte over the limit if there is more."""
-    try:
-        return await response.content.readexactly(MAX_BYTES + 1)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
 
 
 def _text_of(response: aiohttp.ClientResponse, body: bytes) -> str:
