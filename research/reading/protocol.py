@@ -1,0 +1,25 @@
+"""What is read out of a file, whatever its format."""
+
+from dataclasses import dataclass
+
+MAX_CHARACTERS = 5_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    text: str
+    """With a blank line between paragraphs, and between a table's records."""
+    heading: str = ""
+    """The headings above it, outermost first, joined by ` > `."""
+    page: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    title: str
+    """The one that the file gives itself, if any."""
+    sections: list[Section]
+
+
+class Unreadable(Exception):
+    """The message names the cause, and is safe to show to the workspace."""

@@ -1,0 +1,57 @@
+"""What an answer may cite. Each passage that a run uses is stored as one `source` step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from yarl import URL
+
+_TRACKERS = ("utm_", "fbclid", "gclid", "msclkid", "mc_cid", "mc_eid", "igshid")
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    text: str
+    place: str = ""
+    passage_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    number: int
+    title: str
+    url: str
+    """Empty for a document that was uploaded."""
+    engine: str
+    document_id: str = ""
+    authors: list[str] = field(default_factory=list)
+    published: str = ""
+    passages: list[Excerpt] = field(default_factory=list)
+
+
+def sources_in(steps: Iterable[Any]) -> dict[int, Source]:
+    """By number, in order."""
+    sources: dict[int, Source] = {}
+    for step in steps:
+        if step.kind == "source":
+            note_source(sources, step.data)
+    return dict(sorted(sources.items()))
+
+
+def note_source(sources: dict[int, Source], data: dict[str, Any]) -> Source:
+    facts = {name: data[name] for name in Source.__slots__ if name != "passages"}
+    source = sources.setdefault(data["number"], Source(**facts))
+    source.passages.append(Excerpt(data["passage"], data["place"], data["passage_id"]))
+    return source
+
+
+def canonical(url: str) -> str:
+    """The same for all spellings of one page's address. It is a key, and may not be fetchable."""
+    try:
+        parsed = URL(url)
+        host = (parsed.host or "").removeprefix("www.").rstrip(".")
+        port = "" if parsed.is_default_port() else f":{parsed.port}"
+    except ValueError:
+        return url
+    query = sorted(pair for pair in parsed.query.items() if not pair[0].startswith(_TRACKERS))
+    return f"{host}{port}{parsed.path.rstrip('/')}{URL().with_query(query)}"
