@@ -1,8 +1,12 @@
 """Strict stand-ins, on loopback, for search engines and for the pages that they find."""
 
+import json
+import re
+import time
 from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.sax.saxutils import escape
 
-from tests.support.servers import Server
+from tests.support.servers import Server, status
 
 HTML = "text/html; charset=utf-8"
 
@@ -38,6 +42,7 @@ class SearchServer(Server):
         self.exchanges = []
 
     def answer(self, exchange):
+        exchange.arrived = time.monotonic()
         exchange.params = self.params_in(exchange)
         exchange.query = exchange.params.get(self.query_name, "")
         self.exchanges.append(exchange)
@@ -63,13 +68,13 @@ class SearxngServer(SearchServer):
     def refusal(self, exchange):
         wanted = exchange.params.get("format", "html")
         if wanted not in self.formats:
-            return lambda exchange: exchange.reply(403, b"<h1>Forbidden</h1>", Content_Type=HTML)
+            return status(403, b"<h1>Forbidden</h1>", Content_Type=HTML)
         if wanted != "json":
-            return lambda exchange: exchange.reply(200, b"<h1>SearXNG</h1>", Content_Type=HTML)
+            return status(200, b"<h1>SearXNG</h1>", Content_Type=HTML)
         if not exchange.query:
-            return lambda exchange: exchange.reply(400, {"error": "No query"})
+            return status(400, {"error": "No query"})
         if any(word.startswith("!!") for word in exchange.query.split()):
-            return lambda exchange: exchange.reply(302, Location="/elsewhere")
+            return status(302, Location="/elsewhere")
         return None
 
     def found(self, exchange):
@@ -87,3 +92,128 @@ class SearxngServer(SearchServer):
                 "unresponsive_engines": self.unresponsive,
             },
         )
+
+
+class BraveServer(SearchServer):
+    route, query_name = ("GET", "/res/v1/web/search"), "q"
+    key = "brave-test-0123456789"
+    languages = ("en", "de", "fr", "jp", "pt-br", "zh-hans")
+
+    def refusal(self, exchange):
+        if exchange.headers.get("X-Subscription-Token") != self.key:
+            detail = "The provided subscription token is invalid."
+            return self.error(422, "SUBSCRIPTION_TOKEN_INVALID", detail)
+        if not (
+            0 < len(exchange.query) <= 400
+            and len(exchange.query.split()) <= 50
+            and 1 <= int(exchange.params.get("count", 20)) <= 20
+            and exchange.params.get("search_lang", "en") in self.languages
+        ):
+            return self.error(422, "VALIDATION", "Unable to validate request parameter(s)")
+        return None
+
+    def error(self, code, name, detail):
+        error = {"status": code, "code": name, "detail": detail}
+        return status(code, {"type": "ErrorResponse", "error": error})
+
+    def found(self, exchange):
+        results = self.results(exchange.query)[: int(exchange.params.get("count", 20))]
+        web = {"web": {"type": "search", "results": results}} if results else {}
+        exchange.reply(200, {"type": "search", "query": {"original": exchange.query}, **web})
+
+
+class TavilyServer(SearchServer):
+    route, query_name = ("POST", "/search"), "query"
+    key = "tvly-test-0123456789"
+
+    def params_in(self, exchange):
+        return json.loads(exchange.raw or b"{}")
+
+    def refusal(self, exchange):
+        if exchange.headers.get("Authorization") != f"Bearer {self.key}":
+            return self.error(401, "Unauthorized: missing or invalid API key.")
+        if not exchange.query:
+            return self.error(400, "Query is missing.")
+        if len(exchange.query) > 400:
+            return self.error(400, "Query is too long. Max query length is 400 characters.")
+        if not 0 <= exchange.params.get("max_results", 5) <= 20:
+            return self.error(400, "Invalid max results.")
+        return None
+
+    def error(self, code, message):
+        return status(code, {"detail": {"error": message}})
+
+    def found(self, exchange):
+        results = self.results(exchange.query)[: exchange.params.get("max_results", 5)]
+        if not exchange.params.get("include_raw_content"):
+            results = [{**result, "raw_content": None} for result in results]
+        exchange.reply(200, {"query": exchange.query, "results": results})
+
+
+class WikipediaServer(SearchServer):
+    """Its `results` are titles."""
+
+    route, query_name = ("GET", "/w/api.php"), "gsrsearch"
+
+    def refusal(self, exchange):
+        params = exchange.params
+        if not re.match(r"\S+/\S+ \(.+\)", exchange.headers.get("User-Agent", "")):
+            return status(403, b"Please set a user-agent and respect our robot policy.")
+        if params.get("format") != "json":
+            return status(200, b"<h1>MediaWiki API result</h1>", Content_Type=HTML)
+        if (params.get("action"), params.get("generator")) != ("query", "search"):
+            return self.error("badvalue", "Unrecognized value for a parameter.")
+        if not exchange.query:
+            return self.error("missingparam", 'The "gsrsearch" parameter must be set.')
+        if len(exchange.query) > 300:
+            return self.error("cirrussearch-query-too-long", "The search request is too long.")
+        return None
+
+    def error(self, code, info):
+        return status(200, {"error": {"code": code, "info": info}})
+
+    def found(self, exchange):
+        params, pages = exchange.params, []
+        for index, title in enumerate(self.results(exchange.query), 1):
+            pages.append({"pageid": 1000 - index, "ns": 0, "title": title, "index": index})
+            if (params.get("prop"), params.get("inprop")) == ("info", "url"):
+                pages[-1]["fullurl"] = f"{self.address}/wiki/{title.replace(' ', '_')}"
+        # A generator lists pages by id, not by rank.
+        pages = pages[: int(params.get("gsrlimit", 10))][::-1]
+        if params.get("formatversion") != "2":
+            pages = {page["pageid"]: page for page in pages}
+        query = {"query": {"pages": pages}} if pages else {}
+        exchange.reply(200, {"batchcomplete": True, **query})
+
+
+class ArxivServer(SearchServer):
+    """Its `results` have an id, a title and a summary, and may have authors and published."""
+
+    route, query_name = ("GET", "/api/query"), "search_query"
+    _TERM = r'(all|ti|abs|au|cat):(\w+|"[^"]+")'
+
+    def refusal(self, exchange):
+        if not re.fullmatch(f"{self._TERM}( (AND|OR|ANDNOT) {self._TERM})*", exchange.query):
+            return self.error(400, "malformed query")
+        return None
+
+    def error(self, code, message):
+        entry = {"id": "https://arxiv.org/api/errors#bad", "title": "Error", "summary": message}
+        return self.feed([entry], code)
+
+    def found(self, exchange):
+        limit = int(exchange.params.get("max_results", 10))
+        self.feed(self.results(exchange.query)[:limit])(exchange)
+
+    def feed(self, entries, code=200):
+        body = (
+            '<?xml version="1.0" encoding="UTF-8"?><feed xmlns="http://www.w3.org/2005/Atom">'
+            f"<title>arXiv Query</title>{''.join(_entry(**entry) for entry in entries)}</feed>"
+        )
+        return status(code, body.encode(), Content_Type="application/atom+xml")
+
+
+def _entry(authors=(), **fields):
+    parts = [f"<{name}>{escape(value)}</{name}>" for name, value in fields.items()]
+    parts += [f"<author><name>{escape(name)}</name></author>" for name in authors]
+    return f"<entry>{''.join(parts)}</entry>"

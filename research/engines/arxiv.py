@@ -1,0 +1,113 @@
+"""arXiv gives each paper's abstract as the text of its hit."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from typing import Any
+
+from lxml import etree  # type: ignore[import-untyped, unused-ignore]
+from yarl import URL
+
+from research.engines.connection import Connection
+from research.engines.hits import best, hit, listed
+from research.engines.protocol import Found, Hit, SearchFailed
+from research.engines.queries import keywords, shortened
+from research.engines.wire import Service
+
+PAUSE_SECONDS = 3
+MAX_WAIT_SECONDS = 20
+MAX_QUERY_LENGTH = 200
+_ATOM = {"": "http://www.w3.org/2005/Atom"}
+_PAPER = re.compile(r"https?://(?:\w+\.)?arxiv\.org/abs/([\w./-]+?)(?:v\d+)?")
+
+
+class Arxiv(Service):
+    label, path = "arXiv", "/api/query"
+
+    def reason_in(self, body: bytes) -> Any:
+        return _error_among(_entries(body))
+
+
+class _Pace:
+    """arXiv's terms allow one request at a time, and one in three seconds."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._next = 0.0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
+                await self._lock.acquire()
+        except TimeoutError:
+            problem = "Too many searches are waiting for arXiv, which takes one at a time."
+            raise SearchFailed(f"{problem} Try again later.") from None
+        try:
+            await asyncio.sleep(max(0, self._next - time.monotonic()))
+            yield
+        finally:
+            self._next = time.monotonic() + PAUSE_SECONDS
+            self._lock.release()
+
+
+@lru_cache(maxsize=1024)
+def _pace_of(origin: URL) -> _Pace:
+    """One for each server, so that a workspace's slow mirror holds up nobody else."""
+    return _Pace()
+
+
+async def search(connection: Connection, query: str, limit: int) -> Found:
+    service = Arxiv(connection)
+    words = shortened(" ".join(keywords(query)), MAX_QUERY_LENGTH).split()
+    if not words:
+        return Found([])
+    params = {
+        # Few abstracts hold every word of a question. Those that hold more rank higher.
+        "search_query": " OR ".join(f'all:"{word}"' for word in words),
+        "max_results": limit,
+        "sortBy": "relevance",
+    }
+    async with _pace_of(URL(connection.base_url).origin()).turn():
+        body = await service.ask(params=params)
+    if body.startswith(b"Rate exceeded"):
+        raise SearchFailed("arXiv is asked too often. Try again later.")
+    with service.reading():
+        entries = _entries(body)
+        if error := _error_among(entries):
+            raise SearchFailed(f"arXiv refused the search: {service.quote(error)}")
+        return Found(best(map(_hit, entries), limit))
+
+
+def _entries(body: bytes) -> list[Any]:
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
+    feed = etree.fromstring(body, parser)
+    if feed.tag != f"{{{_ATOM['']}}}feed" or feed.getroottree().docinfo.doctype:
+        raise ValueError("A plain Atom feed was expected.")
+    return listed(feed.findall("entry", _ATOM))
+
+
+def _error_among(entries: list[Any]) -> str:
+    for entry in entries:
+        if "/api/errors" in _field(entry, "id"):
+            return _field(entry, "summary") or "(no reason given)"
+    return ""
+
+
+def _hit(entry: Any) -> Hit | None:
+    if not (paper := _PAPER.fullmatch(_field(entry, "id"))):
+        return None
+    return hit(
+        f"https://arxiv.org/abs/{paper[1]}",
+        _field(entry, "title"),
+        text=_field(entry, "summary"),
+        authors=(name.text for name in entry.iterfind("author/name", _ATOM)),
+        published=_field(entry, "published"),
+    )
+
+
+def _field(entry: Any, name: str) -> str:
+    return " ".join(entry.findtext(name, "", _ATOM).split())  # The feed wraps its lines.

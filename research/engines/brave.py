@@ -1,0 +1,59 @@
+"""Brave Search gives snippets, so its hits have no text."""
+
+import json
+from typing import Any
+
+from research.engines.connection import Connection
+from research.engines.hits import best, hit, listed
+from research.engines.protocol import Found, Hit
+from research.engines.queries import shortened
+from research.engines.wire import WRONG_KEY, Reply, Service
+
+MAX_QUERY_LENGTH = 400
+MAX_QUERY_WORDS = 50
+_SPELLED_ALIKE = (
+    "ar bg bn ca cs da de en es et eu fi fr gl gu he hi hr hu is it kn ko lt lv ml mr ms nb nl pa "
+    "pl ro ru sk sl sr sv ta te th tr uk vi"
+)
+# It refuses a request in any other language.
+_LANGUAGES = {code: code for code in _SPELLED_ALIKE.split()}
+_LANGUAGES |= {"ja": "jp", "no": "nb", "pt": "pt-br", "zh": "zh-hans"}
+
+
+class Brave(Service):
+    label, path = "Brave Search", "/res/v1/web/search"
+
+    def credentials(self) -> dict[str, str]:
+        return {"X-Subscription-Token": self.connection.api_key}
+
+    def reason_in(self, body: bytes) -> Any:
+        return json.loads(body)["error"]["detail"]
+
+    def advice(self, refusal: Reply) -> str:
+        # A wrong key gets 422, as any wrong parameter does.
+        wrong_key = b"SUBSCRIPTION_TOKEN_INVALID" in refusal.body
+        return WRONG_KEY if wrong_key else super().advice(refusal)
+
+
+async def search(connection: Connection, query: str, limit: int) -> Found:
+    service, warning = Brave(connection), ""
+    params = {
+        "q": shortened(" ".join(query.split()[:MAX_QUERY_WORDS]), MAX_QUERY_LENGTH),
+        "count": limit,
+        "result_filter": "web",
+        "operators": "false",
+        "text_decorations": "false",
+    }
+    if connection.language in _LANGUAGES:
+        params["search_lang"] = _LANGUAGES[connection.language]
+    elif connection.language:
+        warning = f"Brave Search has no language {connection.language}, so it used its default."
+    reply = await service.ask_json(params=params)
+    with service.reading():
+        nothing = reply["type"] == "search" and reply.get("web") is None
+        results = [] if nothing else listed(reply["web"]["results"])
+        return Found(best(map(_hit, results), limit), warning)
+
+
+def _hit(result: Any) -> Hit | None:
+    return hit(result.get("url"), result.get("title"), published=result.get("page_age"))

@@ -1,0 +1,70 @@
+"""Whatever an engine sends, a hit is bounded, storable and has a web address."""
+
+import html
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date
+from itertools import islice
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from research.engines.protocol import Hit
+from tenants.outbound import validate_http_url
+from tenants.text import storable
+
+MAX_LINE_LENGTH = 300
+MAX_TEXT_LENGTH = 200_000
+MAX_AUTHORS = 30
+MAX_LISTED = 100
+_TAG = re.compile(r"</?[a-zA-Z][\w:-]*(?:\s[^<>]*)?/?>")  # Not the middle of $a<b$ or $c>d$.
+
+
+def listed(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TypeError("A list was expected.")
+    return value[:MAX_LISTED]
+
+
+def hit(
+    url: Any, title: Any, *, text: Any = "", authors: Iterable[Any] = (), published: Any = ""
+) -> Hit | None:
+    if not _is_web_address(url):
+        return None
+    return Hit(
+        title=line(title) or line(url),
+        url=url,
+        text=storable(text[:MAX_TEXT_LENGTH]).strip() if isinstance(text, str) else "",
+        authors=list(filter(None, map(line, islice(authors, MAX_AUTHORS)))),
+        published=_day(published),
+    )
+
+
+def best(hits: Iterable[Hit | None], limit: int) -> list[Hit]:
+    return list(islice(filter(None, hits), limit))
+
+
+def line(value: Any) -> str:
+    """One short line, without markup."""
+    if not isinstance(value, str):
+        return ""
+    text = html.unescape(_TAG.sub("", value[: 10 * MAX_LINE_LENGTH]))
+    text = " ".join(storable(text).split())
+    return text if len(text) <= MAX_LINE_LENGTH else text[: MAX_LINE_LENGTH - 1] + "…"
+
+
+def _is_web_address(url: Any) -> bool:
+    if not (isinstance(url, str) and url.isprintable()):
+        return False
+    try:
+        validate_http_url(url)
+    except ValidationError:
+        return False
+    return True
+
+
+def _day(value: Any) -> str:
+    with suppress(TypeError, ValueError, LookupError):
+        return date.fromisoformat(value[:10]).isoformat()
+    return ""

@@ -1,0 +1,52 @@
+"""SearXNG gives snippets, so its hits have no text."""
+
+import json
+from typing import Any
+
+from research.engines.connection import Connection
+from research.engines.hits import best, hit, listed
+from research.engines.protocol import Found, Hit, SearchFailed
+from research.engines.queries import prose, shortened
+from research.engines.wire import Reply, Service
+
+MAX_QUERY_LENGTH = 400
+
+
+class Searxng(Service):
+    label, path = "SearXNG", "/search"
+
+    def credentials(self) -> dict[str, str]:
+        """SearXNG has no keys, but a proxy in front of it may."""
+        key = self.connection.api_key
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def reason_in(self, body: bytes) -> Any:
+        return json.loads(body)["error"]
+
+    def advice(self, refusal: Reply) -> str:
+        if refusal.status == 403:
+            return "Add json to search.formats in its settings.yml."
+        if refusal.status == 429:
+            return "Turn off its server.limiter, or put this server on the limiter's pass list."
+        return super().advice(refusal)
+
+
+async def search(connection: Connection, query: str, limit: int) -> Found:
+    service = Searxng(connection)
+    params = {"q": shortened(prose(query), MAX_QUERY_LENGTH), "format": "json"}
+    if not params["q"]:
+        return Found([])
+    if connection.language:
+        params["language"] = connection.language
+    reply = await service.ask_json(params=params)
+    with service.reading():
+        hits = best(map(_hit, listed(reply["results"])), limit)
+        failures = listed(reply.get("unresponsive_engines", []))
+        failed = service.quote(", ".join(f"{engine} ({why})" for engine, why, *_ in failures))
+    if failed and not hits:
+        raise SearchFailed(f"SearXNG found nothing, and these of its engines failed: {failed}.")
+    return Found(hits, failed and f"Some of SearXNG's engines failed: {failed}.")
+
+
+def _hit(result: Any) -> Hit | None:
+    return hit(result.get("url"), result.get("title"), published=result.get("publishedDate"))

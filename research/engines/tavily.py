@@ -1,0 +1,46 @@
+"""Tavily gives the text of each page that it could read."""
+
+import json
+from typing import Any
+
+from research.engines.connection import Connection
+from research.engines.hits import best, hit, listed
+from research.engines.protocol import Found, Hit
+from research.engines.queries import prose, shortened
+from research.engines.wire import USED_UP, Reply, Service
+
+MAX_QUERY_LENGTH = 400
+
+
+class Tavily(Service):
+    label, path, method = "Tavily", "/search", "POST"
+    max_bytes = 8 * 2**20
+
+    def credentials(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.connection.api_key}"}
+
+    def reason_in(self, body: bytes) -> Any:
+        return json.loads(body)["detail"]["error"]
+
+    def advice(self, refusal: Reply) -> str:
+        return USED_UP if refusal.status in (432, 433) else super().advice(refusal)
+
+
+async def search(connection: Connection, query: str, limit: int) -> Found:
+    service = Tavily(connection)
+    body = {
+        "query": shortened(prose(query), MAX_QUERY_LENGTH),
+        "max_results": limit,
+        "search_depth": "basic",
+        "include_raw_content": "text",
+    }
+    if not body["query"]:
+        return Found([])
+    reply = await service.ask_json(json=body)
+    with service.reading():
+        return Found(best(map(_hit, listed(reply["results"])), limit))
+
+
+def _hit(result: Any) -> Hit | None:
+    # `content` is Tavily's digest of the page, and no quotation may rest on that.
+    return hit(result.get("url"), result.get("title"), text=result.get("raw_content"))

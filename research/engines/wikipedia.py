@@ -1,0 +1,52 @@
+"""Wikipedia's hits have no text, so that the whole article is read."""
+
+import json
+from typing import Any
+
+from research.engines.connection import Connection
+from research.engines.hits import best, hit, listed
+from research.engines.protocol import Found, SearchFailed
+from research.engines.queries import keywords, shortened
+from research.engines.wire import Service
+
+MAX_QUERY_LENGTH = 300
+
+
+class Wikipedia(Service):
+    label, path = "Wikipedia", "/w/api.php"
+
+    def reason_in(self, body: bytes) -> Any:
+        return json.loads(body)["error"]["info"]
+
+
+def edition(language: str) -> str:
+    return {"": "en", "nb": "no"}.get(language, language)
+
+
+async def search(connection: Connection, query: str, limit: int) -> Found:
+    service = Wikipedia(connection)
+    words = keywords(query, english=edition(connection.language) == "en")
+    if not words:
+        return Found([])
+    reply = await service.ask_json(
+        params={
+            "action": "query",
+            "generator": "search",
+            "gsrsearch": shortened(" ".join(words), MAX_QUERY_LENGTH),
+            "gsrnamespace": 0,
+            "gsrlimit": limit,
+            # By default an article must hold every word, and few hold all of a question's.
+            "gsrqdprofile": "perfield_builder_relaxed",
+            "prop": "info",
+            "inprop": "url",
+            "format": "json",
+            "formatversion": 2,
+        }
+    )
+    with service.reading():
+        if error := reply.get("error"):
+            raise SearchFailed(f"Wikipedia refused the search: {service.quote(error['info'])}")
+        if "query" not in reply and reply["batchcomplete"]:
+            return Found([])
+        pages = sorted(listed(reply["query"]["pages"]), key=lambda page: page["index"])
+        return Found(best((hit(page.get("fullurl"), page.get("title")) for page in pages), limit))

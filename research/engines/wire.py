@@ -1,0 +1,123 @@
+"""What the web engines share: the request, its failures, and the limits on what comes back."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from research.engines.connection import Connection
+from research.engines.hits import line
+from research.engines.protocol import SearchFailed
+from tenants import outbound
+
+TIMEOUT_SECONDS = 15
+MAX_REPLY_BYTES = 2 * 2**20
+MAX_ERROR_BYTES = 16_384
+USER_AGENT = f"Manyroom/{version('manyroom')} (self-hosted research bot) aiohttp"
+WRONG_KEY = "Check the API key."
+USED_UP = "The plan's allowance is used up."
+_ADVICE = {
+    401: WRONG_KEY,
+    402: USED_UP,
+    403: "It refuses this client.",
+    404: "Check the base URL.",
+    405: "Check the base URL.",
+    429: "It is asked too often. Try again later.",
+}
+_UNREADABLE = (ValueError, TypeError, AttributeError, LookupError, RecursionError, SyntaxError)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: bytes
+
+
+class Service:
+    """An engine's server. A subclass says how that one words its refusals."""
+
+    label: str
+    path: str
+    method = "GET"
+    max_bytes = MAX_REPLY_BYTES
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def credentials(self) -> dict[str, str]:
+        return {}
+
+    def reason_in(self, body: bytes) -> Any:
+        """The server's own words for a refusal. It may fail as `reading` allows."""
+        return ""
+
+    def advice(self, refusal: Reply) -> str:
+        if 300 <= refusal.status < 400:
+            return "It redirects, and a key is not sent on. Give the final address as the base URL."
+        return "Try again later." if refusal.status >= 500 else _ADVICE.get(refusal.status, "")
+
+    async def ask(self, **options: Any) -> bytes:
+        reply = await self._request(**options)
+        if reply.status != 200:
+            raise self._refusal(reply)
+        if len(reply.body) > self.max_bytes:
+            raise SearchFailed(f"{self.label} sent over {self.max_bytes // 2**20} MiB.")
+        return reply.body
+
+    async def ask_json(self, **options: Any) -> Any:
+        body = await self.ask(**options)
+        with self.reading():
+            return json.loads(body)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around code that takes a reply apart."""
+        try:
+            yield
+        except _UNREADABLE:
+            problem = f"{self.label} sent a reply that cannot be read. Check the base URL."
+            raise SearchFailed(problem) from None
+
+    def quote(self, words: Any) -> str:
+        """A server's words, without the key or the URL, which it may echo."""
+        text = words[:MAX_ERROR_BYTES] if isinstance(words, str) else ""
+        if self.connection.api_key:
+            text = text.replace(self.connection.api_key, "[key]")
+        text = re.sub(r"https?://\S+", "[URL]", text)
+        base = URL(self.connection.base_url)
+        for part in filter(None, (base.host, base.path.rstrip("/"), base.query_string)):
+            text = text.replace(part, "[URL]")
+        return line(text)
+
+    async def _request(self, **options: Any) -> Reply:
+        base, credentials = URL(self.connection.base_url), self.credentials()
+        path = base.path.rstrip("/").removesuffix(self.path) + self.path
+        try:
+            async with outbound.request(
+                self.method,
+                str(base.with_path(path, keep_query=True)),
+                headers={"User-Agent": USER_AGENT, **credentials},
+                allow_redirects=not credentials,
+                max_redirects=4,
+                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+                **options,
+            ) as response:
+                size = self.max_bytes + 1 if response.status == 200 else MAX_ERROR_BYTES
+                return Reply(response.status, await outbound.read_at_most(response, size))
+        except outbound.Silent:
+            raise SearchFailed(f"{self.label} did not answer in {TIMEOUT_SECONDS} s.") from None
+        except outbound.Unreachable as error:
+            raise SearchFailed(f"{self.label} gave no whole answer. {error}") from None
+
+    def _refusal(self, reply: Reply) -> SearchFailed:
+        reason = ""
+        with suppress(*_UNREADABLE):
+            reason = self.quote(self.reason_in(reply.body)).rstrip(".")
+        what = f"{self.label} answered {reply.status}{reason and f': {reason}'}."
+        return SearchFailed(f"{what} {self.advice(reply)}".rstrip())
