@@ -13,6 +13,10 @@ class Section:
     """The headings above it, outermost first, joined by ` > `."""
     page: int | None = None
 
+    @property
+    def place(self) -> str:
+        return f"page {self.page}" if self.page else self.heading
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:

@@ -1,0 +1,62 @@
+"""CSV and TSV, as programs and spreadsheets write them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from research.reading.decoding import decode
+from research.reading.limits import check_length, within_limit
+from research.reading.protocol import MAX_CHARACTERS, Reading, Section
+from research.reading.records import Row, records
+
+_DELIMITERS = "\t;,|"  # Commas are likelier to be part of a value, so they lose a tie.
+_DECLARED_DELIMITER = re.compile(r'"?sep=([^\n" ])"?[\t;,]*\n', re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]*")
+_SAMPLE_ROWS = 200
+
+csv.field_size_limit(MAX_CHARACTERS)
+
+
+def read(content: bytes, content_type: str) -> Reading:
+    text = decode(content, content_type)
+    check_length(len(text))
+    if declared := _DECLARED_DELIMITER.match(text):
+        text, delimiter = text[declared.end() :], declared[1]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    rows = list(_rows(text, delimiter))
+    start = _table_start(rows)
+    above, table = rows[:start], rows[start:]
+    has_header = bool(table) and not all(map(_NUMBER.fullmatch, table[0]))
+    paragraphs = chain(records(above, has_header=False), records(table, has_header=has_header))
+    return Reading("", [Section("\n\n".join(within_limit(paragraphs)))])
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True):
+        # A blank line inside a value would read as the end of its record.
+        yield [re.sub(r"\n\s*\n", "\n", cell.strip()) for cell in row]
+
+
+def _regularity(text: str, delimiter: str) -> int:
+    """How many of the first rows the delimiter splits into the same number of cells."""
+    widths = Counter(len(row) for row in islice(_rows(text, delimiter), _SAMPLE_ROWS))
+    return max((count for width, count in widths.items() if width > 1), default=0)
+
+
+def _table_start(rows: list[Row]) -> int:
+    """Titles and notes above the header are much narrower than the table, or set apart from it."""
+    widths = [_filled_width(row) for row in rows[:_SAMPLE_ROWS]]
+    counts = Counter(filter(None, widths))
+    usual = max(counts, key=lambda width: (counts[width], width), default=0)
+    for index, (width, next_width) in enumerate(zip(widths, [*widths[1:], 0], strict=False)):
+        if width >= usual or (width * 2 > usual and next_width):
+            return index
+    return 0
+
+
+def _filled_width(row: Row) -> int:
+    return max((position for position, cell in enumerate(row, 1) if cell), default=0)

@@ -1,0 +1,50 @@
+"""Reads an HTML table as records."""
+
+from collections.abc import Callable, Iterator
+
+from lxml.html import HtmlElement
+
+from research.reading.records import records
+
+_MAX_COLUMNS = 1000
+
+
+def is_layout(table: HtmlElement) -> bool:
+    """Or too malformed to be read by rows and cells without losing text."""
+    if next(table.iterdescendants("table", "h1", "h2"), None) is not None:
+        return True
+    in_cells = table.xpath("caption | tr/td | tr/th | */tr/td | */tr/th")
+    return sum(map(_letters, in_cells)) != _letters(table)
+
+
+def _letters(element: HtmlElement) -> int:
+    return sum(map(len, element.text_content().split()))
+
+
+def table_records(table: HtmlElement, text_of: Callable[[HtmlElement], str]) -> Iterator[str]:
+    yield from map(text_of, table.findall("caption"))
+    elements = table.xpath("tr | */tr")
+    rows: list[list[str]] = []
+    hanging: dict[int, tuple[str, int]] = {}  # By column: a tall cell's text, and its last row.
+    for number, element in enumerate(elements):
+        hanging = {column: cell for column, cell in hanging.items() if cell[1] >= number}
+        cells = {column: text for column, (text, _) in hanging.items()}
+        column = 0
+        for cell in element.iterchildren("td", "th"):
+            while column in cells:
+                column += 1
+            cells[column] = text_of(cell)
+            hanging[column] = cells[column], number + _span(cell, "rowspan") - 1
+            column += _span(cell, "colspan") if column < _MAX_COLUMNS else 1
+        rows.append([cells.get(column, "") for column in range(max(cells, default=-1) + 1)])
+    has_header = bool(rows) and len(rows[0]) > 1 and _is_header(elements[0])
+    yield from records(rows, has_header=has_header)
+
+
+def _is_header(row: HtmlElement) -> bool:
+    return row.getparent().tag == "thead" or not row.xpath("td[normalize-space()]")
+
+
+def _span(cell: HtmlElement, attribute: str) -> int:
+    value = cell.get(attribute, "")
+    return max(1, int(value)) if value.isdecimal() and len(value) < 4 else 1

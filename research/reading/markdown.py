@@ -1,0 +1,66 @@
+"""Markdown, cut at its headings. A section's text stays as it was written."""
+
+import re
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from research.reading.decoding import decode
+from research.reading.limits import check_length
+from research.reading.outline import Outline
+from research.reading.protocol import Reading
+
+# It must open with a key or a comment, since a document may also begin with a rule.
+_FRONT_MATTER = re.compile(
+    r"\s*---[ \t]*\n((?:#.*\n)*+[\w-]+:(?:.*\n)*?)(?:---|\.\.\.)[ \t]*$", re.MULTILINE
+)
+# Not parsed as YAML: much front matter is invalid, as in `title: Rooms: a guide`.
+_TITLE = re.compile(r"^title:[ \t]*(?:[>|][+-]?)?(.*(?:\n[ \t]+.*)*)", re.MULTILINE | re.IGNORECASE)
+_BLOCKS = MarkdownIt().enable("table").disable("inline")
+_INLINE = MarkdownIt()
+
+
+def read(content: bytes, content_type: str) -> Reading:
+    source = decode(content, content_type)
+    check_length(len(source))
+    title = ""
+    if front_matter := _FRONT_MATTER.match(source):
+        title = _title_in(front_matter[1])
+        source = source[front_matter.end() :]
+    lines = source.split("\n")
+    outline = Outline()
+    start = 0
+    tokens = _BLOCKS.parse(source)
+    for index, token in enumerate(tokens):
+        if token.type == "heading_open" and token.level == 0 and token.map:
+            outline.add_paragraph(_joined(lines[start : token.map[0]]))
+            words = _without_markup(_INLINE.parseInline(tokens[index + 1].content))
+            outline.add_heading(int(token.tag[1]), words)
+            start = token.map[1]
+    outline.add_paragraph(_joined(lines[start:]))
+    return Reading(title or outline.title, outline.finish())
+
+
+def _title_in(front_matter: str) -> str:
+    found = _TITLE.search(front_matter)
+    title = found[1].strip() if found else ""
+    quote = title[:1]
+    if quote in ("'", '"') and title.endswith(quote):
+        return title[1:-1].replace("''" if quote == "'" else '\\"', quote)
+    return title
+
+
+def _joined(lines: list[str]) -> str:
+    return "\n".join(lines).strip("\n")
+
+
+def _without_markup(tokens: list[Token]) -> str:
+    words = []
+    for token in tokens:
+        if token.children:
+            words.append(_without_markup(token.children))
+        elif token.type in ("text", "code_inline"):
+            words.append(token.content)
+        elif token.type in ("softbreak", "hardbreak"):
+            words.append(" ")
+    return "".join(words)

@@ -1,0 +1,45 @@
+"""Gathers a document's paragraphs under its headings."""
+
+from research.reading.limits import check_length
+from research.reading.protocol import Section
+
+MAX_HEADING = 200
+
+
+class Outline:
+    def __init__(self) -> None:
+        self.title = ""
+        """The first heading, if it is of the top level."""
+        self._headings: list[tuple[int, str]] = []
+        self._paragraphs: list[str] = []
+        self._sections: list[Section] = []
+        self._characters = 0
+
+    def add_heading(self, level: int, text: str) -> None:
+        text = " ".join(text.split())
+        if len(text) > MAX_HEADING:  # A paragraph that is only styled as a heading.
+            self.add_paragraph(text)
+        elif text:
+            if level <= 1 and not self._headings:
+                self.title = text
+            self._close_section(level)
+            self._headings = [above for above in self._headings if above[0] < level]
+            self._headings.append((level, text))
+
+    def add_paragraph(self, text: str) -> None:
+        if text.strip():
+            self._characters += len(text)
+            check_length(self._characters)
+            self._paragraphs.append(text)
+
+    def finish(self) -> list[Section]:
+        self._close_section(0)
+        return self._sections
+
+    def _close_section(self, next_level: int) -> None:
+        if not self._paragraphs and self._headings and self._headings[-1][0] >= next_level:
+            self.add_paragraph(self._headings[-1][1])  # With nothing under it, it would be lost.
+        if self._paragraphs:
+            heading = " > ".join(text for _, text in self._headings)
+            self._sections.append(Section("\n\n".join(self._paragraphs), heading))
+            self._paragraphs = []
