@@ -1,0 +1,49 @@
+"""What Markdown, HTML and PDF reports have in common: title, date, body and sources."""
+
+import re
+
+from research.reports.report import Report, one_line, web_address
+from research.reports.tree import Node, parse, plain
+from research.sources import Excerpt, Source
+
+_SHORT_LIST = re.compile(r"\n\n(?:\*\*Sources\*\*|## Sources)\n(?:\n- \[\d+\][^\n]*)+\Z")
+
+
+def lay_out(report: Report) -> list[Node]:
+    """The first block is the title."""
+    text = _SHORT_LIST.sub("", report.text.rstrip()) if report.sources else report.text
+    body = parse(text, report.sources)
+    if body and body[0].kind == "h1":
+        title = body.pop(0)
+    else:
+        title = Node("h1", [plain(one_line(report.question) or "Report")])
+    blocks = [title, _note(report.date.isoformat()), *body]
+    if report.sources:
+        blocks += [Node("h2", [plain("Sources")]), *map(_entry, report.sources)]
+    return blocks
+
+
+def _entry(source: Source) -> Node:
+    name = plain(one_line(source.title) or source.url or "Untitled")
+    facts = [plain(fact) for fact in ("; ".join(source.authors), source.published) if fact]
+    if url := web_address(source):
+        name = Node("a", [name], url=url)
+        facts.append(Node("a", [plain(url)], url=url))  # Paper cannot be clicked.
+    blocks = [Node("h3", [plain(f"[{source.number}] "), name])]
+    if facts:
+        separated = [each for fact in facts for each in (plain(" · "), fact)]
+        blocks.append(Node("note", separated[1:]))
+    blocks += [
+        _quote(passage) for passage in dict.fromkeys(source.passages) if passage.text.strip()
+    ]
+    return Node("source", blocks, number=source.number)
+
+
+def _quote(passage: Excerpt) -> Node:
+    parts = filter(None, map(one_line, re.split(r"\n\s*\n", passage.text)))
+    blocks = [Node("p", [plain(part)]) for part in parts]
+    return Node("blockquote", [*blocks, _note(passage.place)] if passage.place else blocks)
+
+
+def _note(text: str) -> Node:
+    return Node("note", [plain(one_line(text))])

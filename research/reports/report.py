@@ -1,0 +1,24 @@
+"""What every format is made from. It is sent to a child process, so it holds plain values."""
+
+import datetime
+from dataclasses import dataclass
+
+from research.sources import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    question: str
+    text: str
+    """The whole reply, in Markdown, with its short list of sources if it has one."""
+    sources: list[Source]
+    date: datetime.date
+
+
+def web_address(source: Source) -> str:
+    """The source's URL if it is safe to follow, else nothing."""
+    return source.url if source.url.lower().startswith(("http://", "https://")) else ""
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
