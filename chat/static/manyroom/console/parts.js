@@ -9,6 +9,10 @@ const STEP_LABELS = {
   tool_result: "Result",
   approval: "Asked for approval",
   file: "Attached",
+  plan: "Planned",
+  search: "Searched",
+  budget: "Stopped searching",
+  section: "Wrote",
 };
 const SHOWN_CHARACTERS = 400;
 
@@ -51,14 +55,19 @@ export function messageView({ id, role, text, segments, sender, envelope, unansw
   );
 }
 
-/** Some steps are there only so that an attempt can be resumed. */
+/** Some steps are there only so that an attempt can be resumed. Sources have their own list. */
 export function isWorthShowing({ kind, data }) {
-  return kind !== "tool_plan" && !data.resumed;
+  return kind !== "tool_plan" && kind !== "source" && !data.resumed;
 }
 
 export function stepView({ kind, text, data }) {
   const label = data.failed ? "Failed" : (STEP_LABELS[kind] ?? kind.replaceAll("_", " "));
-  const name = element("b", {}, label);
+  const name = element("b", { className: data.failed ? "failed" : "" }, label);
+  if (kind === "plan" && data.queries?.length) {
+    const queries = data.queries.map((query) => element("li", {}, query));
+    name.append(` round ${data.round}`);
+    return element("li", {}, name, element("ul", {}, ...queries));
+  }
   if (text.length <= SHOWN_CHARACTERS) return element("li", {}, name, " ", text);
   const summary = element("summary", {}, name, " ", `${text.slice(0, 80)}…`);
   return element("li", {}, element("details", {}, summary, element("pre", {}, text)));

@@ -45,7 +45,7 @@ export class Transcript {
     const activeIndex = turns.findIndex((turn) => turn.id === activeAttemptId);
     const views = new Map();
     turns.forEach((turn, index) => {
-      const view = this.#views.get(turn.id) ?? new TurnView(turn.id, this.#handlers);
+      const view = this.#views.get(turn.id) ?? new TurnView(session.id, turn.id, this.#handlers);
       const isBehind = activeIndex >= 0 && index > activeIndex;
       const waiting = isBehind && !turn.attempt && isInLine(turn);
       const active = index === activeIndex;

@@ -4,6 +4,8 @@ import { showAlert } from "./alerts.js";
 import { element, icon, iconButton, setChildren, setText, timestamp } from "./elements.js";
 import { renderMarkdown } from "./markdown.js";
 import { approvalView, attachmentsView, isWorthShowing, messageView, stepView } from "./parts.js";
+import { downloadsView, showSource, SourcesView } from "./research.js";
+import { sourcesIn } from "./sources.js";
 
 const WHILE_ACTIVE = {
   queued: "Waiting for a worker",
@@ -24,18 +26,24 @@ export class TurnView {
   #messages = new Map();
   #steps = element("details", { className: "steps" }, element("summary"), element("ol"));
   #reply = element("div", { className: "reply" });
+  #sourceList = new SourcesView();
   #outcome = element("p");
   #actions = element("div", { className: "actions" });
   #copy = iconButton("content_copy", "Copy reply", () => this.#copyReply());
   #retry;
   #delete;
   #onDecide;
+  #sessionId;
+  #sources = null;
+  #downloads;
   #files;
   #time;
   #text = "";
   #shown;
 
-  constructor(id, { onRetry, onDelete, onDecide }) {
+  constructor(sessionId, id, { onRetry, onDelete, onDecide }) {
+    this.#sessionId = sessionId;
+    this.root.onclick = ({ target }) => this.#openSource(target.closest("[data-source]"));
     this.#onDecide = onDecide;
     this.#retry = iconButton("refresh", "Retry", () => onRetry(id));
     this.#delete = iconButton("delete", "Delete", () => onDelete(id));
@@ -52,7 +60,16 @@ export class TurnView {
     if (text === this.#text && state.join() === this.#shown) return;
     this.#shown = state.join();
 
-    if (text !== this.#text) renderMarkdown(this.#reply, (this.#text = text));
+    // A source may arrive after the text that cites it.
+    const sources = sourcesIn(attempt?.steps ?? []);
+    if (text !== this.#text || sources?.size !== this.#sources?.size) {
+      renderMarkdown(this.#reply, (this.#text = text), sources);
+    }
+    this.#sources = sources;
+    if (sources) this.#sourceList.update(sources);
+    if (sources && reply && attempt.status === "completed") {
+      this.#downloads ??= downloadsView(this.#sessionId, attempt.id, sources.size > 0);
+    }
     if (reply) this.#reply.id = `message-${reply.id}`;
     if (reply) this.#files ??= attachmentsView(reply.segments);
     const steps = attempt?.steps.filter(isWorthShowing) ?? [];
@@ -65,12 +82,14 @@ export class TurnView {
     setChildren(this.#actions, [
       text && navigator.clipboard && this.#copy,
       ...(readOnly ? [] : [this.#retry, this.#delete]),
+      this.#downloads,
       this.#time,
     ]);
     this.root.ariaBusy = String(active);
     setChildren(this.root, [
       ...messages.filter((each) => each !== reply).map((each) => this.#viewOf(each)),
       steps.length && this.#steps,
+      sources?.size && this.#sourceList.root,
       text && this.#reply,
       this.#files,
       asked && approvalView(asked, !readOnly && this.#onDecide),
@@ -99,6 +118,14 @@ export class TurnView {
     this.#outcome.className = failed ? "banner problem" : `outcome ${active ? "working" : ""}`;
     this.#outcome.classList.toggle("waiting", waiting);
     setText(this.#outcome, words ?? "");
+  }
+
+  async #openSource(button) {
+    if (!button) return;
+    const { source: number } = button.dataset;
+    await showSource(this.#sources.get(Number(number)));
+    // A paragraph that was still streaming has been drawn again meanwhile.
+    if (!button.isConnected) this.#reply.querySelector(`[data-source="${number}"]`)?.focus();
   }
 
   async #copyReply() {

@@ -1,0 +1,75 @@
+// What a research turn shows beside its reply: its sources, one source's passages, and downloads.
+
+import { byId, element, icon, iconButton, setText } from "./elements.js";
+import { setup } from "./workspace.js";
+
+const FORMATS = { pdf: "PDF", html: "HTML", md: "Markdown", ris: "RIS" };
+
+export class SourcesView {
+  root = element("details", { className: "sources" }, element("summary"), element("ul"));
+  #items = new Map();
+
+  update(sources) {
+    const [summary, list] = this.root.children;
+    setText(summary, `Sources (${sources.size})`);
+    [...sources.values()].forEach((source, index) => {
+      if (this.#items.has(source.number)) return;
+      this.#items.set(source.number, itemView(source));
+      list.insertBefore(this.#items.get(source.number), list.children[index] ?? null);
+    });
+  }
+}
+
+function itemView({ number, title, url, earlier }) {
+  const button = element("button", { type: "button", ariaHasPopup: "dialog" });
+  button.append(element("b", {}, `[${number}]`), " ", element("bdi", {}, title));
+  button.dataset.source = number;
+  const facts = [hostOf(url), earlier && "from an earlier answer"].filter(Boolean).join(" · ");
+  return element("li", {}, button, facts && element("small", {}, facts));
+}
+
+function hostOf(url) {
+  return URL.canParse(url) ? new URL(url).host : "";
+}
+
+/** Resolves when the reader has closed it. */
+export function showSource({ number, title, url, authors, published, passages }) {
+  const facts = [authors?.join("; "), published].filter(Boolean).join(" · ");
+  const heading = element("h2", { id: "source-heading" }, `[${number}] `, element("bdi", {}, title));
+  const close = iconButton("close", "Close", () => dialog.close());
+  const dialog = element(
+    "dialog",
+    { id: "source-dialog" },
+    element(
+      "div",
+      {},
+      element("header", {}, heading, close),
+      facts && element("p", {}, facts),
+      url && element("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url),
+      ...passages.map(passageView),
+    ),
+  );
+  dialog.setAttribute("aria-labelledby", heading.id);
+  // The content fills the dialog, so only a click on the backdrop lands on the dialog itself.
+  dialog.onclick = ({ target }) => target === dialog && getSelection().isCollapsed && dialog.close();
+  byId("console").append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.remove())));
+}
+
+function passageView({ text, place }) {
+  const quote = element("blockquote", { dir: "auto" }, text);
+  return element("figure", {}, quote, place && element("figcaption", {}, place));
+}
+
+export function downloadsView(sessionId, attemptId, hasSources) {
+  const path = `/api/v1/sessions/${encodeURIComponent(sessionId)}/attempts/${attemptId}/report`;
+  const links = Object.entries(FORMATS)
+    .filter(([format]) => hasSources || format !== "ris")
+    .map(([format, name]) => {
+      const href = `${path}?${new URLSearchParams({ format, workspace: setup.workspace })}`;
+      const ariaLabel = `Download as ${name}`;
+      return element("a", { className: "icon-button", href, download: "", ariaLabel }, name);
+    });
+  return element("span", { className: "downloads" }, icon("download"), ...links);
+}
