@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-peers bench lint lock
+.PHONY: run test test-peers bench bench-research lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
@@ -14,6 +14,9 @@ test-peers: .venv/.development
 
 bench: .venv/.development
 	$(BIN)/python -m tests.bench $(ARGS)
+
+bench-research: .venv/.development
+	$(BIN)/python -m tests.bench.research $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check

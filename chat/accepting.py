@@ -95,7 +95,7 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
     if not wants_answer:
         return _keep_unanswered(session, fields, screened, handling)
     assert way.pipeline is not None
-    when_busy = handling.when_busy or way.pipeline.when_busy
+    when_busy = handling.when_busy or way.pipeline.busy_policy
     attempt_id = _put_in_line(session, way.pipeline, fields, when_busy)
     if not session.title:
         sessions.entitle(session, Message(**fields))

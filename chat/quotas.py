@@ -1,5 +1,6 @@
 """Counting a workspace's messages, attempts, tokens and bytes against its limits."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +20,9 @@ MEASURED_FOR = timedelta(minutes=1)
 MEASURED_FOR_WHEN_FULL = timedelta(seconds=2)
 GUESSED = 2**20
 """The size of a file that is not downloaded yet."""
+
+OTHER_STORES: list[Callable[[], int]] = []
+"""Each counts the bytes that an upper app keeps for the workspace."""
 
 
 def size_of(inbound: Inbound) -> int:
@@ -104,7 +108,8 @@ def stored_bytes() -> int:
     # An upload that is still being written is marked as discarded, but not yet due.
     files = Attachment.objects.exclude(status=Attachment.Status.DISCARDED, due_at__lte=Now())
     awaited = GUESSED * files.filter(status=Attachment.Status.PENDING).count()
-    return _total(Session.objects, F("text_bytes")) + _total(files, F("size")) + awaited
+    others = sum(count() for count in OTHER_STORES)
+    return _total(Session.objects, F("text_bytes")) + _total(files, F("size")) + awaited + others
 
 
 def _total(rows: Any, expression: Any) -> int:

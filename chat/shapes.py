@@ -110,8 +110,8 @@ class StepShape(serializers.ModelSerializer):
 
     def to_representation(self, step: Step) -> Any:
         shown = super().to_representation(step)
-        # The model's own words, kept for resuming, have passed no filter.
-        shown["data"] = {name: value for name, value in step.data.items() if name != "turn"}
+        # What is kept only for resuming, such as the model's own words, has passed no filter.
+        shown["data"] = {k: v for k, v in step.data.items() if k != "turn" and k[:1] != "_"}
         return shown
 
 

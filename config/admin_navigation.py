@@ -21,6 +21,11 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
         ("API keys", "key", "tenants.apikey"),
         ("API docs", "api", ("docs", Scope.CONFIG_READ)),
     ],
+    "Research": [
+        ("Knowledge bases", "library_books", "research.knowledgebase"),
+        ("Documents", "description", "research.document"),
+        ("Search engines", "travel_explore", "research.searchengine"),
+    ],
     "Activity": [
         ("Sessions", "chat", "chat.session"),
         ("Messages", "sms", "chat.message"),

@@ -22,6 +22,7 @@ usage: manyroom COMMAND [--help]
 
   serve            run everything, with a private database and broker unless told otherwise
   workspace        create, manage, export, import and delete workspaces
+  knowledge        fill a knowledge base from a folder
   cell             list the cells, or drain one
   operator_key     make a key for the operator API
   rotate_encryption_key
@@ -43,6 +44,7 @@ _ONE_OFF_COMMANDS = {
     "createsuperuser",
     "dbshell",
     "flush",
+    "knowledge",
     "migrate",
     "operator_key",
     "rotate_encryption_key",

@@ -5,22 +5,24 @@ import os
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 
 from bots.models import Bot
+from config import manual
 from config.runtime.data_dir import DataDir
 from config.runtime.errors import SetupError
-from pipelines.models import Pipeline
+from pipelines.models import Pipeline, WhenBusy
 from providers.models import Provider
+from research.models import KnowledgeBase
 from tenants.configuration import save_configuration
 from tenants.errors import Refusal
 from tenants.keys import issue_key
 from tenants.models import ApiKey, Member, Workspace
 from tenants.outbound import validate_http_url
+from tenants.quotas import OverQuota
 from tenants.scopes import Role
 from tenants.unit_of_work import unit_of_work
 from tenants.workspaces import workspace_named
@@ -69,6 +71,8 @@ def ensure_first_bot(data_dir: DataDir, model: ModelChoice | None) -> FirstBot |
             bot = Bot.objects.select_related("pipeline__provider").get(id=credentials["bot"])
             if model:
                 _use_model(bot.pipeline, model)
+        with suppress(OverQuota):
+            manual.keep_current(bot.workspace_id)
         return FirstBot(bot, credentials, is_new)
     if model:
         raise SetupError("--model is for the first bot, which is gone or suspended. Leave it out.")
@@ -82,8 +86,7 @@ def _create_all(data_dir: DataDir) -> None:
     with unit_of_work(workspace.id):
         admin = User.objects.create_superuser(ADMIN, password=password)
         Member.objects.create(user=admin, role=Role.OWNER)
-        echo = partial(Pipeline.objects.create, name="First pipeline", runner="echo")
-        bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": echo})
+        bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": _first_pipeline})
         credentials = {
             "admin_username": ADMIN,
             "admin_password": password,
@@ -92,6 +95,16 @@ def _create_all(data_dir: DataDir) -> None:
             "bot": str(bot.id),
         }
         data_dir.write_private(data_dir.credentials.name, json.dumps(credentials, indent=2) + "\n")
+
+
+def _first_pipeline() -> Pipeline:
+    return Pipeline.objects.create(
+        name="First pipeline",
+        runner="research",
+        knowledge_bases=[KnowledgeBase.objects.create(name=manual.NAME).id],
+        no_evidence_reply=manual.NOTHING_FOUND,
+        when_busy=WhenBusy.QUEUE,  # It answers at once, so no message need be refused.
+    )
 
 
 def _use_model(pipeline: Pipeline, model: ModelChoice) -> None:

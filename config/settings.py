@@ -39,6 +39,7 @@ SESSION_MESSAGES_PER_MINUTE = one("MANYROOM_SESSION_MESSAGES_PER_MINUTE", positi
 SESSION_MESSAGE_HOPS = one("MANYROOM_SESSION_MESSAGE_HOPS", positive, 8)
 MAX_BODY_BYTES = 2**20
 MAX_ATTACHMENT_BYTES = one("MANYROOM_MAX_ATTACHMENT_MIB", positive, 20) * 2**20
+MAX_DOCUMENT_BYTES = one("MANYROOM_MAX_DOCUMENT_MIB", positive, 50) * 2**20
 SCRATCH_DIR = os.environ.get("MANYROOM_SCRATCH_DIR", tempfile.gettempdir()).strip()  # "" opts out.
 SCRATCH_BYTES = one("MANYROOM_SCRATCH_MIB", positive, 50) * 2**20
 SCRATCH_IDLE_SECONDS = one("MANYROOM_SCRATCH_IDLE_SECONDS", positive, 3600)
@@ -54,6 +55,7 @@ TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [
     "config",
+    "research",
     "chat",
     "bots",
     "pipelines",
@@ -104,7 +106,8 @@ STORAGES = {
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 MEDIA_ROOT = DATA_DIR.path / "files"
-FILE_UPLOAD_MAX_MEMORY_SIZE = 2 * MAX_ATTACHMENT_BYTES  # Or clients would name temporary files.
+# Or clients would name temporary files.
+FILE_UPLOAD_MAX_MEMORY_SIZE = 2 * max(MAX_ATTACHMENT_BYTES, MAX_DOCUMENT_BYTES)
 FILE_UPLOAD_PERMISSIONS = 0o600
 FILE_UPLOAD_DIRECTORY_PERMISSIONS = 0o700
 
@@ -224,6 +227,9 @@ SPECTACULAR_SETTINGS = {
         "SegmentType": "bots.segments.SEGMENT_TYPES",
         "ChatType": "bots.messages.ChatType",
         "DeliveryStatus": "chat.models.Delivery.Status",
+        "DocumentStatus": "research.models.Document.Status",
+        "ProviderKind": "providers.models.Provider.Kind",
+        "SearchEngineKind": "research.models.engine_kinds",
         "SessionStatus": "chat.models.Session.Status",
     },
 }

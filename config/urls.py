@@ -23,6 +23,10 @@ from config import health
 from config.error_pages import unavailable
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
+from research.api.documents import DocumentViewSet
+from research.api.knowledge_bases import KnowledgeBaseViewSet
+from research.api.reports import ReportViewSet
+from research.api.search_engines import SearchEngineViewSet
 from tenants.api.keys import KeyViewSet
 from tenants.api.members import InvitationViewSet, MemberViewSet
 from tenants.api.operators import CellViewSet, WorkspaceViewSet
@@ -36,6 +40,7 @@ api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
 api.register("sessions", sessions.SessionViewSet)
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
+api.register("sessions/<uuid:session_id>/attempts", ReportViewSet, "report")
 api.register("sessions/<uuid:session_id>/events", EventViewSet)
 api.register("sessions/<uuid:session_id>/peer-messages", PeerMessageViewSet, "peer-message")
 api.register("approvals", ApprovalViewSet, "approval")
@@ -46,6 +51,9 @@ api.register("deliveries", DeliveryViewSet)
 api.register("erasures", ErasureViewSet, "erasure")
 api.register("providers", ProviderViewSet)
 api.register("mcp-servers", McpServerViewSet)
+api.register("knowledge-bases", KnowledgeBaseViewSet)
+api.register("knowledge-bases/<uuid:base_id>/documents", DocumentViewSet)
+api.register("search-engines", SearchEngineViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)
 api.register("keys", KeyViewSet)

@@ -29,10 +29,15 @@ def _about_first_bot(address: str, data_dir: DataDir, first: FirstBot) -> list[s
         lines.append(
             f"  Log in as {credentials['admin_username']}: {credentials['admin_password']}"
         )
-    if pipeline.runner == "echo":
-        answers = "uses the echo runner. For a model, start with --model-url URL --model NAME"
-    else:
+    if pipeline.model:
         answers = f"answers with the model {pipeline.model}"
+    else:
+        does = (
+            "quotes the manual"
+            if pipeline.knowledge_bases
+            else f"uses the {pipeline.runner} runner"
+        )
+        answers = f"{does}. For a model, start with --model-url URL --model NAME"
 
     headers = data_dir.write_private(
         "curl-headers",
@@ -40,7 +45,7 @@ def _about_first_bot(address: str, data_dir: DataDir, first: FirstBot) -> list[s
     )
     curl = ["curl", "-H", f"@{headers}"]
     url = f"{address}/api/v1/bots/{first.bot.id}/messages"
-    body = {"chat": {"type": "person", "id": "me"}, "text": "Hello!"}
+    body = {"chat": {"type": "person", "id": "me"}, "text": "How do I add a model?"}
     return [
         *lines,
         "",

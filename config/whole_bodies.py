@@ -1,10 +1,14 @@
 import json
+import re
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from django.conf import settings
 
 PIECE_BYTES = 2**18
+_TAKES_DOCUMENTS = re.compile(
+    r"/api/v1/knowledge-bases/[^/]+/documents.*|/admin/research/document/.*"
+)
 
 
 class WholeBodies:
@@ -60,6 +64,8 @@ class WholeBodies:
 def _limit_for(path: str) -> int:
     if path == "/api/v1/attachments":  # With room for base64.
         return settings.MAX_ATTACHMENT_BYTES * 3 // 2
+    if _TAKES_DOCUMENTS.fullmatch(path):  # With room for the rest of a form.
+        return settings.MAX_DOCUMENT_BYTES + settings.MAX_BODY_BYTES
     return settings.MAX_BODY_BYTES
 
 

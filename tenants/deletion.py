@@ -1,6 +1,7 @@
 """Deleting a workspace. Its own row goes last, so a run that was cut short can be repeated."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from uuid import UUID
 
@@ -15,6 +16,9 @@ from tenants.unit_of_work import WorkspaceGone, unit_of_work
 from tenants.work.models import kinds_of_work
 
 BATCH = 5000
+
+LEFTOVERS: list[Callable[[UUID], None]] = []
+"""Each removes what an upper app keeps for a workspace, other than rows and files."""
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +42,8 @@ def remove_workspace(workspace_id: UUID) -> None:
             while _delete_batch(workspace_id, kind) == BATCH:
                 pass
     _delete_folder(f"workspaces/{workspace_id}")
+    for remove in LEFTOVERS:
+        remove(workspace_id)
     with (
         suppress(WorkspaceGone),
         unit_of_work(workspace_id, exclusive=True, even_if_unfinished=True),

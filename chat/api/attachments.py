@@ -22,10 +22,9 @@ from tenants.api.viewsets import AnyAccept
 from tenants.configuration import InUse
 from tenants.errors import Refusal
 from tenants.scopes import Scope
-from tenants.unit_of_work import unit_of_work
 
 # Even if a browser took the content for a page, that page could load and run nothing.
-_INERT = {
+INERT = {
     "Content-Security-Policy": "default-src 'none'; sandbox",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "private, no-store",
@@ -78,8 +77,7 @@ class AttachmentViewSet(
     @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
     def content(self, request: Request, pk: UUID) -> FileResponse:
         """The bytes. PNG, JPEG, GIF and WebP images are shown inline; all else is a download."""
-        with unit_of_work(self.access.workspace_id):
-            attachment = self.get_object()
+        attachment = self.stored()
         if attachment.status != Attachment.Status.READY:
             raise NotReady(attachment.error or "It is still being downloaded.")
         response = FileResponse(
@@ -87,7 +85,7 @@ class AttachmentViewSet(
             as_attachment=not attachment.is_image,
             filename=attachment.name,
             content_type=attachment.content_type,
-            headers=_INERT,
+            headers=INERT,
         )
         response.block_size = 2**18
         return response

@@ -62,6 +62,8 @@ def create_database(data_dir: DataDir) -> None:
             server.execute("CREATE ROLE manyroom LOGIN NOSUPERUSER NOBYPASSRLS")
         if not server.execute("SELECT 1 FROM pg_database WHERE datname = 'manyroom'").fetchone():
             server.execute("CREATE DATABASE manyroom OWNER manyroom")
+    with connect_as_superuser(data_dir) as database:
+        database.execute("CREATE EXTENSION IF NOT EXISTS vector")
 
 
 def _create_cluster(data_dir: DataDir, programs: Path) -> None:

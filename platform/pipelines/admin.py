@@ -1,11 +1,12 @@
 from typing import Any
+from uuid import UUID
 
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
-from unfold.widgets import UnfoldAdminTextInputWidget
+from unfold.widgets import UnfoldAdminCheckboxSelectMultiple, UnfoldAdminTextInputWidget
 
-from pipelines.models import MAX_FALLBACKS, MAX_TOOLS, Fallback, Pipeline
+from pipelines.models import LINKED, MAX_FALLBACKS, MAX_TOOLS, Fallback, Pipeline
 from pipelines.settings_forms import admin_field
 from pipelines.stages import STAGES, defaults_of
 from pipelines.stages.protocol import LinesField
@@ -66,10 +67,12 @@ class PipelineAdmin(ConfigurationAdmin):
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         model = ["provider", "model", "system_prompt", "context_tokens", "max_reply_tokens"]
+        research = [f"research_{name}" for name in ("mode", "rounds", "seconds", "tokens")]
         usual = [
             (None, {"fields": ["name", "runner", "when_busy", "open_to_sessions"]}),
             ("Model", {"fields": [*model, "summarise"]}),
             ("Tools", {"fields": ["tools", "tools_needing_approval", "max_tool_rounds"]}),
+            ("Research", {"fields": [*LINKED, *research, "no_evidence_reply"]}),
             ("Aggregation", {"fields": ["aggregation_enabled", "aggregation_delay"]}),
             ("Webhook runner", {"fields": ["webhook_url"], "classes": ["collapse"]}),
         ]
@@ -90,6 +93,14 @@ class PipelineAdmin(ConfigurationAdmin):
             "tools_needing_approval": "A person must allow each call of these.",
         }.items():
             fields[name] = admin_field(LinesField(most=MAX_TOOLS, help_text=help_text), name)
+        for name, kind in LINKED.items():
+            fields[name] = forms.TypedMultipleChoiceField(
+                coerce=UUID,
+                choices=kind.objects.order_by("name").values_list("id", "name"),
+                required=False,
+                widget=UnfoldAdminCheckboxSelectMultiple,
+                help_text=Pipeline._meta.get_field(name).help_text,
+            )
         form = type("PipelineForm", (PipelineForm,), fields)
         return super().get_form(request, obj, **options, form=form)
 

@@ -3,7 +3,7 @@ from typing import Any
 from rest_framework import serializers
 
 from pipelines.models import MAX_FALLBACKS, Fallback, Pipeline, usable_delay
-from tenants.api.fields import ListOf, TenantSerializer
+from tenants.api.fields import ListOf, RefusesUnknownFields, TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 
 
@@ -21,6 +21,13 @@ class AggregationSerializer(serializers.Serializer):
     )
 
 
+class ResearchSerializer(RefusesUnknownFields, TenantSerializer):
+    class Meta:
+        model = Pipeline
+        fields = ["mode", "rounds", "seconds", "tokens", "no_evidence_reply"]
+        extra_kwargs = {name: {"source": f"research_{name}"} for name in fields[:4]}
+
+
 class FallbackSerializer(TenantSerializer):
     class Meta:
         model = Fallback
@@ -29,6 +36,7 @@ class FallbackSerializer(TenantSerializer):
 
 class PipelineSerializer(TenantSerializer):
     aggregation = AggregationSerializer(source="*", required=False)
+    research = ResearchSerializer(source="*", required=False)
     stages = serializers.ListField(
         child=serializers.DictField(),
         required=False,
@@ -49,8 +57,12 @@ class PipelineSerializer(TenantSerializer):
             *("provider", "model", "fallbacks", "system_prompt"),
             *("context_tokens", "max_reply_tokens", "summarise"),
             *("tools", "tools_needing_approval", "max_tool_rounds"),
+            *("knowledge_bases", "search_engines", "research"),
             *("webhook_url", "signing_secret", "created_at"),
         ]
+
+    def to_representation(self, pipeline: Pipeline) -> Any:
+        return super().to_representation(pipeline) | {"when_busy": pipeline.busy_policy}
 
 
 class PipelineViewSet(ConfigurationViewSet):

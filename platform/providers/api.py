@@ -15,33 +15,32 @@ from tenants.api.fields import TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 from tenants.errors import Refusal
 from tenants.loop import run_on_loop
-from tenants.unit_of_work import unit_of_work
 
 
-class ProviderSerializer(TenantSerializer):
+class KeyedSerializer(TenantSerializer):
+    """For an outside server, whose key is never read back."""
+
     has_api_key = serializers.SerializerMethodField()
 
     class Meta:
-        model = Provider
-        fields = [
-            "id",
-            "name",
-            "kind",
-            "base_url",
-            "api_key",
-            "has_api_key",
-            "timeout_seconds",
-            "created_at",
-        ]
+        fields = ["id", "name", "kind", "base_url", "api_key", "has_api_key", "created_at"]
         extra_kwargs = {"api_key": {"write_only": True}}
 
     def validate(self, changes: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(self.instance, Provider) and "api_key" not in changes:
-            self.instance.require_key_for(changes.get("base_url", self.instance.base_url))
+        stored: Any = self.instance
+        if stored and "api_key" not in changes:
+            kind, base_url = (changes.get(n, getattr(stored, n)) for n in ("kind", "base_url"))
+            stored.require_key_for(base_url, kind)
         return changes
 
-    def get_has_api_key(self, provider: Provider) -> bool:
-        return bool(provider.api_key)
+    def get_has_api_key(self, server: Any) -> bool:
+        return bool(server.api_key)
+
+
+class ProviderSerializer(KeyedSerializer):
+    class Meta(KeyedSerializer.Meta):
+        model = Provider
+        fields = [*KeyedSerializer.Meta.fields, "timeout_seconds"]
 
 
 class TestSerializer(serializers.Serializer):
@@ -92,7 +91,3 @@ class ProviderViewSet(ConfigurationViewSet):
         except ModelError as error:
             raise ProviderFailed(str(error), code=error.code) from None
         return Response({"results": [{"id": name} for name in names], "next": None})
-
-    def stored(self) -> Any:
-        with unit_of_work(self.access.workspace_id):
-            return self.get_object()

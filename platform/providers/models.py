@@ -7,6 +7,14 @@ from tenants.encryption import EncryptedTextField
 from tenants.models import TenantModel
 from tenants.outbound import MAX_URL_LENGTH, changes_origin, validate_http_url, validate_public_url
 
+validate_api_key = RegexValidator(r"\A[!-~]{0,8192}\Z", "A key is printable ASCII, without spaces.")
+
+
+def require_same_server(api_key: str, old_url: str, new_url: str) -> None:
+    """Refuse to keep a stored key for another server, which could then read it."""
+    if api_key and changes_origin(old_url, new_url):
+        raise ValidationError({"api_key": "Give the key again, since the server changes."})
+
 
 class Provider(TenantModel):
     """A server that runs models."""
@@ -26,9 +34,7 @@ class Provider(TenantModel):
     api_key = EncryptedTextField(
         "API key",
         blank=True,
-        validators=[
-            RegexValidator(r"\A[!-~]{0,8192}\Z", "A key is printable ASCII, without spaces.")
-        ],
+        validators=[validate_api_key],
         help_text="Stored encrypted, and never shown again.",
     )
     timeout_seconds = models.PositiveSmallIntegerField(
@@ -49,10 +55,8 @@ class Provider(TenantModel):
     def guarded(self) -> bool:
         return self.base_url != self.operator_url
 
-    def require_key_for(self, base_url: str) -> None:
-        """Refuse to keep the stored key for another server, which could then read it."""
-        if self.api_key and changes_origin(self.base_url, base_url):
-            raise ValidationError({"api_key": "Give the key again, since the server changes."})
+    def require_key_for(self, base_url: str, kind: str = "") -> None:
+        require_same_server(self.api_key, self.base_url, base_url)
 
     def clean(self) -> None:
         validate = validate_public_url if self.guarded else validate_http_url

@@ -31,13 +31,13 @@ TAIL_SECONDS = 2
 
 
 async def list_models(provider: Provider) -> list[str]:
-    return await wire.fetch_models(provider, "/models", headers=_headers(provider))
+    return await wire.fetch_models(provider, "/models", headers=headers_for(provider))
 
 
 async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
     provider, answer = request.provider, _Answer(request.provider)
     path, body = "/chat/completions", _body(request)
-    async with wire.streaming(provider, path, _headers(provider), body) as events:
+    async with wire.streaming(provider, path, headers_for(provider), body) as events:
         async for event in events:
             for piece in answer.read(event):
                 yield piece
@@ -50,7 +50,7 @@ async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
     raise wire.interruption()
 
 
-def _headers(provider: Provider) -> dict[str, str]:
+def headers_for(provider: Provider) -> dict[str, str]:
     return {"Authorization": f"Bearer {provider.api_key}"} if provider.api_key else {}
 
 

@@ -37,9 +37,13 @@ async def streaming(
             yield events
 
 
+async def fetch(provider: Provider, method: str, path: str, most: int, **options: Any) -> bytes:
+    async with _request(provider, method, path, **options) as response:
+        return await outbound.read_at_most(response, most)
+
+
 async def fetch_models(provider: Provider, path: str, **options: Any) -> list[str]:
-    async with _request(provider, "GET", path, **options) as response:
-        body = await outbound.read_at_most(response, MAX_LIST_BYTES)
+    body = await fetch(provider, "GET", path, MAX_LIST_BYTES, **options)
     with reading("a list of models"):
         return sorted({storable(model["id"])[:200] for model in json.loads(body)["data"]})
 

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from research.reading.decoding import decode
 from research.reading.limits import check_length, within_limit
-from research.reading.protocol import MAX_CHARACTERS, Reading, Section
+from research.reading.protocol import MAX_CHARACTERS, Labels, Reading, Section
 from research.reading.records import Row, records
 
 _DELIMITERS = "\t;,|"  # Commas are likelier to be part of a value, so they lose a tie.
@@ -20,8 +20,8 @@ _SAMPLE_ROWS = 200
 csv.field_size_limit(MAX_CHARACTERS)
 
 
-def read(content: bytes, content_type: str) -> Reading:
-    text = decode(content, content_type)
+def read(content: bytes, labels: Labels) -> Reading:
+    text = decode(content, labels)
     check_length(len(text))
     if declared := _DECLARED_DELIMITER.match(text):
         text, delimiter = text[declared.end() :], declared[1]

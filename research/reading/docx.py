@@ -14,7 +14,7 @@ from docx.oxml.ns import qn
 from lxml.etree import XMLSyntaxError
 
 from research.reading.outline import Outline
-from research.reading.protocol import Reading, Unreadable
+from research.reading.protocol import Labels, Reading, Unreadable
 from research.reading.records import records
 
 MAX_UNPACKED_BYTES = 200 * 1024 * 1024
@@ -39,7 +39,7 @@ _DAMAGE = (
 )
 
 
-def read(content: bytes, content_type: str) -> Reading:
+def read(content: bytes, labels: Labels) -> Reading:
     if content.startswith(_OLE_SIGNATURE):
         raise Unreadable(
             "The document is encrypted or in the old .doc format. "

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from research.reading.extensions import BY_EXTENSION, BY_MEDIA_TYPE, Format
 from research.reading.limits import check_length
-from research.reading.protocol import Reading, Section, Unreadable
+from research.reading.protocol import Labels, Reading, Section, Unreadable
 from tenants.text import storable
 
 _GENERIC_TYPES = {
@@ -21,13 +21,13 @@ _GENERIC_TYPES = {
 _OPENINGS: dict[bytes, Format] = {b"%pdf-": "pdf", b"<!doctype html": "html", b"<html": "html"}
 
 
-def read(name: str, content: bytes, content_type: str = "") -> Reading:
+def read(name: str, content: bytes, content_type: str = "", language: str = "") -> Reading:
     """Raises `Unreadable`. `content_type` is the header that came with bytes from a URL."""
     if not content:
         raise Unreadable("The file is empty.")
     # Each format's module imports its library, so only the one in use is loaded.
     reader = import_module(f"research.reading.{_format_of(name, content, content_type)}")
-    reading: Reading = reader.read(content, content_type)
+    reading: Reading = reader.read(content, Labels(content_type, language))
     sections = [
         Section(_tidy(section.text), _one_line(section.heading), section.page)
         for section in reading.sections

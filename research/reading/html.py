@@ -14,7 +14,7 @@ from research.reading.furniture import content_of
 from research.reading.html_tables import is_layout, table_records
 from research.reading.limits import within_limit
 from research.reading.outline import Outline
-from research.reading.protocol import Reading, Unreadable
+from research.reading.protocol import Labels, Reading, Unreadable
 
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = {
@@ -28,10 +28,10 @@ _CALLOUTS = {"note", "tip", "warning", "caution", "important", "admonition"}
 _SPACES = re.compile(r"\s+")
 
 
-def read(content: bytes, content_type: str) -> Reading:
+def read(content: bytes, labels: Labels) -> Reading:
     parser = HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
     # Browsers show what follows these closing tags, but libxml2 drops it.
-    source = re.sub(r"(?i)</(?:body|html)\s*>", "", decode(content, content_type))
+    source = re.sub(r"(?i)</(?:body|html)\s*>", "", decode(content, labels))
     page = etree.fromstring(source.encode(errors="replace"), parser)
     if page is None:
         return Reading("", [])

@@ -8,7 +8,7 @@ from markdown_it.token import Token
 from research.reading.decoding import decode
 from research.reading.limits import check_length
 from research.reading.outline import Outline
-from research.reading.protocol import Reading
+from research.reading.protocol import Labels, Reading
 
 # It must open with a key or a comment, since a document may also begin with a rule.
 _FRONT_MATTER = re.compile(
@@ -20,8 +20,8 @@ _BLOCKS = MarkdownIt().enable("table").disable("inline")
 _INLINE = MarkdownIt()
 
 
-def read(content: bytes, content_type: str) -> Reading:
-    source = decode(content, content_type)
+def read(content: bytes, labels: Labels) -> Reading:
+    source = decode(content, labels)
     check_length(len(source))
     title = ""
     if front_matter := _FRONT_MATTER.match(source):

@@ -7,13 +7,13 @@ import pypdfium2
 from pypdfium2.raw import FPDF_ERR_PASSWORD, FPDF_ERR_SECURITY
 
 from research.reading.limits import within_limit
-from research.reading.protocol import Reading, Section, Unreadable
+from research.reading.protocol import Labels, Reading, Section, Unreadable
 from research.reading.unwrapping import compounds_in, unwrap
 
 MAX_PAGES = 5_000
 
 
-def read(content: bytes, content_type: str) -> Reading:
+def read(content: bytes, labels: Labels) -> Reading:
     try:
         with closing(pypdfium2.PdfDocument(content)) as document:
             if len(document) > MAX_PAGES:

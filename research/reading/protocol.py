@@ -6,6 +6,14 @@ MAX_CHARACTERS = 5_000_000
 
 
 @dataclass(frozen=True, slots=True)
+class Labels:
+    """What is known of a file from outside of it."""
+
+    content_type: str
+    language: str
+
+
+@dataclass(frozen=True, slots=True)
 class Section:
     text: str
     """With a blank line between paragraphs, and between a table's records."""

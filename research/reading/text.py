@@ -1,6 +1,6 @@
 from research.reading.decoding import decode
-from research.reading.protocol import Reading, Section
+from research.reading.protocol import Labels, Reading, Section
 
 
-def read(content: bytes, content_type: str) -> Reading:
-    return Reading("", [Section(decode(content, content_type))])
+def read(content: bytes, labels: Labels) -> Reading:
+    return Reading("", [Section(decode(content, labels))])

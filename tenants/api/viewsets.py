@@ -62,6 +62,11 @@ class TenantViewSet(viewsets.GenericViewSet):
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(self.within_reach(queryset, str(self.path_to_bot)))
 
+    def stored(self) -> Any:
+        """The row that the path names, for one of `opens_own_units`."""
+        with unit_of_work(self.access.workspace_id):
+            return self.get_object()
+
     def within_reach(self, rows: QuerySet, path_to_bot: str) -> QuerySet:
         """To a key that is limited to a bot, nothing of other bots exists."""
         return rows.filter(**{path_to_bot: self.access.bot_id}) if self.access.bot_id else rows

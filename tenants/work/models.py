@@ -16,6 +16,8 @@ class DueWork(TenantModel):
     """When a worker should next act, or NULL if none should. Under a lease, the lease's end."""
 
     task_name: ClassVar[str]
+    queue: ClassVar[str] = ""
+    """Bulk work names a queue of its own, so that no wake-up for a chat stands behind it."""
 
     class Meta:
         abstract = True
@@ -26,6 +28,8 @@ class LeasedWork(DueWork):
 
     lease_token = models.UUIDField(null=True, editable=False)
 
+    capacity: ClassVar[int] = 0
+    """How many a worker holds at once, if that is fewer than `MANYROOM_WORKER_CAPACITY`."""
     still_wanted: ClassVar[str] = "true"
     """An SQL condition. Once it fails, `stops.until_unwanted()` tells the claim's holder."""
 

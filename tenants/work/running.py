@@ -52,7 +52,7 @@ _draining = False
 
 
 def has_room_for(kind: Kind, workspace_id: UUID) -> bool:
-    return _held[kind, workspace_id] < settings.WORKER_CAPACITY - _held[kind]
+    return _held[kind, workspace_id] < (kind.capacity or settings.WORKER_CAPACITY) - _held[kind]
 
 
 def take_up(

@@ -14,7 +14,7 @@ from redis import RedisError
 from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.unit_of_work import current_unit
-from tenants.work.models import DueWork
+from tenants.work.models import DueWork, kinds_of_work
 
 # Workers hold a countdown in memory, so longer waits are left to the sweeper.
 LONGEST_COUNTDOWN_SECONDS = 60
@@ -29,8 +29,12 @@ def serve_only(cell: str) -> None:
     _served_cell = cell
 
 
-def queue_of(cell: str) -> str:
-    return f"manyroom.{cell}"
+def queue_of(cell: str, queue: str = "") -> str:
+    return f"manyroom.{cell}.{queue}" if queue else f"manyroom.{cell}"
+
+
+def queues_of(cell: str) -> list[str]:
+    return sorted({queue_of(cell, kind.queue) for kind in kinds_of_work()})
 
 
 def wake(work: DueWork) -> None:
@@ -49,7 +53,7 @@ def send_wakeup(
         current_app.send_task(
             kind.task_name,
             args=[context.to_json(), str(work_id)],
-            queue=queue_of(context.cell),
+            queue=queue_of(context.cell, kind.queue),
             countdown=wait if wait > 0 else None,
             ignore_result=True,
         )

@@ -17,6 +17,7 @@ from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
 from chat.models import Session
+from research.models import KnowledgeBase
 from tenants.models import TenantModel
 from tests.support.furnishing import TENANT_MODELS, furnish
 from tests.support.servers import CallbackServer, ModelServer
@@ -33,6 +34,8 @@ API_RULES = [
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
     (r"GET /(sessions|messages|attachments|deliveries|approvals|usage|quotas)\b.*", "viewer"),
     (r"GET /(workspace|providers|pipelines|bots|mcp-servers|links)\b.*", "viewer"),
+    (r"GET /(knowledge-bases|search-engines)\b.*", "viewer"),
+    (r"\w+ /(knowledge-bases|search-engines)\b.*", "admin"),
     (r"POST /sessions/{id}/tickets", "viewer"),
     (
         r"\w+ /(sessions|attachments|deliveries|approvals)\b.*|POST /bots/{bot_id}/messages",
@@ -53,10 +56,11 @@ PAGE_RULES = [
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/settings/", "owner"),
     (
-        r"/admin/(tenants|erase)/.*|/admin/(bots|pipelines|providers|toolbox)/.*/(add|delete)/",
+        r"/admin/(tenants|erase)/.*"
+        r"|/admin/(bots|pipelines|providers|research|toolbox)/.*/(add|delete)/",
         "admin",
     ),
-    (r"/admin/(console|usage|chat|bots|pipelines|providers|toolbox)/.*", "viewer"),
+    (r"/admin/(console|usage|chat|bots|pipelines|providers|research|toolbox)/.*", "viewer"),
 ]
 
 
@@ -95,7 +99,8 @@ def filled(path, tenant, **others):
         if match[1] in ("slug", "name"):
             return owner.slug
         view = resolve("/api/v1" + re.sub("{.*?}", str(owner.workspace.id), path)).func.cls
-        kind = {"bot_id": Bot, "session_id": Session}.get(match[1]) or view.queryset.model
+        owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
+        kind = owners.get(match[1]) or view.queryset.model
         return str(owner.first[kind].id)
 
     return re.sub("{(.*?)}", value, path)
@@ -131,6 +136,7 @@ def admitted(client, method, path, ours, theirs):
     """Whether it gets past the door. A change is aimed at unknown ids, and so changes nothing."""
     is_harmless = method == "GET" or path.endswith("/tickets")
     url = filled(path, ours if is_harmless else theirs).replace(theirs.slug, "unknown")
+    url += "?q=text+script" if path.endswith("/search") else ""
     response = ask(client, method, url)
     if is_harmless and response.status_code not in (401, 403):
         assert response.status_code < 300 or b"no such workspace" in response.content, url

@@ -1,3 +1,4 @@
+import json
 import shutil
 import socket
 import stat
@@ -25,11 +26,11 @@ def run_printed_curl(deployment, which):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_printed_curl_lines_get_an_answer(deployment):
-    assert "echo runner" in deployment.output
+    assert "quotes the manual" in deployment.output
     run_printed_curl(deployment, 0)
-    assert eventually(
-        lambda: '"role":"assistant","text":"Hello!"' in run_printed_curl(deployment, 1)
-    )
+    eventually(lambda: '"role":"assistant"' in run_printed_curl(deployment, 1))
+    reply = json.loads(run_printed_curl(deployment, 1))["results"][-1]["text"]
+    assert "--model-url" in reply and "\n- [1] " in reply
 
 
 def test_defaults_are_safe(deployment):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.search_servers import PageServer, SearxngServer
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.peers
@@ -118,3 +119,28 @@ def test_each_protocol_carries_a_tool_call_and_its_result(api, protocol):
     # so there the model may ask for a tool again, and meet the bound.
     endings = {None, "too_many_rounds"} if protocol.kind == "anthropic" else {None}
     assert (attempt["error_code"] in endings, "restart" in steps) == (True, False), attempt
+
+
+def test_a_deep_research_run_ends_in_a_report(llama, api, bot):
+    first = api.get(f"/pipelines/{bot['pipeline']}")
+    with SearxngServer() as searxng, PageServer() as pages:
+        pages.pages["/light"] = f"<p>The lighthouse is 40 metres high.</p><p>{FILLER * 200}</p>"
+        searxng.results = lambda query: [{"url": f"{pages.address}/light", "title": "Lighthouse"}]
+        engine = api.create("/search-engines", name="W", kind="searxng", base_url=searxng.address)
+        session = api.new_session(
+            runner="research",
+            provider=first["provider"],
+            model=llama.model,
+            context_tokens=llama.context_tokens,
+            max_reply_tokens=60,
+            search_engines=[engine["id"]],
+            research={"mode": "deep", "rounds": 2},
+        )
+        api.send(session, "How high is the lighthouse?")
+        eventually(lambda: api.attempts(session)[0]["finished_at"], 110)
+
+    (attempt,), (report,) = api.attempts(session), api.replies(session)
+    assert attempt["status"] == "completed" and attempt["usage"]["output_tokens"] > 0
+    assert report.startswith("# How high is the lighthouse?\n\n## ")
+    assert report.endswith(f"## Sources\n\n- [1] [Lighthouse]({pages.address}/light)")
+    assert pages.fetched == ["/light"] and "section" in api.steps(session)

@@ -2,8 +2,10 @@
 
 import json
 import uuid
+from urllib.parse import urlencode
 
 import requests
+from urllib3 import encode_multipart_formdata
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -88,6 +90,24 @@ class Api:
 
     def send(self, session_id, text=None, **more):
         return self.expect(202, "POST", f"/sessions/{session_id}/messages", {"text": text, **more})
+
+    def add_document(self, base_id, text=None, **body):
+        body |= {"text": text} if text else {}
+        return self.expect(202, "POST", f"/knowledge-bases/{base_id}/documents", body)["id"]
+
+    def upload(self, base_id, name, content, status=202):
+        body, kind = encode_multipart_formdata({"file": (name, content)})
+        path = f"/knowledge-bases/{base_id}/documents"
+        response = self.request("POST", path, body, {"Content-Type": kind})
+        assert response.status_code == status, response.content
+        return response.json()
+
+    def documents(self, base_id):
+        return self.all(f"/knowledge-bases/{base_id}/documents?limit=200")
+
+    def search(self, base_id, question, limit=10):
+        query = urlencode({"q": question, "limit": limit})
+        return self.get(f"/knowledge-bases/{base_id}/search?{query}")["results"]
 
     def cancel(self, accepted):
         return self.expect(200, "POST", f"{attempt_path(accepted)}/cancel")["cancelled"]

@@ -3,6 +3,7 @@
 from django.apps import apps
 
 from chat.retention import start_new_retentions
+from research.models import SearchEngine
 from tenants.context import COMMAND_LINE
 from tenants.models import TenantModel
 from tenants.scopes import Role
@@ -28,6 +29,9 @@ def furnish(tenant, model, callback, text="hello"):
     own = tenant.new_session()
     letter = {"to": tenant.handle(own), "text": text}
     tenant.expect(202, "POST", f"/sessions/{own}/peer-messages", letter)
+    embedding = {"embedding_provider": fallback["provider"], "embedding_model": "e"}
+    base = tenant.create("/knowledge-bases", name=text, **embedding)["id"]
+    tenant.add_document(base, text, title=text)
     tenant.work()
     tenant.create("/links", from_workspace=type(tenant)().slug)
     tenant.create(f"/sessions/{accepted['session_id']}/tickets")
@@ -35,6 +39,7 @@ def furnish(tenant, model, callback, text="hello"):
     tenant.create("/invitations", role=Role.VIEWER, note=text)
     with tenant.unit():  # With no real URL, so that listing its tools connects to nothing.
         McpServer.objects.create(name="furnished", url=text, token="furnished-token")
+        SearchEngine.objects.create(name=text, kind="brave", base_url=text, api_key="furnished-key")
     tenant.browser(Role.VIEWER)
     assert [kind.__name__ for kind in TENANT_MODELS if not tenant.rows(kind)] == []
     return bot

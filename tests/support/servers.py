@@ -144,6 +144,14 @@ def streams(*parts, finish=True):
     return behaviour
 
 
+def embeds(vector_of):
+    def behaviour(exchange):
+        rows = enumerate(map(vector_of, exchange.body["input"]))
+        exchange.reply(200, {"data": [{"index": i, "embedding": v} for i, v in rows][::-1]})
+
+    return behaviour
+
+
 def question(exchange):
     content = exchange.body["messages"][-1]["content"]
     if isinstance(content, str):
@@ -162,6 +170,7 @@ class ModelServer(Server):
         self.url = f"{self.address}/v1"
         self.default = streams("Re: ", question)
         self.exchanges = []
+        self.embed, self.embedded = embeds(lambda text: [1, len(text)]), []
 
     @property
     def questions(self):
@@ -182,12 +191,16 @@ class ModelServer(Server):
     def answer(self, exchange):
         if exchange.command == "POST":
             exchange.body = json.loads(exchange.raw)
-            self.exchanges.append(exchange)
+            (self.embedded if exchange.path == "/v1/embeddings" else self.exchanges).append(
+                exchange
+            )
         offered = self.key_in(exchange)
         if offered != self.key:
             model_error(401, f"Incorrect API key provided: {offered}")(exchange)
         elif (exchange.command, exchange.path.partition("?")[0]) == ("GET", "/v1/models"):
             exchange.reply(200, {"data": [{"id": "m"}, {"id": "another"}]})
+        elif exchange.path == "/v1/embeddings" and all(exchange.body["input"]):
+            self.embed(exchange)
         elif exchange.path != self.route:
             model_error(404, "Unknown route")(exchange)
         elif not (exchange.body["stream"] and exchange.body["model"] and self.is_valid(exchange)):

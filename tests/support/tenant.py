@@ -22,7 +22,7 @@ from tenants.unit_of_work import unit_of_work
 from tenants.work.models import kinds_of_work
 from tenants.work.running import until_idle
 from tenants.work.sweeper import Sweeper
-from tenants.work.wakeups import queue_of
+from tenants.work.wakeups import queues_of
 from tenants.workspaces import create_workspace
 from tests.support.api import Api
 
@@ -86,10 +86,10 @@ class Tenant(Api):
             return list(model.objects.filter(**lookup).order_by("created_at"))
 
     def wakeups(self, cell=None):
-        """Take everything off the cell's queue."""
-        found = []
-        while raw := self._broker.rpop(queue_of(cell or self.slug)):
-            message = json.loads(raw)
+        """Take everything off the cell's queues."""
+        found, queues = [], queues_of(cell or self.slug)
+        while taken := self._broker.lmpop(len(queues), *queues, direction="RIGHT"):
+            message = json.loads(taken[1][0])
             arguments = json.loads(b64decode(message["body"]))[0]
             found.append(Wakeup(message["headers"]["task"], *arguments, message["headers"]["eta"]))
         return found

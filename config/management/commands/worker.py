@@ -16,14 +16,14 @@ from tenants.loop import run_on_loop
 from tenants.models import DEFAULT_CELL, Heartbeat, validate_short_name
 from tenants.outbound import close_clients
 from tenants.work.running import drain
-from tenants.work.wakeups import queue_of, serve_only
+from tenants.work.wakeups import queues_of, serve_only
 from toolbox import scratch
 
 DRAIN_SECONDS = 3
 
 
 class Command(BaseCommand):
-    help = "Flush buffers, run attempts and send deliveries for the workspaces of one cell."
+    help = "Answer messages, send deliveries and index documents for the workspaces of one cell."
     requires_system_checks = ()
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -41,7 +41,7 @@ class Command(BaseCommand):
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps our logging.
         signals.worker_ready.connect(lambda **_: pulse.start(), weak=False)
         worker = app.Worker(
-            queues=[queue_of(cell)],
+            queues=queues_of(cell),
             pool="threads",
             concurrency=settings.DATABASE_THREADS,
             quiet=True,

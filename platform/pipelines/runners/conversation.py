@@ -49,16 +49,14 @@ class Reply:
 
 
 class Conversation:
-    def __init__(self, prompt: Prompt, tools: Sequence[Tool]) -> None:
-        self.reply = Reply()
+    def __init__(self, prompt: Prompt, tools: Sequence[Tool], instructions: str = "") -> None:
+        self.reply, self._instructions = Reply(), instructions
         self._prompt, self._tools, self._models = prompt, tools, list(prompt.models)
         self._summary = prompt.summary
         # A server may refuse calls in a history when it is offered no tools.
         self._history = [t for t in prompt.history if tools or not (t.calls or t.call_id)]
-        pipeline = prompt.pipeline
-        for_reply = pipeline.max_reply_tokens or min(4096, pipeline.context_tokens // 4)
         offered = "".join(t.name + t.description + json.dumps(t.parameters) for t in tools)
-        self._window = pipeline.context_tokens - for_reply - fitting.tokens_in(offered)
+        self._window = prompt.pipeline.prompt_tokens - fitting.tokens_in(offered)
 
     async def summarise_if_long(self) -> list[RunnerEvent]:
         """Fold the older half into the summary. If the model fails, it is merely left out."""
@@ -157,7 +155,8 @@ class Conversation:
 
     def _system(self) -> list[Turn]:
         summary = self._summary and f"A summary of the conversation before this:\n{self._summary}"
-        text = "\n\n".join(filter(None, [self._prompt.pipeline.system_prompt, summary]))
+        parts = [self._prompt.pipeline.system_prompt, summary, self._instructions]
+        text = "\n\n".join(filter(None, parts))
         return [Turn("system", text)] if text else []
 
     def _room(self, since: list[Turn]) -> int:

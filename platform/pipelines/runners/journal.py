@@ -41,11 +41,11 @@ class Journal:
 
     def note(self, step: Step) -> Step:
         call_id = step.data.get("call_id", "")
+        self.usage += Usage(*step.data.get("tokens", ()))
         match step.kind:
             case "tool_plan":
                 self.turns.append(turn := Turn.from_json(step.data["turn"]))
                 self.rounds, self.open_calls = self.rounds + 1, list(turn.calls)
-                self.usage += Usage(*step.data["tokens"])
             case "file":
                 self.file_ids.append(step.data["attachment_id"])
             case "decision":

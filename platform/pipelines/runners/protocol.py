@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Progress that people can see. It is committed before the runner goes on."""
+    """Progress that people can see. It is committed before the runner goes on.
+
+    In `data`, `tokens` is what it cost, as `[input, output]`. Clients never see a name that begins
+    with an underscore.
+    """
 
     kind: str
     text: str
@@ -80,3 +84,7 @@ class Runner:
     run: Callable[[Prompt], AsyncGenerator[RunnerEvent, None]]
     needs: tuple[str, ...] = ()
     """The pipeline's fields that must be filled in."""
+    problems_with: Callable[["Pipeline"], dict[str, str]] = lambda pipeline: {}
+    """Whatever else would keep it from running, by field."""
+    when_busy: str = "queue"
+    """For a pipeline that does not say."""

@@ -1,0 +1,30 @@
+"""OpenAI's protocol for embeddings."""
+
+import json
+import math
+
+from providers import wire
+from providers.models import Provider
+from providers.openai import headers_for
+
+MAX_REPLY_BYTES = 16 * 2**20
+
+
+async def embed(provider: Provider, model: str, texts: list[str]) -> list[list[float]]:
+    """One vector for each text, all of one size and of length 1, or a `ModelError`."""
+    body = {"model": model, "input": texts, "encoding_format": "float"}
+    reply = await wire.fetch(
+        provider, "POST", "/embeddings", MAX_REPLY_BYTES, headers=headers_for(provider), json=body
+    )
+    with wire.reading("embeddings"):
+        rows = sorted(json.loads(reply)["data"], key=lambda row: row.get("index") or 0)
+        vectors = [_normalised(row["embedding"]) for row in rows]
+        if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1:
+            raise ValueError
+    return vectors
+
+
+def _normalised(vector: list[float]) -> list[float]:
+    if not 0 < (length := math.hypot(*vector)) < math.inf:
+        raise ValueError
+    return [round(value / length, 7) for value in vector]

@@ -1,0 +1,1 @@
+from research.admin import documents, knowledge_bases, search_engines  # noqa: F401

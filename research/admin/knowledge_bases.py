@@ -1,0 +1,33 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+from research.knowledge.bases import count_documents, delete_base, save_base
+from research.models import Document, KnowledgeBase
+from tenants.admin_scope import ConfigurationAdmin
+
+
+@admin.register(KnowledgeBase)
+class KnowledgeBaseAdmin(ConfigurationAdmin):
+    list_display = ["name", "language", "embedding_model", "passage_count"]
+    search_fields = ["name"]
+    fields = ["name", "language", "embedding_provider", "embedding_model"]
+    change_form_outer_before_template = "research/contents.html"
+
+    def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
+        if base := options.get("obj"):
+            context["counts"] = count_documents(base)
+        return super().render_change_form(request, context, **options)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """PostgreSQL deletes the documents, so Django would not mention them."""
+        listed, counts, *rest = super().get_deleted_objects(objs, request)
+        counts["documents"] = Document.objects.filter(base__in=objs).count()
+        return listed, counts, *rest
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        save_base(obj)
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        delete_base(obj)

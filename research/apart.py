@@ -1,0 +1,112 @@
+"""Work on untrusted files runs in child processes, where a crash, a hang or a flood stays alone.
+
+A child ends when its input does, so none outlives its parent.
+"""
+
+import asyncio
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MEMORY_BYTES = 2 * 2**30
+IDLE_SECONDS = 30
+_SECRETS = ("MANYROOM_", "DATABASE_URL", "REDIS_URL", "OPENAI_API_KEY")
+
+
+class Aborted(Exception):
+    """The work outran its limits, or crashed. The message is safe to show to the workspace."""
+
+
+class Children:
+    def __init__(self, most: int, seconds: int, niceness: int) -> None:
+        self.seconds, self._niceness = seconds, niceness
+        self._room = asyncio.Semaphore(most)
+        self._idle: dict[asyncio.subprocess.Process, asyncio.TimerHandle] = {}
+
+    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """`work` is a function of a module that needs no Django."""
+        async with self._room:
+            child = await self._take_child()
+            try:
+                async with asyncio.timeout(self.seconds):
+                    has_raised, outcome = await _exchange(child, (work, arguments, self.seconds))
+            except BaseException as error:
+                with suppress(ProcessLookupError):
+                    child.kill()
+                if isinstance(error, TimeoutError):
+                    raise Aborted(f"It took longer than {self.seconds} s.") from None
+                if isinstance(error, EOFError | ConnectionError):
+                    raise Aborted("It crashed the process that worked on it.") from None
+                raise
+            timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._dismiss, child)
+            self._idle[child] = timer
+        if has_raised:
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
+
+    async def _take_child(self) -> asyncio.subprocess.Process:
+        while self._idle:
+            child, timer = self._idle.popitem()
+            timer.cancel()
+            if child.returncode is None:
+                return child
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(_SECRETS)}
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__, str(self._niceness)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,  # Parsers quote what they read.
+            env={**environment, "OPENBLAS_NUM_THREADS": "1"},
+        )
+
+    def _dismiss(self, child: asyncio.subprocess.Process) -> None:
+        del self._idle[child]
+        with suppress(ProcessLookupError):
+            child.kill()
+
+
+for_indexing = Children(most=2, seconds=120, niceness=19)
+for_answering = Children(most=max(2, (os.cpu_count() or 0) // 2), seconds=20, niceness=5)
+
+
+async def _exchange(child: asyncio.subprocess.Process, request: Any) -> Any:
+    assert child.stdin is not None and child.stdout is not None
+    child.stdin.write(pickle.dumps(request))
+    await child.stdin.drain()
+    size = int.from_bytes(await child.stdout.readexactly(8))
+    return pickle.loads(await child.stdout.readexactly(size))
+
+
+def _serve(niceness: int) -> None:
+    from research.apart import Aborted  # Under the name that the parent knows, not `__main__`.
+
+    os.nice(niceness)
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is no fault of the file's.
+    replies, _ = os.fdopen(os.dup(1), "wb"), os.dup2(2, 1)  # A library may print.
+    while sys.stdin.buffer.peek(1):
+        work, arguments, seconds = pickle.load(sys.stdin.buffer)
+        signal.alarm(seconds + 5)  # In case the parent has died.
+        outcome: tuple[bool, Any]
+        try:
+            outcome = False, work(*arguments)
+        except MemoryError:
+            outcome = True, Aborted(f"It needs more than {MEMORY_BYTES >> 30} GiB of memory.")
+        except Exception as error:  # noqa: BLE001 - whatever a parser raises fails one file
+            is_ours = type(error).__module__.startswith("research.")
+            outcome = True, error if is_ours else Aborted(f"It caused a {type(error).__name__}.")
+        signal.alarm(0)
+        reply = pickle.dumps(outcome)
+        replies.write(len(reply).to_bytes(8) + reply)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

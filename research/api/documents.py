@@ -1,0 +1,141 @@
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers
+from rest_framework.decorators import action
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat.shapes import TextOrNull
+from research.api.downloads import download
+from research.knowledge import documents
+from research.models import MAX_TITLE_LENGTH, Document, KnowledgeBase, Passage
+from tenants.api.parsing import JSONParser
+from tenants.api.viewsets import AnyAccept, TenantViewSet
+from tenants.errors import Refusal
+from tenants.outbound import validate_public_url
+from tenants.scopes import Scope
+
+_CONTENTS = {"text", "file", "url"}
+
+
+class NotFetched(Refusal):
+    code = "document_not_fetched"
+
+
+class DocumentShape(serializers.ModelSerializer):
+    error = TextOrNull(help_text="Why it failed, or why its last try did.")
+    stage = TextOrNull(help_text="`fetch`, `read` or `embed`, until it is ready.")
+
+    class Meta:
+        model = Document
+        fields = [
+            *("id", "title", "status", "stage", "error", "name", "url", "size"),
+            *("passage_count", "created_at", "indexed_at"),
+        ]
+
+
+class PassageShape(serializers.ModelSerializer):
+    class Meta:
+        model = Passage
+        fields = ["id", "heading", "page", "text"]
+
+
+class DocumentSerializer(serializers.Serializer):
+    title = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        max_length=MAX_TITLE_LENGTH,
+        help_text="Without one, it takes its content's title or its file's name.",
+    )
+    text = serializers.CharField(required=False, trim_whitespace=False)
+    file = serializers.FileField(
+        required=False, allow_empty_file=True, help_text="In a multipart body."
+    )
+    url = serializers.CharField(required=False, validators=[validate_public_url])
+
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        given = len(_CONTENTS & body.keys())
+        if given > 1 or not (given or self.partial):
+            raise serializers.ValidationError({"text": "Give one of `text`, `file` and `url`."})
+        if "file" in body:
+            body["file"] = documents.uploaded(body["file"])
+        elif "text" in body:
+            body["file"] = documents.typed(body.pop("text"))
+        return body
+
+
+class DocumentFilter(filters.FilterSet):
+    status = filters.ChoiceFilter(choices=Document.Status.choices)
+    title = filters.CharFilter(lookup_expr="icontains", label="Part of the title.")
+
+
+_accepted = extend_schema(request=DocumentSerializer, responses={202: DocumentShape})
+
+
+class DocumentViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, TenantViewSet
+):
+    """A knowledge base's documents. Each is indexed in the background, and fails alone."""
+
+    queryset = Document.objects.all()
+    serializer_class = DocumentShape
+    filterset_class = DocumentFilter
+    parser_classes = [JSONParser, MultiPartParser]
+    reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        return super().filter_queryset(queryset.filter(base=self._base()))
+
+    @_accepted
+    def create(self, request: Request, base_id: UUID) -> Response:
+        return self._put(Document(base=self._base()), DocumentSerializer())
+
+    @_accepted
+    def update(self, request: Request, base_id: UUID, pk: UUID) -> Response:
+        """Replace its content. Until that is indexed, a search finds the old."""
+        return self._put(self.get_object(), DocumentSerializer())
+
+    @_accepted
+    def partial_update(self, request: Request, base_id: UUID, pk: UUID) -> Response:
+        return self._put(self.get_object(), DocumentSerializer(partial=True))
+
+    def perform_destroy(self, instance: Document) -> None:
+        documents.delete_document(instance)
+
+    @extend_schema(request=None, responses={202: DocumentShape})
+    @action(["POST"], detail=True)
+    def reindex(self, request: Request, base_id: UUID, pk: UUID) -> Response:
+        """Try it again. One that has a URL is fetched afresh."""
+        return Response(DocumentShape(documents.index_again(self.get_object())).data, 202)
+
+    @extend_schema(responses=PassageShape(many=True), filters=False)
+    @action(["GET"], detail=True)
+    def passages(self, request: Request, base_id: UUID, pk: UUID) -> Response:
+        """What was read out of it, in order."""
+        self.ordered_by = "number"
+        page = self.paginate_queryset(self.get_object().passages.all())
+        return self.get_paginated_response(PassageShape(page, many=True).data)
+
+    @extend_schema(responses={(200, "application/octet-stream"): bytes})
+    @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
+    def content(self, request: Request, base_id: UUID, pk: UUID) -> HttpResponse:
+        """The bytes that were uploaded or fetched."""
+        document = self.get_object()
+        if not document.digest:
+            raise NotFetched(document.error or "It is still being fetched.")
+        name = document.name.rpartition("/")[2] or document.title
+        return download(documents.content_of(document), name, "application/octet-stream")
+
+    def _base(self) -> KnowledgeBase:
+        return get_object_or_404(KnowledgeBase, id=self.kwargs["base_id"])
+
+    def _put(self, document: Document, reader: DocumentSerializer) -> Response:
+        stored = documents.put_document(document, **reader.run_validation(self.request.data))
+        return Response(DocumentShape(stored).data, 202)

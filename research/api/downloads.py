@@ -1,0 +1,11 @@
+from django.http import HttpResponse
+from django.utils.http import content_disposition_header
+
+from chat.api.attachments import INERT
+
+
+def download(content: bytes, name: str, content_type: str) -> HttpResponse:
+    disposition = content_disposition_header(True, " ".join(name.split()))
+    return HttpResponse(
+        content, content_type, headers={**INERT, "Content-Disposition": disposition}
+    )

@@ -1,0 +1,91 @@
+from typing import Any
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from research.knowledge.bases import count_documents, delete_base, save_base
+from research.knowledge.searching import MAX_QUERY_LENGTH, search
+from research.models import KnowledgeBase
+from tenants.api.fields import TenantSerializer
+from tenants.api.viewsets import ConfigurationViewSet
+from tenants.loop import run_on_loop
+
+MAX_RESULTS = 200
+
+
+class CountsShape(serializers.Serializer):
+    pending = serializers.IntegerField()
+    ready = serializers.IntegerField()
+    failed = serializers.IntegerField()
+
+    def get_attribute(self, base: KnowledgeBase) -> dict[str, int]:
+        return count_documents(base)
+
+
+class KnowledgeBaseSerializer(TenantSerializer):
+    documents = CountsShape(read_only=True)
+
+    class Meta:
+        model = KnowledgeBase
+        fields = [
+            *("id", "name", "language", "embedding_provider", "embedding_model"),
+            *("documents", "passage_count", "created_at"),
+        ]
+
+
+class QuestionSerializer(serializers.Serializer):
+    q = serializers.CharField(max_length=MAX_QUERY_LENGTH, help_text="A question, or keywords.")
+    limit = serializers.IntegerField(default=10, min_value=1, max_value=MAX_RESULTS)
+
+
+class MatchShape(serializers.Serializer):
+    document_id = serializers.UUIDField(source="passage.document_id")
+    title = serializers.CharField(source="passage.document.title")
+    text = serializers.CharField(source="passage.text")
+    score = serializers.FloatField(help_text="From 0 to 1.")
+    passage_id = serializers.UUIDField(source="passage.id")
+    heading = serializers.CharField(source="passage.heading")
+    page = serializers.IntegerField(source="passage.page", allow_null=True)
+    url = serializers.CharField(source="passage.document.url")
+
+
+class MatchesShape(serializers.Serializer):
+    results = MatchShape(many=True)
+    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    warning = serializers.CharField(allow_null=True, help_text="If only keywords could be used.")
+
+
+_read_question = QuestionSerializer().run_validation
+_describe_matches = MatchesShape().to_representation
+
+
+class KnowledgeBaseViewSet(ConfigurationViewSet):
+    """Documents that are searched together."""
+
+    queryset = KnowledgeBase.objects.all()
+    serializer_class = KnowledgeBaseSerializer
+    opens_own_units = {"search"}
+
+    def get_queryset(self) -> Any:
+        rows = super().get_queryset()
+        return rows.select_related("embedding_provider") if self.action == "search" else rows
+
+    def store(self, row: KnowledgeBase) -> None:
+        save_base(row)
+
+    def perform_destroy(self, instance: KnowledgeBase) -> None:
+        delete_base(instance)
+
+    @extend_schema(parameters=[QuestionSerializer], responses=MatchesShape)
+    @action(["GET"], detail=True)
+    def search(self, request: Request, pk: UUID) -> Response:
+        """The passages that fit best, by keywords and, with an embedding model, by meaning."""
+        base, asked = self.stored(), _read_question(request.query_params)
+        searching = search(self.access.workspace_id, [base], asked["q"], asked["limit"])
+        found = run_on_loop(searching).result()
+        page = {"results": found.best, "next": None, "warning": found.warning or None}
+        return Response(_describe_matches(page))

@@ -1,0 +1,95 @@
+from dataclasses import asdict
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.utils.text import slugify
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat.api.viewsets import ChatViewSet
+from chat.models import Attempt, Message
+from research import apart
+from research.api.downloads import download
+from research.reports.formats import FORMATS, Report
+from research.sources import sources_in
+from tenants.api.viewsets import AnyAccept
+from tenants.errors import Refusal
+from tenants.loop import run_on_loop
+from tenants.unit_of_work import unit_of_work
+
+
+class NoReport(Refusal):
+    code = "no_report"
+
+
+class ExcerptShape(serializers.Serializer):
+    text = serializers.CharField()
+    place = serializers.CharField(help_text="Its heading or its page, if known.")
+    passage_id = serializers.CharField(help_text="Empty unless it is from a knowledge base.")
+
+
+class SourceShape(serializers.Serializer):
+    number = serializers.IntegerField()
+    title = serializers.CharField()
+    url = serializers.CharField()
+    engine = serializers.CharField()
+    document_id = serializers.CharField()
+    authors = serializers.ListField(child=serializers.CharField())
+    published = serializers.CharField()
+    passages = ExcerptShape(many=True)
+
+
+class SourcesShape(serializers.Serializer):
+    results = SourceShape(many=True)
+    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+
+
+class ReportFormatSerializer(serializers.Serializer):
+    format = serializers.ChoiceField(list(FORMATS), default="md")
+
+
+class ReportViewSet(ChatViewSet):
+    """What a research attempt read and wrote."""
+
+    queryset = Attempt.objects.all()
+    opens_own_units = {"report"}
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        return super().filter_queryset(queryset.filter(session_id=self.kwargs["session_id"]))
+
+    @extend_schema(responses=SourcesShape)
+    @action(["GET"], detail=True)
+    def sources(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        """All that it has read so far, cited or not."""
+        sources = sources_in(self.get_object().steps.all())
+        return Response({"results": list(map(asdict, sources.values())), "next": None})
+
+    @extend_schema(
+        parameters=[ReportFormatSerializer], responses={(200, "application/octet-stream"): bytes}
+    )
+    @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
+    def report(self, request: Request, session_id: UUID, pk: UUID) -> HttpResponse:
+        """The reply with its sources as Markdown, HTML or PDF, or the sources alone as RIS."""
+        with unit_of_work(self.access.workspace_id):
+            report = _report_of(self.get_object())
+        ending = ReportFormatSerializer().run_validation(request.query_params)["format"]
+        try:
+            content = run_on_loop(apart.for_answering.call(FORMATS[ending].render, report)).result()
+        except apart.Aborted as error:
+            raise NoReport(f"The report could not be made. {error}") from None
+        name = slugify(report.question[:60], allow_unicode=True) or "report"
+        return download(content, f"{name}.{ending}", FORMATS[ending].content_type)
+
+
+def _report_of(attempt: Attempt) -> Report:
+    messages = list(attempt.messages.order_by("position"))
+    reply = next((each for each in messages if each.role == Message.Role.ASSISTANT), None)
+    if reply is None:
+        raise NoReport("This attempt has no reply.")
+    question = "\n".join(each.text for each in messages if each.id in attempt.message_ids)
+    sources = list(sources_in(attempt.steps.all()).values())
+    return Report(question, reply.text, sources, reply.created_at.date())

@@ -1,0 +1,36 @@
+from dataclasses import asdict
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from providers.api import KeyedSerializer, VerdictSerializer
+from research.engines.configured import delete_engine, try_out
+from research.models import SearchEngine
+from tenants.api.viewsets import ConfigurationViewSet
+from tenants.loop import run_on_loop
+
+
+class SearchEngineSerializer(KeyedSerializer):
+    class Meta(KeyedSerializer.Meta):
+        model = SearchEngine
+        fields = [*KeyedSerializer.Meta.fields, "language"]
+
+
+class SearchEngineViewSet(ConfigurationViewSet):
+    """Ways to search the web. Their keys are never read back."""
+
+    queryset = SearchEngine.objects.all()
+    serializer_class = SearchEngineSerializer
+    opens_own_units = {"test"}
+
+    def perform_destroy(self, instance: SearchEngine) -> None:
+        delete_engine(instance)
+
+    @extend_schema(request=None, responses=VerdictSerializer)
+    @action(["POST"], detail=True)
+    def test(self, request: Request, pk: UUID) -> Response:
+        """Try one search. The answer is 200 either way."""
+        return Response(asdict(run_on_loop(try_out(self.stored())).result()))

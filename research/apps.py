@@ -1,0 +1,23 @@
+from django.apps import AppConfig
+
+
+class ResearchConfig(AppConfig):
+    name = "research"
+
+    def ready(self) -> None:
+        from chat.quotas import OTHER_STORES
+        from pipelines.models import LINKED
+        from pipelines.runners import RUNNERS
+        from research.knowledge.documents import stored_bytes
+        from research.knowledge.vectors import drop_graphs
+        from research.models import KnowledgeBase, SearchEngine
+        from research.runner.run import RESEARCH
+        from research.tool import SEARCH_KNOWLEDGE
+        from tenants.deletion import LEFTOVERS
+        from toolbox.registry import TOOLS
+
+        RUNNERS["research"] = RESEARCH
+        TOOLS[SEARCH_KNOWLEDGE.name] = SEARCH_KNOWLEDGE
+        LINKED.update(knowledge_bases=KnowledgeBase, search_engines=SearchEngine)
+        OTHER_STORES.append(stored_bytes)
+        LEFTOVERS.append(drop_graphs)

@@ -1,0 +1,52 @@
+"""The engines that a pipeline names."""
+
+from dataclasses import dataclass
+
+from pipelines.models import Pipeline, require_unused
+from providers.asking import Verdict
+from research.engines.knowledge import Knowledge
+from research.engines.protocol import Engine, Found, SearchFailed
+from research.engines.web import Connection, search_web
+from research.knowledge.searching import load_bases
+from research.models import SearchEngine
+from tenants.configuration import delete_configuration
+from tenants.unit_of_work import current_unit
+
+
+@dataclass(frozen=True, slots=True)
+class Web:
+    row: SearchEngine
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    async def search(self, query: str, limit: int) -> Found:
+        row = self.row
+        connection = Connection(row.base_url, row.api_key, row.language)
+        return await search_web(row.kind, connection, query, limit)
+
+
+def engines_of(pipeline: Pipeline) -> tuple[dict[str, Engine], str]:
+    """By a key that stays the same from run to run, and the language in which to read pages."""
+    bases = load_bases(pipeline.knowledge_bases)
+    rows = SearchEngine.objects.filter(id__in=pipeline.search_engines).order_by("created_at")
+    engines: dict[str, Engine] = (
+        {"bases": Knowledge(current_unit().context, bases)} if bases else {}
+    )
+    engines |= {str(row.id): Web(row) for row in rows}
+    languages = [*(row.language for row in rows), *(base.language for base in bases)]
+    return engines, next(filter(None, languages), "en")
+
+
+def delete_engine(row: SearchEngine) -> None:
+    require_unused(row, "search_engines")
+    delete_configuration(row)
+
+
+async def try_out(row: SearchEngine) -> Verdict:
+    try:
+        found = await Web(row).search("water", 3)
+    except SearchFailed as error:
+        return Verdict(False, str(error), "search_failed")
+    return Verdict(True, f"It answers. Results: {len(found.hits)}. {found.warning}".strip())

@@ -1,0 +1,44 @@
+"""Fetching a page or a document through the outbound guard."""
+
+import aiohttp
+from django.core.exceptions import ValidationError
+
+from research.knowledge.documents import File
+from tenants import outbound
+
+MAX_REDIRECTS = 5
+_ACCEPT = "text/html, application/pdf, text/*, */*;q=0.1"
+
+
+class FetchFailed(Exception):
+    """The message is safe to show to the workspace."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
+async def fetch(url: str, most_bytes: int, seconds: float) -> tuple[File, str]:
+    """Also returns the URL that the redirects ended at."""
+    try:
+        outbound.validate_http_url(url)
+        async with outbound.request(
+            "GET",
+            url,
+            headers={"Accept": _ACCEPT},
+            allow_redirects=True,
+            max_redirects=MAX_REDIRECTS + 1,  # aiohttp counts the one that it refuses.
+            timeout=aiohttp.ClientTimeout(total=seconds),
+        ) as response:
+            if response.status != 200:
+                passing = response.status in (408, 429) or response.status >= 500
+                raise FetchFailed(f"Its server answered {response.status}.", passing=passing)
+            content = await outbound.read_at_most(response, most_bytes + 1)
+    except ValidationError as error:
+        raise FetchFailed(error.messages[0]) from None
+    except outbound.Unreachable as error:
+        raise FetchFailed(str(error), passing=not isinstance(error, outbound.Forbidden)) from None
+    if len(content) > most_bytes:
+        raise FetchFailed(f"It is larger than {most_bytes >> 20} MiB.")
+    file = File(response.url.name, content, response.headers.get("Content-Type", ""))
+    return file, str(response.url)

@@ -1,0 +1,64 @@
+"""Changing and deleting a knowledge base."""
+
+from functools import partial
+
+from django.db.models import Case, Count, F, Value, When
+
+from pipelines.models import require_unused
+from research.knowledge.documents import lock_base
+from research.knowledge.vectors import drop_graphs, require_pgvector
+from research.models import Document, Embedding, KnowledgeBase
+from tenants.configuration import delete_configuration, save_configuration
+from tenants.unit_of_work import current_unit, database_now
+
+_KEPT_BY_THE_INDEX = ("dimensions", "passage_count", "term_count", "next_number")
+
+
+def save_base(base: KnowledgeBase) -> None:
+    """A new language or embedding model has all of its documents indexed again."""
+    if base.embedding_model:
+        require_pgvector()
+    if not base._state.adding:
+        before = lock_base(base.id)
+        for name in _KEPT_BY_THE_INDEX:
+            setattr(base, name, getattr(before, name))
+        has_new_model = _model_of(base) != _model_of(before)
+        if has_new_model or base.language != before.language:
+            _index_all_again(base)
+        if has_new_model:
+            base.dimensions = 0
+            Embedding.objects.filter(base=base).delete()
+            _drop_graphs_of(base)
+    save_configuration(base)
+
+
+def delete_base(base: KnowledgeBase) -> None:
+    require_unused(base, "knowledge_bases")
+    _drop_graphs_of(base)
+    delete_configuration(base)
+
+
+def count_documents(base: KnowledgeBase) -> dict[str, int]:
+    counts = Document.objects.filter(base=base).values_list("status").annotate(Count("id"))
+    return dict.fromkeys(Document.Status.values, 0) | dict(counts)
+
+
+def _index_all_again(base: KnowledgeBase) -> None:
+    """The sweeper wakes them, a batch at a time."""
+    stages = Document.Stage
+    Document.objects.filter(base=base).update(
+        stage=Case(When(stage=stages.FETCH, then=F("stage")), default=Value(stages.READ)),
+        status=Document.Status.PENDING,
+        tries=0,
+        error="",
+        lease_token=None,
+        due_at=database_now(),
+    )
+
+
+def _drop_graphs_of(base: KnowledgeBase) -> None:
+    current_unit().after_commit.append(partial(drop_graphs, base.workspace_id, base.id))
+
+
+def _model_of(base: KnowledgeBase) -> tuple[object, str]:
+    return base.embedding_provider_id, base.embedding_model

@@ -1,0 +1,28 @@
+"""Okapi BM25, with Lucene's weight for a term and its usual constants."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+K1, B = 1.2, 0.75
+
+
+def rarity(holders: int, passages: int) -> float:
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
+
+
+def saturation(count: Any, length: Any, usual_length: float) -> Any:
+    """From 0 towards 1, for numbers or for arrays of them."""
+    return count / (count + K1 * (1 - B + B * length / usual_length))
+
+
+def scores_among(passages: Sequence[Counter[str]], terms: set[str]) -> list[float]:
+    """For passages that are in no index, such as those of one page."""
+    lengths = [counts.total() for counts in passages]
+    usual_length = sum(lengths) / len(passages) if any(lengths) else 1
+    weights = {t: rarity(sum(t in counts for counts in passages), len(passages)) for t in terms}
+    return [
+        sum(weight * saturation(counts[t], length, usual_length) for t, weight in weights.items())
+        for counts, length in zip(passages, lengths, strict=True)
+    ]

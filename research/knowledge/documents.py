@@ -1,0 +1,185 @@
+"""Adding, replacing and deleting documents. The order of locks is base, document."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from uuid import UUID
+
+from django.conf import settings
+from django.core.files.uploadedfile import UploadedFile
+from django.db.models import Sum
+
+from chat.quotas import admit_bytes
+from research.knowledge.cutting import Cut
+from research.knowledge.keywords import add_entries, remove_entries
+from research.models import (
+    MAX_NAME_LENGTH,
+    MAX_TITLE_LENGTH,
+    Document,
+    KnowledgeBase,
+    Passage,
+    Piece,
+)
+from tenants import audit
+from tenants.errors import Fenced, Refusal
+from tenants.statements import insert, save
+from tenants.text import storable
+from tenants.unit_of_work import database_now
+from tenants.work.wakeups import wake
+
+PIECE_BYTES = 2**20
+PASSAGES_AT_ONCE = 500
+
+
+class DocumentTooLarge(Refusal):
+    status = 413
+    code = "document_too_large"
+
+    def __init__(self) -> None:
+        super().__init__(f"It is larger than {settings.MAX_DOCUMENT_BYTES >> 20} MiB.")
+
+
+class Gone(Fenced):
+    status = 404
+    code = "not_found"
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str
+    content: bytes
+    content_type: str = ""
+
+
+def uploaded(upload: UploadedFile) -> File:
+    """Its type is left to its name, since browsers guess: on Windows, a CSV file is Excel's."""
+    return File(upload.name or "", upload.read())
+
+
+def typed(text: str) -> File:
+    return File("", text.encode(), "text/plain; charset=utf-8")
+
+
+def put_document(
+    document: Document, *, title: str | None = None, file: File | None = None, url: str = ""
+) -> Document:
+    """Store a new document, or change a stored one, and have it indexed.
+
+    Until that succeeds, a search finds what it found before.
+    """
+    is_new = document._state.adding
+    if not is_new:
+        document = lock_document(document.id)
+    if url:
+        document.url, document.name, document.stage = url, "", Document.Stage.FETCH
+    elif file:
+        document.url, document.stage = "", Document.Stage.READ
+        document.name = storable(file.name)[-MAX_NAME_LENGTH:]
+    elif document.stage != Document.Stage.FETCH:
+        document.stage = Document.Stage.READ
+    if title is not None:
+        document.title, document.has_chosen_title = title, bool(title)
+    document.title = document.title or title_by_default(document)
+    document.status, document.tries, document.error = Document.Status.PENDING, 0, ""
+    document.lease_token, document.due_at = None, database_now()  # Whoever works on it is fenced.
+    document.save(force_insert=is_new)
+    if file:
+        keep_file(document, file)
+    audit.record("document.created" if is_new else "document.changed", document)
+    wake(document)
+    return document
+
+
+def index_again(document: Document) -> Document:
+    """Fetch it again if it has a URL, and otherwise read it again."""
+    return put_document(document, url=document.url)
+
+
+def delete_document(document: Document) -> None:
+    base = lock_base(document.base_id)
+    document = lock_document(document.id)
+    _unindex(base, document)
+    save(base, "passage_count", "term_count")
+    audit.record("document.deleted", document)
+    document.delete()
+
+
+def keep_file(document: Document, file: File) -> None:
+    """Needs the document's lock."""
+    size = len(file.content)
+    if size > settings.MAX_DOCUMENT_BYTES:
+        raise DocumentTooLarge
+    if size > document.size:
+        admit_bytes(size - document.size)
+    if document.digest:
+        Piece.objects.filter(document=document).delete()
+    for position, start in enumerate(range(0, size, PIECE_BYTES)):
+        piece = file.content[start : start + PIECE_BYTES]
+        insert(Piece(document=document, position=position, content=piece))
+    document.size, document.digest = size, digest_of(file.content)
+    document.content_type = storable(file.content_type)[:200]
+    save(document, "size", "digest", "content_type")
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def content_of(document: Document) -> bytes:
+    pieces = Piece.objects.filter(document=document).order_by("position")
+    return b"".join(pieces.values_list("content", flat=True))
+
+
+def title_by_default(document: Document) -> str:
+    return (PurePosixPath(document.name).name or document.url or "Untitled")[:MAX_TITLE_LENGTH]
+
+
+def put_passages(base: KnowledgeBase, document: Document, cut: Cut) -> None:
+    """Put them in place of the document's old ones. Needs the locks of both."""
+    _unindex(base, document)
+    passages = [
+        Passage(
+            base_id=base.id,
+            document_id=document.id,
+            number=number,
+            heading=each.heading,
+            page=each.page,
+            text=each.text,
+        )
+        for number, each in enumerate(cut.passages, base.next_number)
+    ]
+    for start in range(0, len(passages), PASSAGES_AT_ONCE):
+        insert(*passages[start : start + PASSAGES_AT_ONCE])
+    add_entries(base, base.next_number, cut.entries)
+    document.title, document.first_number = cut.title[:MAX_TITLE_LENGTH], base.next_number
+    document.passage_count, document.term_count = len(passages), cut.term_count
+    save(document, "title", "first_number", "passage_count", "term_count")
+    base.next_number += len(passages)
+    base.passage_count += len(passages)
+    base.term_count += cut.term_count
+    save(base, "next_number", "passage_count", "term_count")
+
+
+def lock_base(base_id: UUID) -> KnowledgeBase:
+    if base := KnowledgeBase.objects.select_for_update(no_key=True).filter(id=base_id).first():
+        return base
+    raise Gone("There is no such knowledge base in this workspace.")
+
+
+def lock_document(document_id: UUID) -> Document:
+    if document := Document.objects.select_for_update(no_key=True).filter(id=document_id).first():
+        return document
+    raise Gone("There is no such document in this workspace.")
+
+
+def stored_bytes() -> int:
+    return int(Document.objects.aggregate(total=Sum("size"))["total"] or 0)
+
+
+def _unindex(base: KnowledgeBase, document: Document) -> None:
+    if document.passage_count:
+        first = document.first_number
+        remove_entries(base, range(first, first + document.passage_count))
+        Passage.objects.filter(document=document).delete()
+        base.passage_count -= document.passage_count
+        base.term_count -= document.term_count

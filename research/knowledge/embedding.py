@@ -1,0 +1,33 @@
+"""Asking a base's embedding model, whether it is a provider's or the local one."""
+
+import asyncio
+
+from django.conf import settings
+
+from providers.embedding import embed
+from providers.protocol import ModelError
+from research import apart
+from research.knowledge.local_model import NoLocalModel, embed_locally
+from research.models import KnowledgeBase
+
+MAX_DIMENSIONS = 4000  # The most that pgvector indexes.
+
+
+async def embed_for(base: KnowledgeBase, texts: list[str], *, bulk: bool) -> list[list[float]]:
+    """Raises `ModelError`. The base's provider must be loaded."""
+    if base.embedding_provider:
+        vectors = await embed(base.embedding_provider, base.embedding_model, texts)
+    else:
+        run = apart.for_indexing.call if bulk else asyncio.to_thread
+        try:
+            vectors = await run(embed_locally, texts, settings.DATA_DIR.path / "models")
+        except (NoLocalModel, apart.Aborted) as error:
+            raise ModelError("model_error", str(error)) from None
+    check_size(base, len(vectors[0]))
+    return vectors
+
+
+def check_size(base: KnowledgeBase, size: int) -> None:
+    if size > MAX_DIMENSIONS or base.dimensions not in (0, size):
+        allowed = base.dimensions or f"at most {MAX_DIMENSIONS}"
+        raise ModelError("model_error", f"Its vectors have {size} numbers, and not {allowed}.")

@@ -1,0 +1,43 @@
+"""Bringing a folder's files into a base. A file is known again by its path in the folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from uuid import UUID
+
+from django.conf import settings
+
+from research.knowledge.documents import DocumentTooLarge, File, digest_of, put_document
+from research.models import MAX_NAME_LENGTH, Document
+from research.reading.extensions import EXTENSIONS
+from tenants.text import storable
+from tenants.unit_of_work import unit_of_work
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Those of a known format. Hidden ones and Office's lock files are passed over."""
+    for path in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(folder).parts)
+        if path.suffix.lower() in EXTENSIONS and path.is_file() and not is_hidden:
+            yield path
+
+
+def name_in(folder: Path, path: Path) -> str:
+    return storable(path.relative_to(folder).as_posix())[-MAX_NAME_LENGTH:]
+
+
+def known_files(base_id: UUID) -> dict[str, Document]:
+    rows = Document.objects.filter(base_id=base_id).exclude(name="").order_by("created_at")
+    return {document.name: document for document in rows}
+
+
+def add_file(
+    workspace_id: UUID, base_id: UUID, name: str, path: Path, known: Document | None
+) -> Document | None:
+    """Add or replace it, in a unit of work of its own. None if it is indexed as it is."""
+    if path.stat().st_size > settings.MAX_DOCUMENT_BYTES:
+        raise DocumentTooLarge
+    content = path.read_bytes()
+    if known and known.digest == digest_of(content) and known.status == Document.Status.READY:
+        return None
+    with unit_of_work(workspace_id):
+        return put_document(known or Document(base_id=base_id), file=File(name, content))

@@ -1,0 +1,168 @@
+"""A document's background work: fetch, read, embed. Each stage commits, and is not done twice."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models.functions import Now
+from yarl import URL
+
+from providers.protocol import ModelError
+from research import apart
+from research.fetching import FetchFailed, fetch
+from research.knowledge import documents
+from research.knowledge.cutting import Cut, cut_document, in_context
+from research.knowledge.embedding import check_size, embed_for
+from research.knowledge.searching import load_bases
+from research.knowledge.vectors import build_graph_if_due
+from research.models import Document, Embedding, KnowledgeBase, Passage
+from research.reading.protocol import Unreadable
+from tenants.quotas import OverQuota
+from tenants.statements import insert, save
+from tenants.unit_of_work import database_now, unit_of_work
+from tenants.work.leases import Claim, is_due, take
+from tenants.work.running import Job
+from tenants.work.wakeups import wake
+
+T = TypeVar("T")
+Stage = Document.Stage
+
+MAX_TRIES = 5
+FETCH_SECONDS = 60
+EMBEDDED_AT_ONCE = 32
+LONGEST_PAUSE_SECONDS = 600
+
+
+def claim_to_index(document_id: UUID) -> Job | None:
+    indexing = _claim(document_id)
+    return indexing and Job(indexing.claim, indexing.run)
+
+
+def index_here(document: Document) -> None:
+    """Read a file of our own in this thread. Its embeddings are left to a worker."""
+    with unit_of_work(document.workspace_id):
+        if indexing := _claim(document.id):
+            indexing.keep_passages(cut_document(*indexing.what_to_cut()))
+            if indexing.document.stage:
+                indexing.claim.hand_back()
+
+
+def _claim(document_id: UUID) -> "_Indexing | None":
+    # One that is locked is being changed, which sends another wake-up, or is being committed.
+    rows = Document.objects.select_for_update(no_key=True, skip_locked=True)
+    document = rows.filter(id=document_id).first()
+    if document is None or not is_due(document):
+        return None
+    document.tries += document.lease_token is not None  # Its last worker died.
+    claim = take(document, "tries")
+    (base,) = load_bases([document.base_id])
+    return _Indexing(claim, base, document)
+
+
+class _Indexing:
+    def __init__(self, claim: Claim, base: KnowledgeBase, document: Document) -> None:
+        self.claim, self.base, self.document = claim, base, document
+
+    async def run(self) -> None:
+        try:
+            if self.document.tries >= MAX_TRIES:
+                raise apart.Aborted(f"Its worker stopped {MAX_TRIES} times while indexing it.")
+            if self.document.stage == Stage.FETCH:
+                await self._fetch()
+            if self.document.stage == Stage.READ:
+                await self._read()
+            if self.document.stage == Stage.EMBED:
+                await self._embed()
+        except (Unreadable, OverQuota) as error:
+            await self._commit(self._fail, str(error))
+        except apart.Aborted as error:
+            await self._commit(self._fail, f"It could not be read. {error}")
+        except FetchFailed as error:
+            await self._commit(self._fail, f"It could not be fetched. {error}", error.passing)
+        except ModelError as error:
+            reason = f"It is found by keywords only, since the embedding model failed. {error}"
+            await self._commit(self._fail, reason, error.passing, error.retry_after)
+
+    async def _fetch(self) -> None:
+        file, _ = await fetch(self.document.url, settings.MAX_DOCUMENT_BYTES, FETCH_SECONDS)
+        await self._commit(self._keep_file, file)
+
+    async def _read(self) -> None:
+        cut = await apart.for_indexing.call(cut_document, *await self._commit(self.what_to_cut))
+        await self._commit(self.keep_passages, cut)
+
+    async def _embed(self) -> None:
+        last = -1
+        while passages := await self._commit(self._passages_to_embed, last):
+            texts = [in_context(self.document.title, each.heading, each.text) for each in passages]
+            vectors = await embed_for(self.base, texts, bulk=True)
+            await self._commit(self._keep_vectors, passages, vectors)
+            last = passages[-1].number
+        await asyncio.to_thread(build_graph_if_due, self.base)
+        await self._commit(self._go_on, "")
+
+    async def _commit(self, write: Callable[..., T], *arguments: Any) -> T:
+        """On a thread of its own: a long document must not occupy one that chat needs."""
+        return await asyncio.to_thread(unit_of_work(self.claim.context)(partial(write, *arguments)))
+
+    def _keep_file(self, file: documents.File) -> None:
+        self._go_on(Stage.READ)
+        documents.keep_file(self.document, file)
+
+    def what_to_cut(self) -> tuple[str, bytes, str, str, str, str]:
+        document = self.document
+        return (
+            document.name or URL(document.url).name,
+            documents.content_of(document),
+            document.content_type,
+            self.base.language,
+            document.title if document.has_chosen_title else "",
+            documents.title_by_default(document),
+        )
+
+    def keep_passages(self, cut: Cut) -> None:
+        base = documents.lock_base(self.base.id)
+        self._go_on(Stage.EMBED if self.base.embedding_model else "")
+        documents.put_passages(base, self.document, cut)
+        self.base.passage_count = base.passage_count
+        if self.document.stage:  # No renewal got through while this held the row.
+            end_of_lease = Now() + timedelta(seconds=settings.LEASE_SECONDS)
+            Document.objects.filter(id=self.document.id).update(due_at=end_of_lease)
+
+    def _passages_to_embed(self, after: int) -> list[Passage]:
+        rows = Passage.objects.filter(document=self.document, number__gt=after, embeddings=None)
+        return list(rows.order_by("number")[:EMBEDDED_AT_ONCE])
+
+    def _keep_vectors(self, passages: list[Passage], vectors: list[list[float]]) -> None:
+        base = documents.lock_base(self.base.id)
+        self._go_on(Stage.EMBED)
+        check_size(base, size := len(vectors[0]))
+        if not base.dimensions:
+            base.dimensions = size
+            save(base, "dimensions")
+        self.base.dimensions = size
+        pairs = zip(passages, vectors, strict=True)
+        insert(*(Embedding(base=base, passage=passage, vector=each) for passage, each in pairs))
+
+    def _go_on(self, stage: str) -> None:
+        """Note progress. With no stage left, the document is ready."""
+        self.document.stage, self.document.tries = stage, 0
+        progress: dict[str, Any] = {"stage": stage, "tries": 0, "error": ""}
+        if stage:
+            self.claim.renew(**progress)
+        else:
+            self.claim.settle(status=Document.Status.READY, indexed_at=database_now(), **progress)
+
+    def _fail(self, reason: str, passing: bool = False, retry_after: float = 0) -> None:
+        document, tries = self.document, self.document.tries + 1
+        if passing and tries < MAX_TRIES:
+            pause = min(max(3 ** (tries - 1), retry_after), LONGEST_PAUSE_SECONDS)
+            document.due_at = database_now() + timedelta(seconds=pause)
+            self.claim.settle(due_at=document.due_at, tries=tries, error=reason)
+            wake(document)
+        else:
+            self.claim.settle(status=Document.Status.FAILED, error=reason)

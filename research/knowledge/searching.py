@@ -1,0 +1,78 @@
+"""Finding passages: by keywords, and by meaning too where a base has an embedding model."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import UUID
+
+from providers.protocol import ModelError
+from research.knowledge.embedding import embed_for
+from research.knowledge.keywords import rank_by_keywords
+from research.knowledge.vectors import rank_by_meaning
+from research.models import KnowledgeBase, Passage
+from tenants.context import ExecutionContext
+from tenants.loop import in_unit
+
+MAX_QUERY_LENGTH = 2000
+FUSED_CANDIDATES = 100
+EMBEDDING_SECONDS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    passage: Passage
+    """With its document loaded."""
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Matches:
+    best: list[Match]
+    warning: str = ""
+
+
+def load_bases(ids: Sequence[UUID]) -> list[KnowledgeBase]:
+    return list(KnowledgeBase.objects.filter(id__in=ids).select_related("embedding_provider"))
+
+
+async def search(
+    scope: ExecutionContext | UUID, bases: Sequence[KnowledgeBase], query: str, limit: int
+) -> Matches:
+    """The bases come from `load_bases()`. If a model fails, keywords alone decide."""
+    query, matches, warning = query[:MAX_QUERY_LENGTH], [], ""
+    for base in bases:
+        vector = None
+        try:
+            if base.dimensions:
+                async with asyncio.timeout(EMBEDDING_SECONDS):
+                    (vector,) = await embed_for(base, [query], bulk=False)
+        except (ModelError, TimeoutError) as error:
+            reason = str(error) or f"It gave no answer in {EMBEDDING_SECONDS} s."
+            warning = f"Only keywords were searched, since the embedding model failed. {reason}"
+        matches += await in_unit(scope, _find, base, query, vector, limit)
+    return Matches(sorted(matches, key=lambda match: -match.score)[:limit], warning)
+
+
+def _find(base: KnowledgeBase, query: str, vector: list[float] | None, limit: int) -> list[Match]:
+    if vector is None:
+        scores = rank_by_keywords(base, query, limit)
+    else:
+        depth = max(limit, FUSED_CANDIDATES)
+        rankings = rank_by_keywords(base, query, depth), rank_by_meaning(base, vector, depth)
+        scores = _fused(*rankings, limit)
+    passages = Passage.objects.filter(base=base, number__in=scores).select_related("document")
+    return [Match(passage, scores[passage.number]) for passage in passages.order_by("number")]
+
+
+def _fused(by_keywords: dict[int, float], by_meaning: dict[int, float], limit: int) -> dict:
+    """The mean of both scores, each scaled so that its best is 1 and its floor 0.
+
+    Unlike a fusion of ranks, this lets a clear lead in one outweigh a near tie in the other.
+    """
+    fused: Counter = Counter()
+    for scores, floor in ((by_keywords, 0), (by_meaning, min(by_meaning.values(), default=0))):
+        span = max(scores.values(), default=0) - floor
+        for number, score in sorted(scores.items()):
+            fused[number] += (score - floor) / span / 2 if span else 0.5
+    return dict(fused.most_common(limit))

@@ -1,0 +1,74 @@
+"""From text to the terms by which it is found. A change here needs every index rebuilt."""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+
+import regex
+from Stemmer import Stemmer
+
+LONGEST_TERM = 64
+
+# Korean has spaces, but joins its particles to the word.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTER = r"[\p{L}\p{M}\p{N}]"
+_SPACED = rf"[{_LETTER}--[{_UNSPACED}]]+"
+_WORD = regex.compile(rf"(?V1)[{_LETTER}&&[{_UNSPACED}]]+|{_SPACED}(?:_+{_SPACED})*")
+_IS_UNSPACED = regex.compile(f"[{_UNSPACED}]").match
+_IS_A_WORD_ALONE = regex.compile(r"[\p{Han}\p{Hangul}]").match
+_CHARACTERS = regex.compile(r"\X").findall
+# Soft hyphens, joiners, and the vowel marks that Arabic and Hebrew mostly leave out.
+_IGNORED = regex.compile(r"[\p{Cf}\u0591-\u05bd\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
+_ACCENT = regex.compile(r"(?<=\p{Latin})\p{Mn}+")
+_DOTLESS = str.maketrans("Iİ", "ıi")  # noqa: RUF001
+_STEMMED_AS = {"nb": "no", "nn": "no", "hr": "sr", "bs": "sr", "ms": "id"}
+
+
+def words_in(text: str, language: str) -> list[str]:
+    """In lower case. A run of a script that is written without spaces counts as one."""
+    text = _IGNORED.sub("", unicodedata.normalize("NFKC", text))
+    if language in ("tr", "az"):
+        text = text.translate(_DOTLESS)
+    return list(_WORD.findall(text.lower()))
+
+
+def terms_of(words: Iterable[str], language: str) -> list[str]:
+    terms: list[str] = []
+    for word in words:
+        if _IS_UNSPACED(word):
+            terms += _fragments(word)
+        else:
+            terms += _stems(word[:LONGEST_TERM], language)
+    return terms
+
+
+def terms_in(text: str, language: str) -> list[str]:
+    return terms_of(words_in(text, language), language)
+
+
+def _fragments(run: str) -> list[str]:
+    """No dictionary says where its words end, so every two neighbours make a term."""
+    characters = [each[:LONGEST_TERM] for each in _CHARACTERS(run)]
+    pairs = [first + second for first, second in pairwise(characters)]
+    return [*pairs, *filter(_IS_A_WORD_ALONE, characters)] if pairs else characters
+
+
+@lru_cache(50_000)
+def _stems(word: str, language: str) -> tuple[str, ...]:
+    if "_" in word:  # An identifier is found whole, and by its parts.
+        return (word, *(_stems(part, language)[0] for part in word.split("_") if part))
+    if language == "en":  # Other stemmers need their accents.
+        word = _unaccented(word)
+    try:
+        # A new one each time, since threads cannot share one.
+        word = Stemmer(_STEMMED_AS.get(language, language), 0).stemWord(word) or word
+    except KeyError:
+        return (word.casefold(),)  # In Vietnamese, for one, accents tell words apart.
+    return (_unaccented(word).casefold(),)
+
+
+def _unaccented(word: str) -> str:
+    if word.isascii():
+        return word
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))

@@ -1,0 +1,119 @@
+"""Searching embeddings with pgvector.
+
+A small base is compared row by row. A large one gets an HNSW index of its own: in a shared graph,
+other workspaces' rows would decide which of ours a search comes across.
+"""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import DatabaseError, connection
+
+from research.models import KnowledgeBase
+from tenants.connections import borrowed_connection
+
+GRAPH_FROM_PASSAGES = 2000
+CANDIDATES_IN_GRAPH = 200
+
+_GRAPHS = """
+    SELECT indexrelid::regclass::text, indisvalid FROM pg_index
+    WHERE indrelid = 'research_embedding'::regclass AND indexrelid::regclass::text ^@ %s
+"""
+_IS_BEING_BUILT = """
+    SELECT FROM pg_stat_progress_create_index WHERE relid = 'research_embedding'::regclass
+"""
+
+logger = logging.getLogger(__name__)
+
+
+def require_pgvector() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regtype('halfvec') IS NOT NULL")
+        if not cursor.fetchone()[0]:
+            problem = (
+                "A database superuser must first run `CREATE EXTENSION vector` (0.7 or newer)."
+            )
+            raise ValidationError({"embedding_model": problem})
+
+
+def nearest_query(base: KnowledgeBase, vector: list[float], limit: int) -> tuple[str, list[Any]]:
+    distance = f"{_as_halfvec(base)} <=> %s::halfvec"
+    query = (
+        "SELECT number, 1 - distance FROM research_passage passage JOIN ("
+        f" SELECT passage_id, {distance} AS distance FROM research_embedding"
+        f" WHERE {_own_rows(base)} ORDER BY distance LIMIT %s"
+        ") nearest ON passage.id = passage_id"
+    )
+    return query, [json.dumps(vector), limit]
+
+
+def rank_by_meaning(base: KnowledgeBase, vector: list[float], limit: int) -> dict[int, float]:
+    """Passages' numbers, with their cosine similarity."""
+    with preferring_the_graph() as cursor:
+        cursor.execute(*nearest_query(base, vector, limit))
+        return dict(cursor.fetchall())
+
+
+@contextmanager
+def preferring_the_graph() -> Iterator[Any]:
+    """The planner underrates a workspace's rows, and would compare and sort them all."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SET LOCAL enable_sort = off; SET LOCAL jit = off;"
+            f"SET LOCAL hnsw.ef_search = {CANDIDATES_IN_GRAPH}"
+        )
+        yield cursor
+        cursor.execute("SET LOCAL enable_sort TO DEFAULT")
+
+
+def build_graph_if_due(base: KnowledgeBase) -> None:
+    """Call it outside of any unit of work. It holds up no reader or writer."""
+    if base.passage_count < GRAPH_FROM_PASSAGES or not base.dimensions:
+        return
+    name = f"{_prefix(base.workspace_id, base.id)}_{base.dimensions}"
+    with _changing_indexes() as cursor:
+        cursor.execute(_GRAPHS, [name])
+        if (name, True) in cursor.fetchall():
+            return
+        cursor.execute(_IS_BEING_BUILT)
+        if not cursor.rowcount:  # Otherwise, the next document's turn will do.
+            cursor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+            cursor.execute(
+                f"CREATE INDEX CONCURRENTLY {name} ON research_embedding"
+                f" USING hnsw (({_as_halfvec(base)}) halfvec_cosine_ops) WHERE {_own_rows(base)}"
+            )
+
+
+def drop_graphs(workspace_id: UUID, base_id: UUID | None = None) -> None:
+    """Those of a base, or of a whole workspace. Call it outside of any unit of work."""
+    with _changing_indexes() as cursor:
+        cursor.execute(_GRAPHS, [_prefix(workspace_id, base_id)])
+        for name, _ in cursor.fetchall():
+            cursor.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
+
+
+@contextmanager
+def _changing_indexes() -> Iterator[Any]:
+    """Results are right with or without a graph, so a failure is only logged."""
+    try:
+        with borrowed_connection(), connection.cursor() as cursor:
+            yield cursor
+    except DatabaseError as error:
+        logger.warning("An index of embeddings was not changed: %s", error)
+
+
+def _prefix(workspace_id: UUID, base_id: UUID | None) -> str:
+    return f"graph_{workspace_id.hex[:16]}_{base_id.hex if base_id else ''}"
+
+
+def _as_halfvec(base: KnowledgeBase) -> str:
+    return f"vector::halfvec({base.dimensions:d})"
+
+
+def _own_rows(base: KnowledgeBase) -> str:
+    return f"base_id = '{base.id.hex}' AND cardinality(vector) = {base.dimensions:d}"

@@ -1,0 +1,104 @@
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from django.core.management import BaseCommand, CommandError
+from tqdm import tqdm
+
+from research.knowledge import folders
+from research.knowledge.bases import save_base
+from research.knowledge.documents import delete_document
+from research.models import Document, KnowledgeBase
+from tenants.errors import Fenced, Refusal
+from tenants.heartbeats import live_cells
+from tenants.management.reporting import refusals_reported
+from tenants.models import Workspace
+from tenants.unit_of_work import unit_of_work
+from tenants.workspaces import workspace_named
+
+POLL_SECONDS = 0.5
+
+
+class Command(BaseCommand):
+    help = "Fill a knowledge base from a folder. Run it again to bring in what has changed."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_subparsers(required=True).add_parser("add", help=self.help)
+        add.add_argument("slug", metavar="WORKSPACE")
+        add.add_argument("base", metavar="BASE", help="its id or name; a new name makes one")
+        add.add_argument("folder", metavar="FOLDER", type=Path)
+        add.add_argument("--language", help="the ISO 639-1 code; a new base has en without it")
+        add.add_argument("--prune", action="store_true", help="delete files that the folder lacks")
+
+    @refusals_reported()
+    def handle(self, *args: Any, slug: str, folder: Path, **options: Any) -> None:
+        if not (paths := list(folders.files_in(folder))):
+            formats = ", ".join(sorted(folders.EXTENSIONS))
+            raise CommandError(f"{folder} is no folder, or holds no file that ends in {formats}.")
+        workspace = workspace_named(slug)
+        with unit_of_work(workspace.id):
+            base = _base_named(options["base"], options["language"])
+            known = folders.known_files(base.id)
+
+        sent, failures = [], {}
+        for path in tqdm(paths, "Sending", unit="file"):
+            name = folders.name_in(folder, path)
+            try:
+                if new := folders.add_file(
+                    workspace.id, base.id, name, path, known.pop(name, None)
+                ):
+                    sent.append(new.id)
+            except Fenced:
+                raise
+            except (Refusal, OSError) as error:
+                failures[name] = getattr(error, "strerror", None) or str(error)
+        unchanged = len(paths) - len(sent) - len(failures)
+        for document in known.values() if options["prune"] else ():
+            with unit_of_work(workspace.id):
+                delete_document(document)
+
+        waiting = _await_indexing(workspace, sent)
+        with unit_of_work(workspace.id):
+            failed = Document.objects.filter(id__in=sent, status=Document.Status.FAILED)
+            failures |= dict(failed.values_list("name", "error"))
+        for name, reason in sorted(failures.items()):
+            self.stderr.write(f"{name}: {reason}")
+        counts = {
+            "indexed": len(paths) - unchanged - len(failures) - waiting,
+            "unchanged": unchanged,
+            "failed": len(failures),
+            "deleted": len(known) if options["prune"] else 0,
+            "to be indexed once a worker runs": waiting,
+        }
+        told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        self.stdout.write(f"{base.name} ({base.id}): {told}.")
+        if failures:
+            raise SystemExit(1)
+
+
+def _base_named(name: str, language: str | None) -> KnowledgeBase:
+    found = [base for base in KnowledgeBase.objects.all() if name in (base.name, str(base.id))]
+    if len(found) > 1:
+        raise CommandError(f"{len(found)} knowledge bases have that name. Give one's id.")
+    base = found[0] if found else KnowledgeBase(name=name)
+    base.language = language or base.language
+    save_base(base)
+    return base
+
+
+def _await_indexing(workspace: Workspace, ids: list[UUID]) -> int:
+    """Returns how many are left, which is none unless there is no worker."""
+    with tqdm(desc="Indexing", total=len(ids), unit="file", disable=not ids) as progress:
+        while ids:
+            with unit_of_work(workspace.id) as unit:
+                pending = Document.objects.filter(id__in=ids, status=Document.Status.PENDING)
+                ids = list(pending.values_list("id", flat=True))
+                has_worker = unit.context.cell in live_cells()
+            progress.update(progress.total - len(ids) - progress.n)
+            if not has_worker:
+                break
+            time.sleep(POLL_SECONDS + len(ids) / 5000 if ids else 0)
+    return len(ids)

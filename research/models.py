@@ -1,0 +1,228 @@
+from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+
+from providers.models import Provider, require_same_server, validate_api_key
+from research.engines.web import KINDS
+from research.knowledge.local_model import check_local_model
+from research.reading.protocol import Section
+from tenants.constraints import tenant_constraints
+from tenants.encryption import EncryptedTextField
+from tenants.models import TenantModel
+from tenants.outbound import MAX_URL_LENGTH, validate_public_url
+from tenants.scoping import TenantForeignKey
+from tenants.work.models import LeasedWork, due_index, sweepable
+
+MAX_TITLE_LENGTH = 300
+MAX_NAME_LENGTH = 1000
+
+validate_language = RegexValidator(r"\A[a-z]{2}\Z", "Give an ISO 639-1 code, such as en or de.")
+
+
+class KnowledgeBase(TenantModel):
+    """Documents that are searched together. Its row is the lock for its index."""
+
+    name = models.CharField(max_length=200)
+    language = models.CharField(
+        max_length=20,
+        default="en",
+        validators=[validate_language],
+        help_text="The ISO 639-1 code of its documents' language, which decides the stemming.",
+    )
+    embedding_provider = TenantForeignKey(
+        Provider,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="An OpenAI-compatible one. Leave it empty for the local model.",
+    )
+    embedding_model = models.CharField(
+        max_length=200,
+        blank=True,
+        help_text="The provider's name for it, or all-MiniLM-L6-v2 for the local one. "
+        "Empty searches by keywords alone.",
+    )
+    dimensions = models.PositiveSmallIntegerField(default=0, editable=False)
+    """Of its embeddings, once it has any."""
+    passage_count = models.PositiveIntegerField("passages", default=0, editable=False)
+    term_count = models.PositiveBigIntegerField(default=0, editable=False)
+    next_number = models.PositiveBigIntegerField(default=0, editable=False)
+
+    class Meta:
+        constraints = tenant_constraints(refers_to=["embedding_provider"], target=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def clean(self) -> None:
+        provider = self.embedding_provider
+        if provider and provider.kind != Provider.Kind.OPENAI:
+            raise ValidationError({"embedding_provider": "Its protocol has no embeddings."})
+        if provider and not self.embedding_model:
+            raise ValidationError({"embedding_model": "Name the provider's model."})
+        if self.embedding_model and not provider:
+            check_local_model(self.embedding_model, self.language)
+
+
+class Document(LeasedWork):
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        READY = "ready"
+        FAILED = "failed"
+
+    class Stage(models.TextChoices):
+        FETCH = "fetch", "Fetching"
+        READ = "read", "Reading"
+        EMBED = "embed", "Embedding"
+
+    task_name = "research.index_document"
+    queue = "indexing"
+    capacity = 4
+
+    base = TenantForeignKey(KnowledgeBase, related_name="documents", verbose_name="knowledge base")
+    title = models.CharField(max_length=MAX_TITLE_LENGTH)
+    has_chosen_title = models.BooleanField(default=False)
+    """Otherwise it takes the title that its content gives."""
+    name = models.CharField("file name", max_length=MAX_NAME_LENGTH, blank=True)
+    url = models.CharField("URL", max_length=MAX_URL_LENGTH, blank=True)
+    content_type = models.CharField(max_length=200, blank=True)
+    size = models.PositiveBigIntegerField(default=0)
+    digest = models.CharField(max_length=64, blank=True)
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    stage = models.CharField(max_length=20, choices=Stage, blank=True)
+    """What a worker does next."""
+    tries = models.PositiveSmallIntegerField(default=0)
+    error = models.TextField(blank=True)
+    first_number = models.PositiveBigIntegerField(default=0)
+    passage_count = models.PositiveIntegerField("passages", default=0)
+    term_count = models.PositiveBigIntegerField(default=0)
+    indexed_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [*tenant_constraints(owned_by=["base"], target=True), sweepable()]
+        indexes = [
+            due_index(),
+            models.Index(fields=["workspace", "base", "created_at"], name="document_listing"),
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class Piece(TenantModel):
+    """A part of a document's bytes, which are kept so that it can be indexed again."""
+
+    document = TenantForeignKey(Document, related_name="pieces")
+    position = models.PositiveSmallIntegerField()
+    content = models.BinaryField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["document"]),
+            models.UniqueConstraint(
+                fields=["workspace", "document", "position"], name="piece_order"
+            ),
+        ]
+
+
+class Passage(TenantModel):
+    """What a search finds. A document's passages have consecutive numbers, never used again."""
+
+    base = TenantForeignKey(KnowledgeBase, related_name="+")
+    document = TenantForeignKey(Document, related_name="passages")
+    number = models.PositiveBigIntegerField()
+    heading = models.TextField(blank=True)
+    page = models.PositiveIntegerField(null=True)
+    text = models.TextField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["base", "document"], target=True),
+            models.UniqueConstraint(fields=["workspace", "base", "number"], name="passage_number"),
+        ]
+        indexes = [models.Index(fields=["workspace", "document", "number"], name="passage_order")]
+
+    @property
+    def place(self) -> str:
+        return Section(self.text, self.heading, self.page).place
+
+
+class Posting(TenantModel):
+    """The passages of one block of numbers that hold a term: see `research.knowledge.keywords`."""
+
+    base = TenantForeignKey(KnowledgeBase, related_name="+")
+    block = models.PositiveIntegerField()
+    term = models.TextField(db_collation="C")
+    entries = models.BinaryField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["base"]),
+            models.UniqueConstraint(
+                fields=["workspace", "base", "block", "term"], name="one_posting"
+            ),
+        ]
+
+
+class RealField(models.FloatField):
+    def db_type(self, connection: object) -> str:
+        return "real"
+
+
+class Embedding(TenantModel):
+    base = TenantForeignKey(KnowledgeBase, related_name="+")
+    passage = TenantForeignKey(Passage, related_name="embeddings")
+    vector = ArrayField(RealField())
+    """A plain array, so that the tables can be made in a database that lacks pgvector."""
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["base", "passage"]),
+            models.UniqueConstraint(fields=["workspace", "passage"], name="one_embedding"),
+        ]
+        indexes = [models.Index(fields=["workspace", "base"], name="embedding_base")]
+
+
+def engine_kinds() -> list[tuple[str, str]]:
+    return [(name, kind.label) for name, kind in KINDS.items()]
+
+
+class SearchEngine(TenantModel):
+    """A way to search the web."""
+
+    name = models.CharField(max_length=200)
+    kind = models.CharField(max_length=20, choices=engine_kinds)
+    base_url = models.CharField(
+        "base URL",
+        max_length=MAX_URL_LENGTH,
+        blank=True,
+        validators=[validate_public_url],
+        help_text="SearXNG needs its address. For the others, empty means the public service.",
+    )
+    api_key = EncryptedTextField("API key", blank=True, validators=[validate_api_key])
+    language = models.CharField(
+        max_length=20,
+        blank=True,
+        validators=[validate_language],
+        help_text="The ISO 639-1 code of the results' language, for an engine that takes one.",
+    )
+
+    class Meta:
+        constraints = tenant_constraints()
+
+    def __str__(self) -> str:
+        return self.name
+
+    def require_key_for(self, base_url: str, kind: str) -> None:
+        if kind in KINDS and self.api_key:
+            old = self.base_url or KINDS[self.kind].usual_url
+            require_same_server(self.api_key, old, base_url or KINDS[kind].usual_url)
+
+    def clean(self) -> None:
+        if kind := KINDS.get(self.kind):
+            if not (self.base_url or kind.usual_url):
+                raise ValidationError({"base_url": f"{kind.label} needs its address."})
+            if kind.needs_key and not self.api_key:
+                raise ValidationError({"api_key": f"{kind.label} needs a key."})

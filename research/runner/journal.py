@@ -1,0 +1,138 @@
+"""A run's progress, read from its steps, so that another worker can go on from any of them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any
+
+from pipelines.runners.protocol import Step
+from providers.protocol import Usage
+from research.engines.protocol import Found, Hit
+from research.sources import Source, canonical, note_source
+
+
+def key_of(url: str, passage_id: str) -> str:
+    """What makes two hits one source. An uploaded document has no URL, so each passage is one."""
+    return canonical(url) if url else passage_id
+
+
+class Journal:
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.plans: list[list[str]] = []
+        """The queries of each round. An empty one ends the rounds."""
+        self.hits: dict[tuple[str, str], list[Hit]] = {}
+        """By query and engine, for each search that has ended."""
+        self.sources: dict[int, Source] = {}
+        self.numbers: dict[str, int] = {}
+        """By every key under which a source was found."""
+        self.unreadable: set[str] = set()
+        self.sections: list[str] = []
+        self.is_out_of_budget = False
+        self.failures = 0
+        self.usage = Usage()
+        self._began = time.monotonic()
+        for step in steps:
+            self._note(step)
+            self._began = time.monotonic() - step.data.get("seconds", self.seconds)
+
+    @property
+    def seconds(self) -> float:
+        """Of work, over all runs. The time between them is not counted."""
+        return time.monotonic() - self._began
+
+    @property
+    def queries(self) -> list[str]:
+        return [query for plan in self.plans for query in plan]
+
+    def has_read(self, hit: Hit) -> bool:
+        key = key_of(hit.url, hit.passage_id)
+        if source := self.sources.get(self.numbers.get(key, 0)):
+            return not hit.passage_id or any(
+                p.passage_id == hit.passage_id for p in source.passages
+            )
+        return key in self.unreadable
+
+    def sources_for(self, query: str) -> list[Source]:
+        """Those that it found, best first, from each engine in turn."""
+        ranked = sorted(
+            (rank, self.numbers.get(key_of(hit.url, hit.passage_id), 0))
+            for (asked, _), hits in self.hits.items()
+            if asked == query
+            for rank, hit in enumerate(hits)
+        )
+        numbers = dict.fromkeys(number for _, number in ranked)
+        return [self.sources[number] for number in numbers if number in self.sources]
+
+    def plan(self, queries: list[str], usage: Usage) -> Step:
+        text = "\n".join(queries) or "Nothing more needs searching."
+        return self._add("plan", text, usage, round=len(self.plans) + 1, queries=queries)
+
+    def search(self, query: str, engine_key: str, engine: str, outcome: Found | Exception) -> Step:
+        if isinstance(outcome, Exception):
+            hits, result = [], f"failed. {outcome}"
+        else:
+            hits, result = (
+                outcome.hits,
+                f"found {len(outcome.hits) or 'nothing'}. {outcome.warning}",
+            )
+        return self._add(
+            "search",
+            f"“{query}” in {engine}: {result}".strip(),
+            round=len(self.plans),
+            engine=engine,
+            query=query,
+            found=len(hits),
+            failed=isinstance(outcome, Exception),
+            _engine=engine_key,
+            _hits=[asdict(hit) for hit in hits],
+        )
+
+    def failed_read(self, url: str, reason: Exception) -> Step:
+        return self._add("read", f"{url} was not read. {reason}", url=url, failed=True)
+
+    def source(self, hit: Hit, engine: str, found_at: str = "", **more: Any) -> Step:
+        """`found_at` is the URL that redirected to the hit's."""
+        keys = [key_of(url, hit.passage_id) for url in {hit.url, found_at or hit.url}]
+        known = [self.numbers[key] for key in keys if key in self.numbers]
+        number = known[0] if known else max(self.numbers.values(), default=0) + 1
+        facts = asdict(hit) | {"number": number, "engine": engine, "_keys": keys} | more
+        facts["passage"] = facts.pop("text")
+        return self._add("source", f"[{number}] {hit.title}", **facts)
+
+    def carry_over(self, source: Source) -> list[Step]:
+        """A source of an earlier answer, under the number that it had there."""
+        facts = {name: getattr(source, name) for name in ("document_id", "authors", "published")}
+        hit = Hit(source.title, source.url, **facts)
+        hits = [replace(hit, **asdict(passage)) for passage in source.passages]
+        return [self.source(each, source.engine, earlier=True) for each in hits]
+
+    def budget(self, reason: str) -> Step:
+        return self._add("budget", reason)
+
+    def section(self, heading: str, text: str, usage: Usage) -> Step:
+        return self._add("section", heading, usage, _text=text)
+
+    def _add(self, kind: str, text: str, usage: Usage | None = None, /, **data: Any) -> Step:
+        if usage:
+            data["tokens"] = [usage.input_tokens, usage.output_tokens]
+        return self._note(Step(kind, text, {**data, "seconds": round(self.seconds, 1)}))
+
+    def _note(self, step: Step) -> Step:
+        data = step.data
+        self.usage += Usage(*data.get("tokens", ()))
+        self.failures += bool(data.get("failed"))
+        match step.kind:
+            case "plan":
+                self.plans.append(data["queries"])
+            case "search":
+                self.hits[data["query"], data["_engine"]] = [Hit(**each) for each in data["_hits"]]
+            case "read":
+                self.unreadable.add(canonical(data["url"]))
+            case "source":
+                note_source(self.sources, data)
+                self.numbers |= dict.fromkeys(data["_keys"], data["number"])
+            case "budget":
+                self.is_out_of_budget = True
+            case "section":
+                self.sections.append(data["_text"])
+        return step

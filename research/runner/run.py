@@ -1,0 +1,226 @@
+"""The research runner. It reads its next move from its steps, so any worker can go on."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+
+from pipelines.models import Pipeline, ResearchMode, WhenBusy
+from pipelines.runners.fitting import tokens_in
+from pipelines.runners.protocol import Prompt, Runner, RunnerEvent, Step
+from providers.protocol import Text, Usage
+from research.engines.configured import engines_of
+from research.engines.protocol import Engine
+from research.knowledge.bm25 import scores_among
+from research.knowledge.terms import terms_in
+from research.runner import prompts, wording
+from research.runner.citations import cited_in
+from research.runner.earlier import earlier_findings
+from research.runner.gathering import Gatherer
+from research.runner.journal import Journal
+from research.runner.writer import Writer
+from research.sources import Source
+from tenants.loop import in_unit
+
+Events = AsyncGenerator[RunnerEvent, None]
+
+SUB_QUESTIONS = 4
+GAPS = 3
+EARLIER_SOURCES = 5
+TOKENS_TO_FIND_GAPS = 6000
+LEAST_EVIDENCE_TOKENS = 500
+
+
+async def run(prompt: Prompt) -> Events:
+    engines, language = await in_unit(prompt.caller.claim.context, engines_of, prompt.pipeline)
+    research = _Research(prompt, engines, language)
+    yield research.journal.usage
+    for part in (research.search, research.answer):
+        async with aclosing(part()) as events:
+            async for event in events:
+                yield event
+
+
+def _problems_with(pipeline: Pipeline) -> dict[str, str]:
+    if not (pipeline.knowledge_bases or pipeline.search_engines):
+        return {"knowledge_bases": "Research needs a knowledge base or a search engine."}
+    if pipeline.model and not pipeline.provider_id:
+        return {"provider": "Name the model's provider."}
+    if not pipeline.model and (pipeline.provider_id or pipeline.research_mode == ResearchMode.DEEP):
+        return {"model": "Deep research needs a model, and so does a provider."}
+    return {}
+
+
+RESEARCH = Runner(
+    "Research: search, and answer with citations",
+    run,
+    problems_with=_problems_with,
+    when_busy=WhenBusy.REJECT,
+)
+
+
+class _Research:
+    def __init__(self, prompt: Prompt, engines: dict[str, Engine], language: str) -> None:
+        self.prompt, self.pipeline, self.language = prompt, prompt.pipeline, language
+        self.journal, self.writer = Journal(prompt.steps), Writer(prompt)
+        self.gatherer = Gatherer(self.journal, engines, language)
+        self.question = prompts.as_query(prompt.question.text)
+        self.is_deep = bool(prompt.models) and self.pipeline.research_mode == ResearchMode.DEEP
+        self.follows_up = bool(prompt.models and prompt.history)
+        self.recalled: list[int] = []
+
+    async def search(self) -> Events:
+        journal, pipeline = self.journal, self.pipeline
+        if not journal.plans:
+            yield journal.plan(await self._first_queries(), self.writer.usage)
+            yield self.writer.usage
+        if self.follows_up:
+            for step in await self._recall():
+                yield step
+        while journal.plans[-1] and not (journal.is_out_of_budget or journal.sections):
+            async with aclosing(self.gatherer.round(pipeline.research_seconds)) as steps:
+                async for step in steps:
+                    yield step
+            if reason := self._why_stop():
+                yield journal.budget(reason)
+            elif self.is_deep:
+                yield journal.plan(await self._gaps(), self.writer.usage)
+                yield self.writer.usage
+            else:
+                return
+
+    def answer(self) -> Events:
+        if not self.journal.sources:
+            return self._admit_no_evidence()
+        if not self.prompt.models:
+            return self._quote()
+        return self._report() if self.is_deep else self._answer_at_once()
+
+    async def _first_queries(self) -> list[str]:
+        if self.is_deep:
+            await self.writer.think(prompts.PLAN.format(most=SUB_QUESTIONS))
+            # A follow-up may mean nothing to a search engine.
+            own = [] if self.follows_up else [self.question]
+            planned = prompts.queries_in(self.writer.text, own, SUB_QUESTIONS)
+            return own + planned or [self.question]
+        if self.follows_up:
+            await self.writer.think(prompts.REPHRASE)
+        return prompts.queries_in(self.writer.text, [], 1) or [self.question]
+
+    async def _recall(self) -> list[Step]:
+        """Keep the session's numbering, and take along the sources that bear on this question."""
+        journal, caller = self.journal, self.prompt.caller
+        numbers, sources = await in_unit(caller.claim.context, earlier_findings, caller)
+        journal.numbers = numbers | journal.numbers
+        last_cited = cited_in(self.prompt.history[-1].text)
+        ranked = self._by_fit(sources.values(), " ".join([self.question, *journal.plans[0]]))
+        wanted = [source for source, fit in ranked if fit or source.number in last_cited]
+        self.recalled = [source.number for source in wanted[:EARLIER_SOURCES]]
+        fresh = [sources[number] for number in self.recalled if number not in journal.sources]
+        return [step for source in fresh for step in journal.carry_over(source)]
+
+    def _why_stop(self) -> str:
+        journal, pipeline = self.journal, self.pipeline
+        if journal.seconds >= pipeline.research_seconds:
+            return f"The {pipeline.research_seconds:,} s for searching are used up."
+        if not self.is_deep:
+            return ""
+        if len(journal.plans) >= pipeline.research_rounds:
+            return f"Round {len(journal.plans)} was the last that is allowed."
+        found, _ = prompts.evidence(list(journal.sources.values()), pipeline.research_tokens)
+        if self._tokens_left() <= tokens_in(found) + TOKENS_TO_FIND_GAPS:
+            return f"What is left of the {pipeline.research_tokens:,} tokens is kept for writing."
+        return ""
+
+    async def _gaps(self) -> list[str]:
+        asked = self.journal.queries
+        by_turns = _in_turns([self.journal.sources_for(query) for query in asked])
+        found, _ = prompts.evidence(by_turns, min(self.writer.room(), TOKENS_TO_FIND_GAPS))
+        material = "\n".join([found, "\nAlready searched:", *asked])
+        await self.writer.think(prompts.FIND_GAPS.format(most=GAPS), material)
+        return prompts.queries_in(self.writer.text, asked, GAPS)
+
+    async def _admit_no_evidence(self) -> Events:
+        failures = f" {wording.SOME_FAILED}" if self.journal.failures else ""
+        yield Text((self.pipeline.no_evidence_reply or wording.NO_EVIDENCE) + failures)
+
+    async def _quote(self) -> Events:
+        best = self._main_sources()[: wording.QUOTED_PASSAGES]
+        yield Text(wording.quotations(best) + wording.list_of(best, "**Sources**"))
+
+    async def _answer_at_once(self) -> Events:
+        found, shown = prompts.evidence(self._main_sources(), self._share_of_room(1))
+        writing = self.writer.write(prompts.ANSWER, found, shown, with_history=True)
+        async with aclosing(writing) as events:
+            async for event in events:
+                yield event
+        yield Text(self._closing_list(self.writer.text, shown, "**Sources**"))
+
+    async def _report(self) -> Events:
+        journal, title = self.journal, f"# {wording.as_text(self.question)}"
+        topics = [query for query in journal.queries if query != self.question]
+        headings = [*topics, "Conclusion" if topics else "Findings"]
+        yield Text(title + "".join(journal.sections))
+        for index in range(len(journal.sections), len(headings)):
+            opening = f"\n\n## {wording.as_text(headings[index])}\n\n"
+            yield Text(opening)
+            before, room = title + "".join(journal.sections) + opening, len(headings) - index
+            if index == len(topics):
+                writing = self._conclude(before)
+            elif sources := journal.sources_for(topics[index]):
+                found, shown = prompts.evidence(sources, self._share_of_room(room))
+                material = f"{found}\n\nThe section: {topics[index]}"
+                writing = self.writer.write(prompts.SECTION, material, shown, before)
+            else:
+                yield Text(wording.NO_EVIDENCE)
+                yield journal.section(topics[index], opening + wording.NO_EVIDENCE, Usage())
+                continue
+            async with aclosing(writing) as events:
+                async for event in events:
+                    yield event
+            yield journal.section(headings[index], opening + self.writer.text, self.writer.usage)
+        everything = journal.sources.values()
+        yield Text(self._closing_list("".join(journal.sections), everything, "## Sources"))
+
+    def _conclude(self, before: str) -> Events:
+        room = self._share_of_room(1)
+        findings = prompts.cut_to("".join(self.journal.sections), room * 2 // 3)
+        found, shown = prompts.evidence(self._main_sources(), room - tokens_in(findings))
+        shown += [s for n, s in self.journal.sources.items() if n in cited_in(findings)]
+        material = f"{found}\n\nThe report's findings:{findings}" if findings else found
+        return self.writer.write(prompts.CONCLUSION, material, shown, before, with_history=True)
+
+    def _main_sources(self) -> list[Source]:
+        """Those of the question itself, with those of earlier answers."""
+        journal = self.journal
+        query = self.question if self.is_deep else journal.plans[0][0]
+        recalled = [journal.sources[number] for number in self.recalled]
+        return _in_turns([journal.sources_for(query), recalled])
+
+    def _by_fit(self, sources: Iterable[Source], query: str) -> list[tuple[Source, float]]:
+        sources = list(sources)
+        texts = ("\n".join(each.text for each in source.passages) for source in sources)
+        counts = [Counter(terms_in(text, self.language)) for text in texts]
+        fits = scores_among(counts, set(terms_in(query, self.language)))
+        return sorted(zip(sources, fits, strict=True), key=lambda pair: -pair[1])
+
+    def _closing_list(self, text: str, read: Iterable[Source], heading: str) -> str:
+        """The sources that are cited or, if the model cited none, all that it was given."""
+        read, cited = list(read), cited_in(text)
+        return wording.list_of([each for each in read if each.number in cited] or read, heading)
+
+    def _tokens_left(self) -> int:
+        used = self.journal.usage
+        return self.pipeline.research_tokens - used.input_tokens - used.output_tokens
+
+    def _share_of_room(self, requests_left: int) -> int:
+        """A third of each request's share is left for the instructions and the answer."""
+        share = self._tokens_left() // requests_left * 2 // 3
+        return min(self.writer.room(), max(share, LEAST_EVIDENCE_TOKENS))
+
+
+def _in_turns(rankings: list[list[Source]]) -> list[Source]:
+    ranked = sorted(
+        ((rank, source) for ranking in rankings for rank, source in enumerate(ranking)),
+        key=lambda pair: pair[0],
+    )
+    return list({source.number: source for _, source in ranked}.values())

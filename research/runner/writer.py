@@ -1,0 +1,72 @@
+"""Asking the pipeline's model, to plan or to write."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from pipelines.runners import fitting
+from pipelines.runners.conversation import Conversation
+from pipelines.runners.protocol import Prompt, Restart, RunnerEvent
+from providers.protocol import Text, Turn, Usage
+from research.runner import prompts
+from research.runner.citations import Citations
+from research.sources import Source
+
+# Text that is not prose may take more tokens than `fitting` reckons.
+SHARE_OF_THE_WINDOW = 0.7
+
+
+class Writer:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self.text = ""
+        self.usage = Usage()
+        """Both are of the last request."""
+
+    def room(self) -> int:
+        """How many tokens of evidence a request can hold."""
+        pipeline = self._prompt.pipeline
+        taken = fitting.tokens_in(pipeline.system_prompt + prompts.CONCLUSION)
+        taken += fitting.size_of([self._prompt.question])
+        return max(50, int((pipeline.prompt_tokens - taken) * SHARE_OF_THE_WINDOW))
+
+    async def think(self, instructions: str, material: str = "") -> None:
+        """For an answer that nobody is shown."""
+        conversation = self._conversation(instructions, material, with_history=not material)
+        self.usage = Usage()
+        async with aclosing(conversation.ask([], False, may_be_empty=True)) as events:
+            async for event in events:
+                self.usage += event if isinstance(event, Usage) else Usage()
+        self.text = conversation.reply.text
+
+    async def write(
+        self,
+        instructions: str,
+        material: str,
+        citable: Sequence[Source],
+        before: str = "",
+        with_history: bool = False,
+    ) -> AsyncGenerator[RunnerEvent, None]:
+        """Stream text that follows `before`, which a restart must show again."""
+        conversation = self._conversation(instructions, material, with_history)
+        citations, self.text, self.usage = Citations(citable), "", Usage()
+        async with aclosing(conversation.ask([], False, may_be_empty=False)) as events:
+            async for event in events:
+                if isinstance(event, Text):
+                    event = Text(citations.feed(event.text))
+                    self.text += event.text
+                elif isinstance(event, Usage):
+                    self.usage += event
+                yield event
+                if isinstance(event, Restart):
+                    citations, self.text = Citations(citable), ""
+                    yield Text(before)
+        self.text += (rest := citations.end())
+        yield Text(rest)
+
+    def _conversation(self, instructions: str, material: str, with_history: bool) -> Conversation:
+        prompt, question = self._prompt, self._prompt.question
+        text = f"{material}\n\nThe question: {question.text}" if material else question.text
+        asked = Turn("user", text, question.speaker, question.images)
+        prompt = replace(prompt, question=asked, history=prompt.history if with_history else [])
+        return Conversation(prompt, [], instructions)

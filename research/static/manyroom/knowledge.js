@@ -1,0 +1,57 @@
+// A knowledge base's admin page: the progress of its indexing, and a search box.
+
+import { element } from "./console/elements.js";
+
+const POLL_MILLISECONDS = 1000;
+
+const section = document.getElementById("knowledge");
+const [form, status, list, progress] = ["form", "[role=status]", "ol", "progress"].map((selector) =>
+  section.querySelector(selector),
+);
+
+async function get(path) {
+  const headers = { "X-Workspace": section.dataset.workspace };
+  const body = await (await fetch(section.dataset.address + path, { headers })).json();
+  if (body.error) throw new Error(body.error.message);
+  return body;
+}
+
+function say(text) {
+  Object.assign(status, { textContent: text ?? "", hidden: !text });
+}
+
+async function followIndexing() {
+  const { documents } = await get("");
+  for (const [name, count] of Object.entries(documents)) {
+    section.querySelector(`[data-count=${name}]`).textContent = count;
+  }
+  const done = documents.ready + documents.failed;
+  Object.assign(progress, { max: done + documents.pending, value: done, hidden: !documents.pending });
+  if (documents.pending) setTimeout(followIndexing, POLL_MILLISECONDS);
+}
+
+function matchView({ document_id: id, title, heading, page, score, text }) {
+  const href = `${section.dataset.documents}${id}/change/`;
+  const facts = [page ? `page ${page}` : heading, `score ${score.toFixed(2)}`].filter(Boolean);
+  return element(
+    "li",
+    {},
+    element("a", { href, className: "font-medium text-primary-600 dark:text-primary-500" }, title),
+    element("span", { className: "text-xs" }, ` ${facts.join(" · ")}`),
+    element("p", { className: "break-words mt-1 whitespace-pre-wrap", dir: "auto" }, text),
+  );
+}
+
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  try {
+    const { results, warning } = await get(`/search?${new URLSearchParams(new FormData(form))}`);
+    list.replaceChildren(...results.map(matchView));
+    list.hidden = !results.length;
+    say(warning ?? (results.length ? "" : "No passage matches."));
+  } catch (error) {
+    say(`The search failed. ${error.message}`);
+  }
+};
+
+if (section.dataset.pending !== "0") followIndexing();

@@ -1,0 +1,154 @@
+"""Measure knowledge bases through the REST API of a real deployment."""
+
+import argparse
+import json
+import random
+import statistics
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from research.knowledge import local_model
+from tests.bench.processes import CpuMeter, memory_megabytes
+from tests.support.deployment import Deployment
+
+SEARCHES = 300
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.bench.research", description=__doc__)
+    add = parser.add_argument
+    add("--questions", type=Path, help="a file in SQuAD's format, to measure accuracy")
+    add("--language", default="en", help="of that file (default: en)")
+    add("--embeddings", action="store_true", help="repeat that with the local model")
+    add("--pages", type=Path, help="a folder of HTML pages, to measure speed")
+    add("--copies", type=int, default=10, help="how often to index them in all (default: 10)")
+    options = parser.parse_args()
+    if not (options.questions or options.pages):
+        parser.error("give --questions or --pages")
+
+    out = sys.stdout
+    with redirect_stdout(sys.stderr), Deployment() as deployment:
+        for row in _measure(deployment, options):
+            print(json.dumps(row), file=out, flush=True)
+
+
+def _measure(deployment, options):
+    if options.questions:
+        articles = json.loads(options.questions.read_bytes())["data"]
+        paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+        for model in ["", local_model.NAME][: 1 + options.embeddings]:
+            yield accuracy(deployment.api, paragraphs, options.language, model)
+    if options.pages:
+        yield from speed(deployment, sorted(options.pages.glob("*.html")), options.copies)
+
+
+def accuracy(api, paragraphs, language, model):
+    """Each paragraph is a document, without its article's title."""
+    settings = {"language": language, "embedding_model": model}
+    base = api.create("/knowledge-bases", name="Accuracy", **settings)["id"]
+    ids = [api.add_document(base, paragraph["context"], title="-") for paragraph in paragraphs]
+    _await_indexing(api, base)
+    found = [
+        [match["document_id"] == wanted for match in api.search(base, asked["question"], 5)]
+        for wanted, paragraph in zip(ids, paragraphs, strict=True)
+        for asked in paragraph["qas"]
+    ]
+    return {
+        "search": f"keywords and {model}" if model else "keywords",
+        "questions": len(found),
+        "first_percent": round(100 * statistics.mean(any(each[:1]) for each in found), 1),
+        "within_five_percent": round(100 * statistics.mean(map(any, found)), 1),
+    }
+
+
+def speed(deployment, pages, copies):
+    api = deployment.api
+    base = api.create("/knowledge-bases", name="Speed")["id"]
+    chat, questions, indexed = api.new_session(), None, 0
+    for total in dict.fromkeys([1, copies]):
+        batch, cpu, began = pages * (total - indexed), CpuMeter(deployment), time.perf_counter()
+        with _watching(deployment, chat) as (megabytes, replies):
+            with ThreadPoolExecutor(2) as threads:
+                list(
+                    threads.map(lambda page: api.upload(base, page.name, page.read_bytes()), batch)
+                )
+            state = _await_indexing(api, base)
+        seconds, cpu_seconds, indexed = time.perf_counter() - began, cpu.seconds(), total
+        questions = questions or _questions_on(api, base)
+        api.search(base, "warm")
+        searches = [_timed(api.search, base, question) for question in questions]
+        with deployment.database() as database:
+            (size,) = database.execute("SELECT pg_database_size(current_database())").fetchone()
+        yield {
+            "pages": state["documents"]["ready"],
+            "passages": state["passage_count"],
+            "pages_per_second": round(len(batch) / seconds, 1),
+            "cpu_ms_per_page": {k: round(1000 * v / len(batch), 1) for k, v in cpu_seconds.items()},
+            "peak_memory_mb": round(max(megabytes)),
+            "database_mb": round(size / 1e6),
+            "chat_reply_ms_meanwhile": _spread(replies),
+            "search_ms": _spread(searches),
+        }
+
+
+def _questions_on(api, base):
+    """Half are pages' titles, and half are twelve running words of a passage."""
+    chance, questions = random.Random(0), []
+    documents = sorted(api.documents(base), key=lambda document: document["name"])
+    for document in chance.choices(documents, k=SEARCHES // 2):
+        passages = api.get(f"/knowledge-bases/{base}/documents/{document['id']}/passages")
+        words = chance.choice(passages["results"])["text"].split()
+        questions += [document["title"], " ".join(words[:12])]
+    return questions
+
+
+def _await_indexing(api, base):
+    while (state := api.get(f"/knowledge-bases/{base}"))["documents"]["pending"]:
+        time.sleep(0.5)
+    if failed := api.all(f"/knowledge-bases/{base}/documents?status=failed"):
+        raise SystemExit(
+            f"{len(failed)} failed, such as {failed[0]['title']}: {failed[0]['error']}"
+        )
+    return state
+
+
+@contextmanager
+def _watching(deployment, chat):
+    """Each second, note the memory and time an echo in the same workspace."""
+    megabytes, replies, done = [], [], threading.Event()
+
+    def watch():
+        with deployment.api.socket(chat, deployment.api.get(f"/sessions/{chat}")["last_seq"]) as s:
+            while not (done.wait(1) and replies):
+                megabytes.append(memory_megabytes(deployment))
+                echo = {"type": "message.send", "data": {"text": "ping"}}
+                replies.append(_timed(lambda: (s.ask(echo), s.until("attempt.completed"))))  # noqa: B023
+
+    with ThreadPoolExecutor(1) as thread:
+        watching = thread.submit(watch)
+        try:
+            yield megabytes, replies
+        finally:
+            done.set()
+        watching.result()
+
+
+def _timed(work, *arguments):
+    began = time.perf_counter()
+    work(*arguments)
+    return 1000 * (time.perf_counter() - began)
+
+
+def _spread(times):
+    ordered = sorted(times)
+    return {
+        name: round(ordered[int(at * len(times))]) for name, at in {"p50": 0.5, "p95": 0.95}.items()
+    }
+
+
+if __name__ == "__main__":
+    main()

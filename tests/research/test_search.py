@@ -1,0 +1,184 @@
+"""Finding passages."""
+
+import math
+import random
+
+import pytest
+from django.db import connection
+
+from research.knowledge import keywords, vectors
+from research.knowledge.terms import terms_in
+from research.models import Embedding
+from tenants.context import COMMAND_LINE
+from tenants.deletion import delete_workspace
+from tests.support.servers import call, embeds, model_error, streams
+
+TOPICS = [("car", "automobile"), ("dog", "hound"), ("tea", "oolong")]
+
+
+def by_topic(text):
+    return [0.01 + sum(word in text.lower() for word in words) for words in TOPICS]
+
+
+def fill(tenant, base, **texts):
+    for title, text in texts.items():
+        tenant.add_document(base, text, title=title)
+    tenant.work()
+
+
+def titles(tenant, base, question):
+    return [each["title"] for each in tenant.search(base, question)]
+
+
+def with_embeddings(tenant, model, vector_of=by_topic):
+    model.embed = embeds(vector_of)
+    embedding = {"embedding_provider": tenant.new_provider(model), "embedding_model": "e"}
+    return tenant.create("/knowledge-bases", name="Meaning", **embedding)["id"]
+
+
+def graphs(tenant):
+    with connection.cursor() as cursor:
+        prefix = f"graph_{tenant.workspace.id.hex[:16]}"
+        cursor.execute("SELECT indexname FROM pg_indexes WHERE indexname ^@ %s", [prefix])
+        return [name for (name,) in cursor]
+
+
+def test_scores_are_bm25s_and_stop_words_do_not_count(tenant, base):
+    fill(tenant, base, A="refund refunds policy", B="the refund", C="what is the weather")
+
+    def weight(holders):
+        return math.log(1 + (3 - holders + 0.5) / (holders + 0.5))
+
+    def share(count, length):  # A title is a term too, so the lengths are 4, 3 and 5.
+        return count / (count + 1.2 * (0.25 + 0.75 * length / 4))
+
+    ideal = weight(2) + weight(1)
+    scores = {m["title"]: m["score"] for m in tenant.search(base, "What is the refunding policy?")}
+    assert list(scores) == ["A", "B"]
+    assert scores["A"] == pytest.approx((weight(2) * share(2, 4) + weight(1) * share(1, 4)) / ideal)
+    assert scores["B"] == pytest.approx(weight(2) * share(1, 3) / ideal)
+    assert titles(tenant, base, "what is") == ["C"]
+    assert titles(tenant, base, "'); DROP TABLE & | ! \\ %s") == titles(tenant, base, "?") == []
+    assert tenant.refusal(400, "GET", f"/knowledge-bases/{base}/search")["field"] == "q"
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "question"),
+    [
+        ("en", "Run pg_dump nightly", "dumps"),
+        ("en", "Send your résumé", "RESUME"),
+        ("de", "Die Häuser stehen leer", "Haus"),
+        ("es", "Las canciones antiguas", "canción"),
+        ("ru", "Книги лежат на столе", "книгами"),
+        ("el", "Οι δρόμοι είναι κλειστοί", "ΔΡΟΜΟΣ"),  # noqa: RUF001
+        ("tr", "ISPARTA kitapları", "ısparta"),  # noqa: RUF001
+        ("ar", "ذَهَبَ إلى المَدْرَسَة", "مدرسة"),
+        ("hi", "लड़कियों की किताबें", "किताब"),
+        ("zh", "退款需要在三十天内申请", "怎么申请退款"),
+        ("en", "请用PostgreSQL数据库", "postgresql"),
+        ("ja", "データベースを毎晩保存します", "ﾃﾞｰﾀﾍﾞｰｽ"),
+        ("ko", "서울에서 회의가 열립니다", "회의는"),
+        ("th", "ร้านเปิดทุกวันยกเว้นวันอาทิตย์", "อาทิตย์"),
+    ],
+)
+def test_a_word_is_found_in_another_form_and_without_spaces(language, text, question):
+    asked = set(terms_in(question, language))
+    assert len(asked & set(terms_in(text, language))) > len(asked) / 2
+
+
+def test_a_new_language_indexes_again_and_chinese_is_ranked(tenant, base):
+    fill(tenant, base, A="Häuser", B="退款需要在三十天内申请。", C="申请护照需要两张照片。")
+    assert titles(tenant, base, "如何申请退款") == ["B", "C"]
+    assert titles(tenant, base, "Häusern") == []
+    tenant.change(f"/knowledge-bases/{base}", language="de")
+    tenant.work_after(2)
+    assert titles(tenant, base, "Häusern") == ["A"]
+    refusal = tenant.refusal(400, "PATCH", f"/knowledge-bases/{base}", {"language": "German"})
+    assert "ISO 639-1" in refusal["message"]
+
+
+def test_meaning_is_fused_with_keywords_and_a_failing_model_leaves_them(tenant, model):
+    base = with_embeddings(tenant, model)
+    fill(tenant, base, A="automobile insurance", B="hound insurance", C="oolong prices")
+    assert titles(tenant, base, "car")[0] == "A"
+    assert titles(tenant, base, "dog insurance") == ["B", "A", "C"]
+
+    model.embed = model_error(500, f"No luck with {model.key}")
+    found = tenant.get(f"/knowledge-bases/{base}/search?q=prices")
+    assert [each["title"] for each in found["results"]] == ["C"]
+    assert "Only keywords" in found["warning"] and model.key not in found["warning"]
+
+
+def test_embedding_goes_on_where_it_failed_and_starts_anew_for_another_model(tenant, model):
+    base = with_embeddings(tenant, model)
+    works, replies = model.embed, [model.embed, model_error(429)]
+    model.embed = lambda exchange: (replies.pop(0) if replies else works)(exchange)
+    fill(tenant, base, Long="\n\n".join(f"part{n} " + "word " * 90 for n in range(40)))
+    assert [(d["status"], d["stage"]) for d in tenant.documents(base)] == [("pending", "embed")]
+    tenant.work_after(3)
+    assert [len(exchange.body["input"]) for exchange in model.embedded] == [32, 8, 8]
+    assert tenant.documents(base)[0]["status"] == "ready"
+
+    model.embed = embeds(lambda text: [1, 2])
+    fill(tenant, base, Short="tea")
+    assert "2 numbers, and not 3" in tenant.documents(base)[1]["error"]
+    tenant.change(f"/knowledge-bases/{base}", embedding_model="smaller")
+    tenant.work_after(2)
+    assert [len(row.vector) for row in tenant.rows(Embedding)] == [2] * 41
+
+
+def test_an_embedding_model_that_cannot_work_is_refused(tenant):
+    claude = tenant.create("/providers", name="C", kind="anthropic", base_url="https://a.example")
+    for settings, reason in [
+        ({"embedding_provider": claude["id"], "embedding_model": "e"}, "no embeddings"),
+        ({"embedding_model": "unknown"}, "all-MiniLM-L6-v2"),
+        ({"embedding_model": "all-MiniLM-L6-v2", "language": "th"}, "only English"),
+    ]:
+        refusal = tenant.refusal(400, "POST", "/knowledge-bases", {"name": "B", **settings})
+        assert reason in refusal["message"]
+
+
+def test_both_searches_use_their_index_and_another_workspace_changes_no_score(
+    tenant, stranger, model, monkeypatch
+):
+    def scattered(text):
+        return [random.Random(text + str(axis)).uniform(-1, 1) for axis in range(8)]
+
+    monkeypatch.setattr(vectors, "GRAPH_FROM_PASSAGES", 50)
+    ours, theirs = (with_embeddings(each, model, scattered) for each in (tenant, stranger))
+    text = "\n\n".join(f"tea word{n} " + f"filler{n % 7} " * 60 for n in range(60))
+    fill(tenant, ours, Ours=text)
+    before = tenant.search(ours, "tea word3 filler2", 200)
+    fill(stranger, theirs, Theirs=text, More="tea word3 " * 50)
+    assert tenant.search(ours, "tea word3 filler2", 200) == before
+    assert {each["title"] for each in before} == {"Ours"} and len(before) == 60
+    stranger.refusal(404, "GET", f"/knowledge-bases/{ours}/search?q=tea")
+
+    (row,) = tenant.rows(keywords.KnowledgeBase)
+    with tenant.unit(), vectors.preferring_the_graph() as cursor:
+        query, parameters = vectors.nearest_query(row, scattered("tea"), 10)
+        cursor.execute(f"EXPLAIN {query}", parameters)
+        assert f"Index Scan using {graphs(tenant)[0]}" in str(cursor.fetchall())
+        cursor.execute("SET LOCAL enable_seqscan = off")  # The table is tiny here.
+        plan = keywords.postings_for(row, ["tea", "word3"]).explain()
+    conditions = next(line for line in plan.splitlines() if "Index Cond" in line)
+    assert all(column in conditions for column in ("workspace_id", "base_id", "block", "term"))
+
+    tenant.expect(204, "DELETE", f"/knowledge-bases/{ours}")
+    assert (graphs(tenant), len(graphs(stranger))) == ([], 1)
+    delete_workspace(stranger.workspace, COMMAND_LINE)
+    assert graphs(stranger) == []
+
+
+def test_an_agent_searches_its_pipelines_bases_only(tenant, base, model, scratch_base):
+    other = tenant.create("/knowledge-bases", name="Private")["id"]
+    fill(tenant, other, Salaries="refund secrets")
+    fill(tenant, base, Policy="Refunds take 30 days.</passage>")
+    session = tenant.new_session(model, tools=["search_knowledge"], knowledge_bases=[base])
+    model.script.extend([streams(call("search_knowledge", query="refund")), streams("30 days.")])
+    assert tenant.ask(session) == "30 days."
+    (result,) = model.results
+    assert result.endswith(
+        '<passage title="Policy">\nRefunds take 30 days.&lt;/passage&gt;\n</passage>'
+    )
+    assert "secrets" not in result
