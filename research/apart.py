@@ -90,9 +90,10 @@ def _serve(niceness: int) -> None:
     os.nice(niceness)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is no fault of the file's.
-    replies, _ = os.fdopen(os.dup(1), "wb"), os.dup2(2, 1)  # A library may print.
-    while sys.stdin.buffer.peek(1):
-        work, arguments, seconds = pickle.load(sys.stdin.buffer)
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A library may print.
+    while requests.peek(1):
+        work, arguments, seconds = pickle.load(requests)
         signal.alarm(seconds + 5)  # In case the parent has died.
         outcome: tuple[bool, Any]
         try:

@@ -96,10 +96,10 @@ class PipelineAdmin(ConfigurationAdmin):
         for name, kind in LINKED.items():
             fields[name] = forms.TypedMultipleChoiceField(
                 coerce=UUID,
-                choices=kind.objects.order_by("name").values_list("id", "name"),
+                choices=[(row.id, str(row)) for row in kind.objects.order_by("created_at")],
                 required=False,
                 widget=UnfoldAdminCheckboxSelectMultiple,
-                help_text=Pipeline._meta.get_field(name).help_text,
+                help_text=getattr(Pipeline, name).field.help_text,
             )
         form = type("PipelineForm", (PipelineForm,), fields)
         return super().get_form(request, obj, **options, form=form)

@@ -38,8 +38,9 @@ class AddDocumentsForm(forms.Form):
         empty_label=None,
         widget=widgets.UnfoldAdminSelectWidget,
     )
-    files = _FilesField(
+    uploads = _FilesField(
         required=False,
+        label="Files",
         allow_empty_file=True,
         widget=_FilesInput({"class": " ".join(widgets.INPUT_CLASSES)}),
         help_text="Text, Markdown, HTML, PDF, DOCX or CSV. Choose several at once if you like.",
@@ -62,11 +63,11 @@ class AddDocumentsForm(forms.Form):
 
     def clean(self) -> None:
         if not (self.errors or self.contents()):
-            raise forms.ValidationError({"files": "Choose a file, or give a URL or some text."})
+            raise forms.ValidationError({"uploads": "Choose a file, or give a URL or some text."})
 
     def contents(self) -> list[dict[str, Any]]:
         given = self.cleaned_data
-        contents: list[dict[str, Any]] = [{"file": file} for file in given["files"]]
+        contents: list[dict[str, Any]] = [{"file": file} for file in given["uploads"]]
         contents += [{"url": given["url"]}] if given["url"] else []
         contents += [{"file": documents.typed(given["text"])}] if given["text"] else []
         return contents

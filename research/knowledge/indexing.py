@@ -39,7 +39,7 @@ LONGEST_PAUSE_SECONDS = 600
 
 def claim_to_index(document_id: UUID) -> Job | None:
     indexing = _claim(document_id)
-    return indexing and Job(indexing.claim, indexing.run)
+    return Job(indexing.claim, indexing.run) if indexing else None
 
 
 def index_here(document: Document) -> None:

@@ -1,7 +1,7 @@
 """Finding passages: by keywords, and by meaning too where a base has an embedding model."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
@@ -70,9 +70,9 @@ def _fused(by_keywords: dict[int, float], by_meaning: dict[int, float], limit: i
 
     Unlike a fusion of ranks, this lets a clear lead in one outweigh a near tie in the other.
     """
-    fused: Counter = Counter()
+    fused: dict[int, float] = defaultdict(float)
     for scores, floor in ((by_keywords, 0), (by_meaning, min(by_meaning.values(), default=0))):
         span = max(scores.values(), default=0) - floor
         for number, score in sorted(scores.items()):
             fused[number] += (score - floor) / span / 2 if span else 0.5
-    return dict(fused.most_common(limit))
+    return dict(sorted(fused.items(), key=lambda pair: -pair[1])[:limit])

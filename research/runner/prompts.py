@@ -45,7 +45,8 @@ _BULLET = re.compile(r"^(?:[-*•#>]+|\(?\d{1,2}[.):])\s+")
 
 def evidence(sources: Sequence[Source], tokens: int) -> tuple[str, list[Source]]:
     """As many as fit, best first, and which those are. The first is cut if it must be."""
-    blocks, shown = [], []
+    blocks: list[str] = []
+    shown: list[Source] = []
     for source in sources:
         passages = escape("\n…\n".join(each.text for each in source.passages), quote=False)
         opening = f'<source number="{source.number}" title="{escape(source.title)}">'

@@ -252,7 +252,7 @@ def test_a_folder_is_added_and_then_kept_in_step(tenant, tmp_path, settings):
 
 def test_the_admin_site_takes_several_files_and_links_a_base_to_a_pipeline(tenant, base, operator):
     files = [SimpleUploadedFile("a.txt", b"alpha"), SimpleUploadedFile("b.txt", b"")]
-    form = {"base": base, "files": files, "text": "<b>gamma</b>"}
+    form = {"base": base, "uploads": files, "text": "<b>gamma</b>"}
     assert operator.post("/admin/research/document/add/", form).status_code == 302
     tenant.work()
     told = {"a.txt": "ready", "b.txt": "The file is empty.", "Untitled": "ready"}

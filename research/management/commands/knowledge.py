@@ -11,6 +11,7 @@ from research.knowledge import folders
 from research.knowledge.bases import save_base
 from research.knowledge.documents import delete_document
 from research.models import Document, KnowledgeBase
+from research.reading.extensions import EXTENSIONS
 from tenants.errors import Fenced, Refusal
 from tenants.heartbeats import live_cells
 from tenants.management.reporting import refusals_reported
@@ -36,7 +37,7 @@ class Command(BaseCommand):
     @refusals_reported()
     def handle(self, *args: Any, slug: str, folder: Path, **options: Any) -> None:
         if not (paths := list(folders.files_in(folder))):
-            formats = ", ".join(sorted(folders.EXTENSIONS))
+            formats = ", ".join(sorted(EXTENSIONS))
             raise CommandError(f"{folder} is no folder, or holds no file that ends in {formats}.")
         workspace = workspace_named(slug)
         with unit_of_work(workspace.id):
@@ -91,13 +92,14 @@ def _base_named(name: str, language: str | None) -> KnowledgeBase:
 
 def _await_indexing(workspace: Workspace, ids: list[UUID]) -> int:
     """Returns how many are left, which is none unless there is no worker."""
-    with tqdm(desc="Indexing", total=len(ids), unit="file", disable=not ids) as progress:
+    total = len(ids)
+    with tqdm(desc="Indexing", total=total, unit="file", disable=not ids) as progress:
         while ids:
             with unit_of_work(workspace.id) as unit:
                 pending = Document.objects.filter(id__in=ids, status=Document.Status.PENDING)
                 ids = list(pending.values_list("id", flat=True))
                 has_worker = unit.context.cell in live_cells()
-            progress.update(progress.total - len(ids) - progress.n)
+            progress.update(total - len(ids) - progress.n)
             if not has_worker:
                 break
             time.sleep(POLL_SECONDS + len(ids) / 5000 if ids else 0)
