@@ -67,12 +67,13 @@ def ensure_first_bot(data_dir: DataDir, model: ModelChoice | None) -> FirstBot |
         _create_all(data_dir)
     with suppress(FileNotFoundError, Refusal, Bot.DoesNotExist):
         credentials = json.loads(data_dir.credentials.read_text())
-        with unit_of_work(workspace_named(credentials["workspace"]).id):
+        workspace_id = workspace_named(credentials["workspace"]).id
+        with unit_of_work(workspace_id):
             bot = Bot.objects.select_related("pipeline__provider").get(id=credentials["bot"])
             if model:
                 _use_model(bot.pipeline, model)
         with suppress(OverQuota):
-            manual.keep_current(bot.workspace_id)
+            manual.keep_current(workspace_id)
         return FirstBot(bot, credentials, is_new)
     if model:
         raise SetupError("--model is for the first bot, which is gone or suspended. Leave it out.")

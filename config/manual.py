@@ -26,4 +26,4 @@ def keep_current(workspace_id: UUID) -> None:
         for path in sorted(folder.glob("*.md")):
             name = folders.name_in(PAGES, path)
             if document := folders.add_file(workspace_id, base.id, name, path, known.get(name)):
-                index_here(document)
+                index_here(workspace_id, document)

@@ -93,7 +93,6 @@ class TenantModel(models.Model):
     )
     created_at = models.DateTimeField(default=database_now, editable=False)
 
-    workspace_id: uuid.UUID
     objects: ClassVar[models.Manager[Self]] = TenantManager()
     travels: ClassVar[bool] = True
     """Whether an export takes this table along. `tenants.archive.rules` has the finer points."""

@@ -9,7 +9,7 @@ from research.knowledge.documents import lock_base
 from research.knowledge.vectors import drop_graphs, require_pgvector
 from research.models import Document, Embedding, KnowledgeBase
 from tenants.configuration import delete_configuration, save_configuration
-from tenants.unit_of_work import current_unit, database_now
+from tenants.unit_of_work import current_unit, current_workspace_id, database_now
 
 _KEPT_BY_THE_INDEX = ("dimensions", "passage_count", "term_count", "next_number")
 
@@ -57,7 +57,7 @@ def _index_all_again(base: KnowledgeBase) -> None:
 
 
 def _drop_graphs_of(base: KnowledgeBase) -> None:
-    current_unit().after_commit.append(partial(drop_graphs, base.workspace_id, base.id))
+    current_unit().after_commit.append(partial(drop_graphs, current_workspace_id(), base.id))
 
 
 def _model_of(base: KnowledgeBase) -> tuple[object, str]:

@@ -42,9 +42,9 @@ def claim_to_index(document_id: UUID) -> Job | None:
     return Job(indexing.claim, indexing.run) if indexing else None
 
 
-def index_here(document: Document) -> None:
+def index_here(workspace_id: UUID, document: Document) -> None:
     """Read a file of our own in this thread. Its embeddings are left to a worker."""
-    with unit_of_work(document.workspace_id):
+    with unit_of_work(workspace_id):
         if indexing := _claim(document.id):
             indexing.keep_passages(cut_document(*indexing.what_to_cut()))
             if indexing.document.stage:
@@ -102,7 +102,7 @@ class _Indexing:
             vectors = await embed_for(self.base, texts, bulk=True)
             await self._commit(self._keep_vectors, passages, vectors)
             last = passages[-1].number
-        await asyncio.to_thread(build_graph_if_due, self.base)
+        await asyncio.to_thread(build_graph_if_due, self.claim.context.workspace_id, self.base)
         await self._commit(self._go_on, "")
 
     async def _commit(self, write: Callable[..., T], *arguments: Any) -> T:

@@ -71,11 +71,11 @@ def preferring_the_graph() -> Iterator[Any]:
         cursor.execute("SET LOCAL enable_sort TO DEFAULT")
 
 
-def build_graph_if_due(base: KnowledgeBase) -> None:
+def build_graph_if_due(workspace_id: UUID, base: KnowledgeBase) -> None:
     """Call it outside of any unit of work. It holds up no reader or writer."""
     if base.passage_count < GRAPH_FROM_PASSAGES or not base.dimensions:
         return
-    name = f"{_prefix(base.workspace_id, base.id)}_{base.dimensions}"
+    name = f"{_prefix(workspace_id, base.id)}_{base.dimensions}"
     with _changing_indexes() as cursor:
         cursor.execute(_GRAPHS, [name])
         if (name, True) in cursor.fetchall():
