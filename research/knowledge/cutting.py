@@ -1,7 +1,9 @@
 """From a file's bytes to passages. This runs apart from the worker, and needs no Django."""
 
+import re
 import struct
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from semantic_text_splitter import TextSplitter
@@ -11,8 +13,7 @@ from research.knowledge.terms import terms_in
 from research.reading.formats import read
 from research.reading.protocol import Reading, Section, Unreadable
 
-# A passage ends at the first paragraph's end after the lower figure, and else at a sentence's.
-PASSAGE_CHARACTERS = (400, 1500)
+SHORT_PASSAGE, LONGEST_PASSAGE = 400, 1500
 MAX_PASSAGES = 20_000
 LONGEST_HEADING = 300
 
@@ -67,14 +68,33 @@ def excerpts_of(
 
 
 def _passages_in(reading: Reading) -> list[Section]:
-    splitter = TextSplitter(PASSAGE_CHARACTERS)
     passages = [
         Section(text, section.heading[-LONGEST_HEADING:], section.page)
         for section in reading.sections
-        for text in splitter.chunks(section.text)
+        for text in _pieces_of(section.text)
     ]
     if not passages:
         raise Unreadable("It holds no text.")
     if len(passages) > MAX_PASSAGES:
         raise Unreadable(f"It makes more than {MAX_PASSAGES:,} passages. Split it.")
     return passages
+
+
+def _pieces_of(text: str) -> Iterator[str]:
+    """A paragraph stays whole unless it is too long, and short ones are joined."""
+    piece = ""
+    for paragraph in re.split(r"\n{2,}", text):
+        joined = f"{piece}\n\n{paragraph}" if piece else paragraph
+        if len(joined) <= LONGEST_PASSAGE:
+            piece = joined
+        elif len(paragraph) <= LONGEST_PASSAGE:
+            yield piece
+            piece = paragraph
+        else:
+            *whole, piece = TextSplitter(LONGEST_PASSAGE).chunks(joined) or [""]
+            yield from whole
+        if len(piece) >= SHORT_PASSAGE:
+            yield piece
+            piece = ""
+    if piece:
+        yield piece

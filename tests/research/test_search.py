@@ -7,6 +7,7 @@ import pytest
 from django.db import connection
 
 from research.knowledge import keywords, vectors
+from research.knowledge.cutting import cut_document
 from research.knowledge.terms import terms_in
 from research.models import Embedding
 from tenants.context import COMMAND_LINE
@@ -84,6 +85,15 @@ def test_scores_are_bm25s_and_stop_words_do_not_count(tenant, base):
 def test_a_word_is_found_in_another_form_and_without_spaces(language, text, question):
     asked = set(terms_in(question, language))
     assert len(asked & set(terms_in(text, language))) > len(asked) / 2
+
+
+def test_a_paragraph_stays_whole_unless_it_is_too_long_and_no_word_is_lost():
+    whole, long = "One sentence here. " * 70, "Another sentence. " * 100
+    text = "\n\n".join(["Short.", "Also short.", whole.strip(), long.strip(), "x" * 1600])
+    texts = [each.text for each in cut_document("", text.encode(), "", "en", "", "").passages]
+    assert texts[0] == f"Short.\n\nAlso short.\n\n{whole.strip()}"
+    assert texts[1].endswith("sentence.") and max(map(len, texts)) == 1500
+    assert "".join("".join(texts).split()) == "".join(text.split())
 
 
 def test_a_new_language_indexes_again_and_chinese_is_ranked(tenant, base):
