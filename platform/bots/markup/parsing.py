@@ -1,0 +1,150 @@
+"""Reads Markdown into blocks. Nothing here depends on the network."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from markdown_it.token import Token
+
+from bots.markup.blocks import BAR, CODE, Block, Frame, Mark, Run, text_of
+from bots.markup.tokens import Tokens
+
+# Control characters, and overrides of direction, which a network may strip from within a ping.
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u202d\u202e]")
+SURROGATE = re.compile(r"[\ud800-\udfff]")
+NEWLINE = re.compile(r"\r\n?|[\v\f\u2028\u2029]")
+LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,32}(?!\S)")
+RULE = "———"
+SPARE_ADDRESSES = 100_000  # Characters.
+
+
+def parse(markdown: str) -> list[Block]:
+    return Reader(printable(markdown)).read()
+
+
+def printable(text: str) -> str:
+    return SURROGATE.sub("\ufffd", UNPRINTABLE.sub("", NEWLINE.sub("\n", text)))
+
+
+class Reader:
+    def __init__(self, markdown: str) -> None:
+        self.tokens = Tokens(markdown)
+        self.blocks: list[Block] = []
+        self.frames: list[Frame] = []
+        self.begun: list[Frame] = []
+        self.last_number: dict[Frame, int] = {}
+        self.cited: set[str] = set()
+        # Without a ration, one long address cited over and over would multiply the reply.
+        self.address_ration = len(markdown) + SPARE_ADDRESSES
+
+    def read(self) -> list[Block]:
+        definitions: dict[int, str] = {}
+        row: list[Run] = []
+        opener = Token("", "", 0)
+        for token in self.tokens.blocks:
+            match token.type:
+                case "blockquote_open" | "bullet_list_open" | "ordered_list_open" | "table_open":
+                    self.frames.append(Frame(token.tag))
+                case "blockquote_close" | "bullet_list_close" | "ordered_list_close":
+                    self.frames.pop()
+                case "table_close":
+                    self.frames.pop()
+                case "list_item_open":
+                    self.open_item(token)
+                case "list_item_close":
+                    self.close_item()
+                case "inline" if opener.tag in ("th", "td"):
+                    cell = Mark(opener.tag)
+                    runs = self.runs(token.content) or [Run(" ")]
+                    row += [BAR, *(Run(run.text, (cell, *run.marks)) for run in runs)]
+                case "tr_close":
+                    self.add("tr", row[1:])
+                    row = []
+                case "inline":
+                    self.add("line" if opener.hidden else opener.tag, self.runs(token.content))
+                case "fence" | "code_block":
+                    language = LANGUAGE.match(token.info.strip())
+                    self.add("pre", [Run(token.content)], language[0] if language else "")
+                case "hr":
+                    self.add("hr", [Run(RULE)])
+                case "definition":
+                    definitions[len(self.blocks)] = token.meta["id"]
+                    text = "[{label}]: {url} {title}".format_map(token.meta)
+                    self.add("p", [Run(printable(text))])
+            opener = token
+        # A definition that nothing cites is usually a source, meant to be read.
+        return [
+            block
+            for index, block in enumerate(self.blocks)
+            if definitions.get(index) not in self.cited or block.begins
+        ]
+
+    def add(self, kind: str, runs: list[Run], language: str = "") -> None:
+        if text_of(runs).strip():
+            self.blocks.append(Block(kind, runs, tuple(self.frames), tuple(self.begun), language))
+            self.begun = []
+
+    def open_item(self, token: Token) -> None:
+        number = None
+        if token.info:
+            number = int(token.info)
+            last = self.last_number.get(self.frames[-1], number - 1)
+            if number > last + 1:  # These are years or the like, which must not be renumbered.
+                self.frames[-1] = replace(self.frames[-1])
+            number = self.last_number[self.frames[-1]] = max(number, last + 1)
+        self.frames.append(Frame("li", number))
+        self.begun.append(self.frames[-1])
+
+    def close_item(self) -> None:
+        item = self.frames.pop()
+        if item in self.begun:  # It is empty, like the whole reply "42.", so its marker is text.
+            self.begun.remove(item)
+            parent = self.frames.pop()
+            self.add("p", [Run("-" if item.number is None else f"{item.number}.")])
+            self.frames.append(parent)
+
+    def runs(self, source: str) -> list[Run]:
+        return [run for run in self.walk(self.tokens.inline(source), ()) if run.text]
+
+    def walk(self, tokens: Iterable[Token], marks: tuple[Mark, ...]) -> Iterator[Run]:
+        """Yields the runs up to the end of the enclosing link, or of the tokens."""
+        tokens = iter(tokens)
+        outer = [marks]
+        in_link = any(mark.kind == "link" for mark in marks)
+        for token in tokens:
+            if token.type == "link_close":
+                return
+            if token.type == "link_open":
+                yield from self.link(token, tokens, marks)
+            elif token.type == "image":
+                yield from self.link(token, token.children or (), marks)
+            elif token.nesting > 0:
+                outer.append(marks)
+                marks = marks if Mark(token.tag) in marks else (*marks, Mark(token.tag))
+            elif token.nesting < 0:
+                marks = outer.pop()
+            elif token.type == "code_inline":
+                yield Run(token.content, (*marks, CODE))
+            else:  # Entities are decoded by now, and may have been anything.
+                text = "\n" if token.tag == "br" else printable(token.content)
+                yield Run(text.replace("\n", " ") if in_link else text, marks)
+
+    def link(self, token: Token, label: Iterable[Token], marks: tuple[Mark, ...]) -> Iterator[Run]:
+        address = str(token.attrs.get("href") or token.attrs.get("src") or "")
+        title = str(token.attrs.get("title", ""))
+        if name := token.meta.get("label"):
+            self.address_ration -= len(address) + len(title)
+            if self.address_ration < 0:
+                address = title = ""
+            else:
+                self.cited.add(name)
+        if not address or any(mark.kind == "link" for mark in marks):
+            yield from self.walk(label, marks)
+            yield Run(address and f" ({address})", marks)
+        else:
+            linked = (*marks, Mark("link", address))
+            runs = list(self.walk(label, linked))
+            is_bare = token.markup == "autolink" and not address.startswith("mailto:")
+            yield from [Run(address, linked)] if is_bare or not text_of(runs).strip() else runs
+        if title:
+            yield Run(f" ({' '.join(printable(title).split())})", marks)

@@ -1,0 +1,142 @@
+"""Chooses where a reply is cut into messages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import regex
+
+from bots.markup.blocks import Block, Run
+from bots.markup.document import Document
+from bots.markup.fitting import fit
+from bots.markup.rendering import render
+from bots.markup.syntax import Dialect, Part
+
+Writer = Callable[[int, int], Part]
+
+CLUSTER = regex.compile(r"\X")
+NOT_SPACE = regex.compile(r"\S")
+VISIBLE = regex.compile(r"[^\s\p{Default_Ignorable_Code_Point}\u2800]")
+# These search backwards, and a cut goes at the end of the match.
+LINE = regex.compile(r"(?r)\n")
+SENTENCE = regex.compile(r"(?r)[.!?…][\"')”]?\s|[\u3002\uff01\uff1f][”」]?")
+WORD = regex.compile(r"(?r)[^\S\xa0]|[\u3001\uff0c]")
+FULL_ENOUGH = 0.9
+
+
+def split(markdown: str, dialect: Dialect) -> list[Part]:
+    """The messages that say `markdown`. The same arguments always give the same parts."""
+    from bots.markup.parsing import parse  # Most processes never need markdown-it.
+
+    document = Document(fit(parse(markdown), dialect), longest_address=dialect.limit)
+    return list(Splitter(document, dialect).parts())
+
+
+class Splitter:
+    def __init__(self, document: Document, dialect: Dialect) -> None:
+        self.document = document
+        self.text = document.text
+        self.dialect = dialect
+        self.guess = dialect.limit  # How much text to try in a part; learnt from the last one.
+
+    def parts(self) -> Iterator[Part]:
+        end = 0
+        while found := NOT_SPACE.search(self.text, end):
+            start = found.start()
+            if self.document.blocks[self.document.index_at(start)].kind in ("pre", "tr"):
+                line = max(end, self.text.rfind("\n", end, start) + 1)
+                start = max(line, start - self.dialect.limit // 2)
+            end, part = self.next_part(start)
+            if VISIBLE.search(self.text, start, end):
+                yield part
+
+    def next_part(self, start: int) -> tuple[int, Part]:
+        """Gives up frames, and then all markup, only where nothing fits otherwise."""
+        for write in (self.framed, self.unframed):
+            reach, part = self.reach(start, len(self.text), write, whole_addresses=True)
+            while part and (end := self.cut(start, reach)) > start:
+                if end == reach or self.dialect.load(part := write(start, end)) <= 1:
+                    return end, part
+                reach, part = self.reach(start, end - 1, write, whole_addresses=True)
+        cluster = CLUSTER.match(self.text[start : start + self.dialect.limit])
+        stop = self.document.address_around(start + (cluster.end() if cluster else 1))[1]
+        end, part = self.reach(start, stop, self.literal, whole_addresses=False)
+        if part is None:
+            raise ValueError(f"A limit of {self.dialect.limit} does not hold one character.")
+        return end, part
+
+    def framed(self, start: int, end: int) -> Part:
+        return render(self.document.between(start, end), self.dialect)
+
+    def unframed(self, start: int, end: int) -> Part:
+        blocks = self.document.between(start, end)
+        return render([unframed(block) for block in blocks], self.dialect)
+
+    def literal(self, start: int, end: int) -> Part:
+        text = self.dialect.defuse(self.text[start:end])
+        return render([Block("line", [Run(text)])], self.dialect)
+
+    def reach(
+        self, start: int, stop: int, write: Writer, *, whole_addresses: bool
+    ) -> tuple[int, Part | None]:
+        """About the furthest offset up to which the text fits, found by writing it."""
+        best: tuple[int, Part | None] = start, None
+        low, high = start, min(stop, start + self.dialect.limit) + 1
+        probe, tries = start + self.guess, 0
+        while high - low > 1:
+            probe = min(max(probe, low + 1), high - 1)
+            before, end = self.document.address_around(probe) if whole_addresses else (probe, probe)
+            part = write(start, end) if end <= stop else None
+            load = self.dialect.load(part) if part else 2
+            if load > 1:
+                high = min(probe, before + 1)
+            else:
+                low, best = end, (end, part)
+                if load > FULL_ENOUGH and tries:
+                    break
+            tries += 1
+            estimate = start + int((end - start) * 0.99 / max(load, 0.01))
+            probe = estimate if tries < 4 else (low + high) // 2
+        self.guess = (low - start) * 5 // 4 + 1
+        return best
+
+    def cut(self, start: int, reach: int) -> int:
+        """The best place to end a part that could go up to `reach`, or `start` if there is none."""
+        if reach == len(self.text):
+            return reach
+        if (end := self.cut_between_blocks(start, reach)) > start:
+            return end
+        # Whitespace at the end of a part is dropped, so it may lie just out of reach.
+        window = self.text[start : reach + self.text[reach].isspace()]
+        for pattern, least in ((LINE, len(window) // 3), (SENTENCE, len(window) // 2), (WORD, 0)):
+            found = pattern.search(window, least)
+            if found and VISIBLE.search(window, 0, found.end()):
+                end = self.whole_clusters(start, start + found.end())
+                # A very long word is cut in any case, so it may as well start here.
+                if pattern is not WORD or WORD.search(self.text, end, end + len(window)):
+                    return end
+                if len(self.text) - end <= len(window) or found.end() > len(window) // 2:
+                    return end
+        return self.document.address_around(self.whole_clusters(start, reach))[0]
+
+    def cut_between_blocks(self, start: int, reach: int) -> int:
+        starts, blocks = self.document.starts, self.document.blocks
+        index = self.document.index_at(reach + 1)
+        room = reach - start
+        fits_alone = starts[index + 1] - starts[index] <= room if index < len(blocks) else False
+        if index == len(blocks) or (starts[index] - start < room // 3 and not fits_alone):
+            return start
+        if index and blocks[index - 1].kind in ("h1", "h2", "h3", "h4", "h5", "h6"):
+            index -= 1  # A heading stays with what it heads.
+        return starts[index]
+
+    def whole_clusters(self, start: int, end: int) -> int:
+        """The last boundary between grapheme clusters up to `end`."""
+        if self.text[end - 1 : end + 1].isascii():
+            return end
+        return end + 1 - len(CLUSTER.findall(self.text[start : end + 1])[-1])
+
+
+def unframed(block: Block) -> Block:
+    if block.kind != "tr":
+        return replace(block, kind="p" if block.kind == "line" else block.kind, frames=())
+    return Block("p", [Run(run.text, run.marks[1:]) for run in block.runs])

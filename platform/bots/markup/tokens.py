@@ -1,0 +1,72 @@
+"""markdown-it, set up so that it drops no text and takes time in proportion to its input."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import escapedSplit, getLine
+from markdown_it.token import Token
+
+MAX_DEPTH = 20  # A quote is one level and a list is two.
+MAX_PARAGRAPH = 100_000  # Some inline rules copy the rest of the paragraph at every step.
+SPARE_CELLS = 10_000
+
+
+def too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Reads further nesting as text. At the library's own limit it would be dropped."""
+    return state.level >= MAX_DEPTH and rules_block.paragraph(state, start, end, silent)
+
+
+def whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Keeps a row's surplus cells in its last one, and rations the filling of short rows."""
+    first = len(state.tokens)
+    if state.env["cells"] < 0 or not rules_block.table(state, start, end, silent):
+        return False
+    cells: list[Token] = []
+    for token in state.tokens[first:]:
+        if token.type == "inline":
+            cells.append(token)
+        elif token.type == "tr_close" and cells[0].map:
+            row = getLine(state, cells[0].map[0]).strip().removeprefix("|")
+            if surplus := "|".join(escapedSplit(row)[len(cells) :]).rstrip("| "):
+                cells[-1].content += f" |{surplus}"
+            state.env["cells"] -= len(cells)
+            cells = []
+    return True
+
+
+class Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return True  # `fitting` spells out the addresses that may not be links.
+
+
+BLOCKS = Parser("commonmark", {"html": False, "maxNesting": 100, "inline_definitions": True})
+BLOCKS.enable("table").disable("inline")
+BLOCKS.block.ruler.at("table", whole_table, {"alt": ["paragraph", "reference"]})
+BLOCKS.block.ruler.before("blockquote", "too_deep", too_deep)
+INLINE = Parser("commonmark", {"html": False, "maxNesting": 4, "store_labels": True})
+INLINE.enable("strikethrough")
+# Rules are compiled on first use, which is not safe among threads.
+BLOCKS.parse("a", {"cells": 0})
+INLINE.parseInline("a")
+
+
+class Tokens:
+    def __init__(self, markdown: str) -> None:
+        self.env: dict[str, Any] = {"cells": len(markdown) // 2 + SPARE_CELLS}
+        self.blocks = BLOCKS.parse(markdown, self.env)
+
+    def inline(self, source: str) -> Iterator[Token]:
+        start = 0
+        while start < len(source):
+            end = start + MAX_PARAGRAPH
+            if end < len(source):
+                # Whitespace at the edge of a piece would be dropped, so it is passed on apart.
+                gaps = (source.rfind(gap, end - MAX_PARAGRAPH // 2, end) for gap in "\n ")
+                end = next((gap for gap in gaps if gap > 0), end)
+            if start and source[start] in "\n ":
+                yield Token("text", "", 0, content=source[start])
+                start += 1
+            yield from INLINE.parseInline(source[start:end], self.env)[0].children or ()
+            start = end
