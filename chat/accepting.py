@@ -1,7 +1,7 @@
 """Taking a message in. Once the unit of work commits, the message will be answered."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -15,12 +15,19 @@ from chat.models import Message, Receipt, Session
 from chat.revising import request_stop
 from chat.screening import Screened, screen
 from pipelines.models import Pipeline, WhenBusy
-from pipelines.stages.protocol import Command
-from tenants.errors import Refusal
+from pipelines.stages.protocol import Command, Stop
+from tenants.errors import NotFound, Refusal
 from tenants.statements import Compiled, insert
 from tenants.unit_of_work import current_unit, database_now
 
+STILL_BUSY = "I am still working on the last question. Please ask again when I have answered."
+
+_BOTS = Compiled(Bot.objects.select_related("pipeline"))
 _RECEIPTS = Compiled(Receipt.objects.all())
+
+
+class BotDisabled(Refusal):
+    code = "bot_disabled"
 
 
 class IdReused(Refusal):
@@ -34,6 +41,8 @@ class Handling:
     respond: bool = True
     when_busy: str | None = None
     """None leaves it to the pipeline."""
+    may_refuse: bool = True
+    """If not, a message that a busy session would reject is kept, and its sender is told."""
 
 
 USUAL = Handling()
@@ -47,6 +56,17 @@ class Accepted:
     """None while the message is buffered or waits its turn."""
     duplicate: bool = False
     unanswered: dict[str, str] | None = None
+
+
+def find_bot(bot_id: UUID) -> Bot:
+    if bot := _BOTS.find(id=bot_id):
+        return bot
+    raise NotFound("There is no such object in this workspace.")
+
+
+def require_enabled(bot: Bot | None) -> None:
+    if bot and not bot.enabled:
+        raise BotDisabled("This bot is disabled.")
 
 
 def accept_from_chat(
@@ -74,8 +94,13 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
     if inbound.refusal:
         raise inbound.refusal
     sessions.require_answerable(session)
+    require_enabled(session.bot)
     screened = screen(session, inbound)
     way = screened.route
+    when_busy = handling.when_busy or (way.pipeline.busy_policy if way.pipeline else "")
+    is_rejected = session.active_attempt_id and when_busy == WhenBusy.REJECT
+    if is_rejected and not (handling.may_refuse or screened.stop):
+        screened = replace(screened, stage="busy", stop=Stop("The session was busy."))
     if way.pipeline:
         sessions.follow_pipeline(session, way.pipeline.id)
     inbound, stop = screened.inbound, screened.stop
@@ -90,13 +115,13 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
         "segments": attach(session, message_id, inbound.segments, download=stop is None),
         "sender_id": inbound.sender.id,
         "sender_name": inbound.sender.name,
+        "outside_id": inbound.outside_id,
         "routed_by_rule": bool(way.rule),
     }
     if not wants_answer:
         return _keep_unanswered(session, fields, screened, handling)
     assert way.pipeline is not None
-    when_busy = handling.when_busy or way.pipeline.busy_policy
-    attempt_id = _put_in_line(session, way.pipeline, fields, when_busy)
+    attempt_id = _put_in_line(session, way.pipeline, fields, when_busy, inbound.album)
     if not session.title:
         sessions.entitle(session, Message(**fields))
     return Accepted(message_id, session.id, attempt_id)
@@ -125,11 +150,13 @@ def _keep_unanswered(
         message = append_message(session, turn=next_seq(session), **fields, **why)
     if isinstance(screened.stop, Command) and handling.respond:
         commands.obey(session, screened.stop, message)
+    elif screened.stage == "busy":
+        commands.tell(session, STILL_BUSY, message)
     return Accepted(message.id, session.id, None, unanswered=message.unanswered)
 
 
 def _put_in_line(
-    session: Session, pipeline: Pipeline, fields: dict[str, Any], when_busy: str
+    session: Session, pipeline: Pipeline, fields: dict[str, Any], when_busy: str, album: str = ""
 ) -> UUID | None:
     """Store a message that wants an answer. Returns its attempt, if it has one already."""
     current_unit().narrow(bot_id=session.bot_id, pipeline_id=pipeline.id)
@@ -139,11 +166,13 @@ def _put_in_line(
     has_files = any(segment["type"] in ATTACHMENT_TYPES for segment in fields.get("segments", ()))
     steers = bool(busy_with) and when_busy == WhenBusy.STEER and not has_files
     at_once = steers or "envelope" in fields or aggregation.delay_of(pipeline) is None
-    if not busy_with and session.buffer_count == 0 and at_once:
+    if not busy_with and session.buffer_count == 0 and at_once and not album:
         return turns.start_with(session, pipeline.id, fields).id
 
     message = append_message(session, **fields)
-    buffer = aggregation.add(session, pipeline, message, at_once=at_once, steers=steers)
+    buffer = aggregation.add(
+        session, pipeline, message, at_once=at_once, steers=steers, album=album
+    )
     if busy_with and when_busy == WhenBusy.INTERRUPT:
         aggregation.join_waiting(session, buffer)
         request_stop(session, busy_with)

@@ -16,6 +16,7 @@ from tenants.work.wakeups import wake
 
 MAX_MESSAGES = 10
 LONGEST_WAIT = timedelta(seconds=30)
+ALBUM_DELAY = timedelta(seconds=1.5)
 
 
 def delay_of(pipeline: Pipeline | None) -> timedelta | None:
@@ -32,6 +33,7 @@ def add(
     *,
     at_once: bool = False,
     steers: bool = False,
+    album: str = "",
 ) -> Buffer:
     """Put a message in its sender's buffer. Needs the session's lock."""
     delay, now = None if at_once else delay_of(pipeline), database_now()
@@ -40,7 +42,9 @@ def add(
     for other in _open_buffers(session):
         same_sender = other.sender_id == message.sender_id
         # A late timer must not change who is joined, nor a message overtake its sender's last.
-        if _is_due(other) or (same_sender and delay is None):
+        if same_sender and album and other.album == album:
+            buffer = other
+        elif _is_due(other) or (same_sender and (delay is None or _is_full(other))):
             flush(other)
         elif same_sender and other.pipeline_id == pipeline_id:
             buffer = other
@@ -50,8 +54,10 @@ def add(
         buffer = Buffer(session_id=session.id, pipeline_id=pipeline_id, sender_id=message.sender_id)
         session.buffer_count += 1
     buffer.message_ids.append(message.id)
-    buffer.position, buffer.steers = message.position, steers
-    if delay is None or len(buffer.message_ids) >= MAX_MESSAGES:
+    buffer.position, buffer.steers, buffer.album = message.position, steers, album
+    if album and len(buffer.message_ids) < 2 * MAX_MESSAGES:  # The rest of it is on its way.
+        buffer.due_at = now + (delay or ALBUM_DELAY)
+    elif delay is None or _is_full(buffer):
         buffer.due_at = None
     else:
         buffer.due_at = min(now + delay, buffer.created_at + LONGEST_WAIT)
@@ -120,3 +126,7 @@ def _open_buffers(session: Session) -> list[Buffer]:
 
 def _is_due(buffer: Buffer) -> bool:
     return buffer.due_at is not None and buffer.due_at <= database_now()
+
+
+def _is_full(buffer: Buffer) -> bool:
+    return len(buffer.message_ids) >= MAX_MESSAGES

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import aclosing
+from copy import copy
 from functools import partial
 from uuid import UUID
 
@@ -14,6 +15,7 @@ from chat.attachments.images import with_images
 from chat.attachments.storing import store_upload
 from chat.attempts import Outcome, Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
+from chat.gateway.previews import previewed
 from chat.history import question_in
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Wait
@@ -42,7 +44,8 @@ async def _answer(run: Run) -> None:
     draft = Draft(run)
     outcome: Outcome
     try:
-        outcome = await _write(run, draft)
+        async with previewed(run, draft):
+            outcome = await _write(run, draft)
     except RunFailed as failure:
         outcome = failure
     except Stop as stop:
@@ -111,10 +114,12 @@ async def _keep_step(run: Run, draft: Draft, step: Step) -> None:
 
 
 async def _prompt_for(run: Run, draft: Draft) -> Prompt:
-    assert run.attempt.pipeline is not None
+    pipeline = copy(run.attempt.pipeline)
+    assert pipeline is not None
+    pipeline.system_prompt = "\n\n".join(filter(None, [pipeline.system_prompt, run.instructions]))
     *history, question = await with_images(run)
     return Prompt(
-        pipeline=run.attempt.pipeline,
+        pipeline=pipeline,
         models=run.models,
         summary=run.summary,
         history=history,

@@ -6,7 +6,9 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
+from bots.adapters.network import Network
 from chat import endings, models, quotas, turns
+from chat.deliveries import adapter_of
 from chat.history import CROWDED, Said, conversation_of, read_history
 from chat.log import locked, next_seq, record
 from chat.models import Attempt, Session
@@ -46,6 +48,10 @@ class Run:
     epoch: int
     steps: list[Step]
     """Those that are committed, to which this run adds its own."""
+    instructions: str = ""
+    network: Network | None = None
+    """The one on which to show the reply while it is written."""
+    outside_id: str = ""
 
 
 def claim_attempt(attempt_id: UUID) -> Run | None:
@@ -98,6 +104,9 @@ def _begin_run(session: Session, attempt: Attempt, abandoned: bool) -> Run:
         origin={"session_id": str(session.id), "chat": chat, "sender": sender},
         epoch=session.reset_at_seq,
         steps=steps,
+        instructions=session.instructions,
+        network=adapter if isinstance(adapter := adapter_of(session), Network) else None,
+        outside_id=messages[-1].outside_id,
     )
 
 

@@ -9,8 +9,12 @@ from pipelines.stages.triggers import COMMANDS
 
 def obey(session: Session, command: Command, message: Message) -> None:
     if answer := _carry_out(session, command):
-        notice = append_message(session, role=Message.Role.NOTICE, text=answer)
-        deliveries.enqueue(session, notice, reply_to=[message.id], in_worker=False)
+        tell(session, answer, message)
+
+
+def tell(session: Session, text: str, about: Message) -> None:
+    notice = append_message(session, role=Message.Role.NOTICE, text=text)
+    deliveries.enqueue(session, notice, reply_to=[about.id], in_worker=False)
 
 
 def _carry_out(session: Session, command: Command) -> str:

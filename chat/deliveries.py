@@ -1,14 +1,19 @@
 """The outbox: each reply reaches its network at least once, in order within its session."""
 
 import random
+from asyncio import to_thread
 from datetime import timedelta
 from functools import partial
 from uuid import UUID
 
-from bots.adapters.protocol import SendFailed
-from bots.messages import Chat, Outbound
+from django.core.files.storage import default_storage
+
+from bots.adapters.protocol import Adapter, SendFailed
+from bots.configuring import note_error
+from bots.messages import Chat, Outbound, OutboundFile, Progress, Segment
 from chat.log import locked
 from chat.models import Delivery, Message, Session
+from chat.models.messages import attachment_path
 from tenants.errors import Refusal
 from tenants.statements import Compiled, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
@@ -33,18 +38,29 @@ class StillPending(Refusal):
     code = "delivery_pending"
 
 
+def adapter_of(session: Session) -> Adapter | None:
+    """The one that sends its replies, if they have anywhere to go."""
+    adapter = session.bot.connect() if session.bot and session.delivers else None
+    return adapter if adapter and adapter.can_send() else None
+
+
 def enqueue(
-    session: Session, message: Message, reply_to: list[UUID], in_worker: bool = True
+    session: Session,
+    message: Message,
+    reply_to: list[UUID],
+    in_worker: bool = True,
+    preview_id: str = "",
 ) -> None:
     """Put a message in the outbox, if its bot has anywhere to send it. Needs the session's lock.
 
     Unless an earlier one is pending, a worker claims it at once, which saves a wake-up.
     """
-    if session.bot is None or not session.bot.connect().can_send():
+    if adapter_of(session) is None:
         return
     delivery = Delivery(
         session=session, message=message, position=message.position, reply_to=reply_to
     )
+    delivery.preview_id = preview_id
     if _has_head(session):
         insert(delivery)
     elif in_worker and has_room_for(Delivery, current_workspace_id()):
@@ -58,6 +74,8 @@ def send_again(delivery: Delivery) -> Delivery:
     """Give a delivery another day of tries, or cut its backoff short. Locks the session."""
     with locked(id=delivery.session_id) as session:
         delivery = Delivery.objects.select_for_update(no_key=True).get(id=delivery.id)
+        if delivery.status == Delivery.Status.DELIVERED:  # A failed one goes on where it stopped.
+            delivery.parts_sent, delivery.preview_id = 0, ""
         if delivery.status != Delivery.Status.PENDING:
             delivery.status, delivery.queued_at = Delivery.Status.PENDING, database_now()
             delivery.tries, delivery.delivered_at = 0, None
@@ -78,7 +96,15 @@ def claim_to_send(delivery_id: UUID) -> Job | None:
 def _claim(delivery: Delivery) -> Job:
     delivery.tries += 1
     claim = take(delivery, "tries")
-    return Job(claim, partial(_send, claim, delivery))
+    adapter = adapter_of(delivery.session)
+    return Job(claim, partial(_send, claim, delivery, adapter, _outside_ids(delivery, adapter)))
+
+
+def _outside_ids(delivery: Delivery, adapter: Adapter | None) -> list[str]:
+    if not (adapter and adapter.reads_outside_ids and delivery.reply_to):
+        return []
+    answered = Message.objects.filter(id__in=delivery.reply_to).order_by("position")
+    return list(answered.values_list("outside_id", flat=True))
 
 
 def withdraw(session: Session, message_ids: list[UUID]) -> None:
@@ -95,12 +121,13 @@ def _advance_queue(session: Session) -> None:
         wake(head)
 
 
-async def _send(claim: Claim, delivery: Delivery) -> None:
-    bot = delivery.session.bot
+async def _send(
+    claim: Claim, delivery: Delivery, adapter: Adapter | None, outside_ids: list[str]
+) -> None:
     try:
-        if bot is None or not (adapter := bot.connect()).can_send():
+        if adapter is None:
             raise SendFailed("The bot was deleted, or has nowhere to send to.", permanent=True)
-        await adapter.send(_outbound(delivery))
+        await adapter.send(_outbound(claim, delivery, outside_ids))
     except SendFailed as failure:
         await commit(claim, _record_failure, claim, delivery, failure)
     else:
@@ -118,6 +145,8 @@ def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> No
         if failure.permanent or database_now() - delivery.queued_at >= GIVE_UP_AFTER:
             claim.settle(status=Delivery.Status.FAILED, error=str(failure))
             _advance_queue(session)
+            if session.bot:
+                note_error(session.bot, f"A reply was not delivered. {failure}")
         else:
             delivery.due_at = database_now() + _backoff(delivery.tries, failure.retry_after)
             claim.settle(due_at=delivery.due_at, error=str(failure))
@@ -133,7 +162,10 @@ def _has_head(session: Session) -> bool:
     return _HEADS.find(session_id=session.id) is not None
 
 
-def _outbound(delivery: Delivery) -> Outbound:
+def _outbound(claim: Claim, delivery: Delivery, outside_ids: list[str]) -> Outbound:
+    async def note(parts_sent: int) -> None:
+        await commit(claim, partial(claim.renew, parts_sent=parts_sent))
+
     session, message = delivery.session, delivery.message
     return Outbound(
         delivery_id=delivery.id,
@@ -146,4 +178,20 @@ def _outbound(delivery: Delivery) -> Outbound:
         text=message.text,
         segments=message.segments,
         created_at=message.created_at,
+        outside_ids=outside_ids,
+        files=[_file(claim, each) for each in message.segments if "attachment_id" in each],
+        progress=Progress(delivery.parts_sent, delivery.preview_id, note),
     )
+
+
+def _file(claim: Claim, segment: Segment) -> OutboundFile:
+    def read() -> bytes:
+        path = attachment_path(claim.context.workspace_id, segment["attachment_id"])
+        try:
+            with default_storage.open(path) as file:
+                return bytes(file.read())
+        except FileNotFoundError:
+            problem = f"The file {segment['name']} is missing from the server's storage."
+            raise SendFailed(problem, permanent=True) from None
+
+    return OutboundFile(segment["name"], segment["type"] == "image", partial(to_thread, read))

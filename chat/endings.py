@@ -21,7 +21,7 @@ def complete(
 ) -> None:
     _settle(claim, attempt, usage, status=Attempt.Status.COMPLETED)
     reply = _reply(session, attempt, text, Journal(steps))
-    deliveries.enqueue(session, reply, reply_to=attempt.message_ids)
+    deliveries.enqueue(session, reply, attempt.message_ids, preview_id=attempt.preview_id)
     _close(session, attempt, message_id=str(reply.id), text=text)
 
 
@@ -35,7 +35,7 @@ def fail(session: Session, claim: Claim, attempt: Attempt, failure: RunFailed) -
         notice = append_message(
             session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=FAILURE_NOTICE
         )
-        deliveries.enqueue(session, notice, reply_to=attempt.message_ids)
+        deliveries.enqueue(session, notice, attempt.message_ids, preview_id=attempt.preview_id)
     _close(session, attempt, notice=FAILURE_NOTICE, unanswered=why)
 
 

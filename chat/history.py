@@ -19,7 +19,7 @@ CROWDED = 45
 _NEWEST = Compiled(
     Message.objects.order_by("-turn", "-position").only(
         *("workspace", "turn", "role", "text", "segments", "sender_id", "sender_name"),
-        *("routed_by_rule", "envelope", "trail"),
+        *("routed_by_rule", "envelope", "trail", "outside_id"),
     )
 )
 

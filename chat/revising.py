@@ -17,6 +17,7 @@ _CARRIED_OVER = (
     "segments",
     "sender_id",
     "sender_name",
+    "outside_id",
     "routed_by_rule",
     "envelope",
 )

@@ -6,9 +6,11 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from bots.messages import Chat, Inbound, text_of
+from bots.adapters.network import Network
+from bots.messages import Chat, ChatType, Inbound, text_of
 from bots.routing import Route, route
 from chat.models import Buffer, Message, Session
+from pipelines.models import Pipeline
 from pipelines.patterns import OutOfTime, time_limit
 from pipelines.stages import UnknownStage, build_stage
 from pipelines.stages.protocol import Arrival, Command, Stop
@@ -34,18 +36,27 @@ def screen(session: Session, inbound: Inbound) -> Screened:
             return Screened(inbound, Route(None), "routing", Stop(error))
         if way.pipeline is None:
             return Screened(inbound, way, "routing", Stop(f"Rule {way.rule} discards it."))
-        if not way.pipeline.stages:
+        if not (stages := _stages_for(session, way.pipeline)):
             return Screened(inbound, way)
 
         segments = inbound.segments or [{"type": "text", "text": inbound.text}]
         arrival = Arrival(
             chat.type, chat.id, inbound.sender.id, segments, _Surroundings(session, inbound)
         )
-        arrival, stage, stop = _pass_through(way.pipeline.stages, arrival)
+        arrival, stage, stop = _pass_through(stages, arrival)
     kept = arrival.segments if inbound.segments else []
     return Screened(
         replace(inbound, text=text_of(arrival.segments), segments=kept), way, stage, stop
     )
+
+
+def _stages_for(session: Session, pipeline: Pipeline) -> list[Any]:
+    """A network hands over all that a group says, so there a bot always has a trigger."""
+    stages: list[Any] = pipeline.stages
+    if session.chat_type != ChatType.GROUP or any(each["name"] == "trigger" for each in stages):
+        return stages
+    is_overheard = session.bot and isinstance(session.bot.connect(), Network)
+    return [{"name": "trigger"}, *stages] if is_overheard else stages
 
 
 def _pass_through(stages: list[Any], arrival: Arrival) -> tuple[Arrival, str, Stop | None]:

@@ -1,7 +1,9 @@
 from functools import partial
 
+from bots.models import Connection
 from chat import aggregation, answering, deliveries, retention
 from chat.attachments import tending
+from chat.gateway import holding
 from chat.models import Attachment, Attempt, Buffer, Delivery, PeerSend, Retention
 from chat.peers import waits
 from tenants.work.running import take_up
@@ -13,3 +15,4 @@ deliver = task_for(Delivery, partial(take_up, Delivery, deliveries.claim_to_send
 tend_attachment = task_for(Attachment, partial(take_up, Attachment, tending.claim_to_tend))
 apply_retention = task_for(Retention, retention.apply_when_due)
 end_wait = task_for(PeerSend, waits.time_out)
+hold_connection = task_for(Connection, partial(take_up, Connection, holding.claim_to_hold))

@@ -16,6 +16,8 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 wsgi_application: Any = get_wsgi_application()
 
 # These need the apps loaded.
+from chat.doors import hooks, langbot, onebot, openai, widget  # noqa: E402
+from chat.doors.exchange import Doors  # noqa: E402
 from chat.live.consumer import SessionConsumer  # noqa: E402
 from chat.live.server_sent import ServerSentEvents  # noqa: E402
 from config.fair_requests import FairRequests  # noqa: E402
@@ -38,6 +40,7 @@ async def refuse_socket(scope: Any, receive: Any, send: Any) -> None:
 
 sockets: list[Any] = [
     path("ws/v1/sessions/<uuid:session_id>", SessionConsumer.as_asgi()),  # type: ignore[arg-type]
+    *onebot.SOCKETS,
     re_path("", refuse_socket),  # type: ignore[arg-type]
 ]
 
@@ -46,10 +49,13 @@ rest = FairRequests(
     threads_each=settings.DATABASE_THREADS,
 )
 
+doors: list[Any] = [*hooks.ROUTES, *langbot.ROUTES, *openai.ROUTES, *widget.ROUTES]
+everything_else: Any = Liveness(otherwise=ServerSentEvents(otherwise=WholeBodies(rest)))
+
 application = ProtocolTypeRouter(
     {
         "lifespan": lifespan,
-        "http": Liveness(otherwise=ServerSentEvents(otherwise=WholeBodies(rest))),
+        "http": Doors(doors, otherwise=everything_else),
         "websocket": URLRouter(sockets),
     }
 )

@@ -29,7 +29,7 @@ usage: manyroom COMMAND [--help]
                    rewrite every stored secret under a new key
   flush            flush every aggregation buffer now
 
-  web, worker, scheduler
+  web, worker, gateway, scheduler
                    run one role, for a deployment on several machines
 
 Django's commands work too, such as migrate, createsuperuser and changepassword.

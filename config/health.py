@@ -10,6 +10,8 @@ from tenants.connections import borrowed_connection
 from tenants.heartbeats import alive
 from tenants.models import Heartbeat
 
+_NEEDED = (Heartbeat.Role.WORKER, Heartbeat.Role.SCHEDULER)
+
 
 class Liveness:
     """Answers `/healthz` on the loop, so that busy threads do not get the process restarted."""
@@ -38,7 +40,7 @@ def what_is_missing() -> list[str]:
     """The parts, other than the web role, without which a message would not be answered."""
     try:
         with borrowed_connection():
-            missing = [role.value for role in Heartbeat.Role if not alive(role).exists()]
+            missing = [role.value for role in _NEEDED if not alive(role).exists()]
     except DatabaseError:
         missing = ["database"]
     try:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 from ipaddress import ip_network
 from typing import Any
+from urllib.parse import urlsplit
 
 import dj_database_url
 from cryptography.fernet import Fernet
@@ -22,6 +23,13 @@ def _fernet_key(key: str) -> str:
     return key
 
 
+def _site(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/"):
+        raise ValueError("give a scheme and a host, such as https://chat.example.com")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
 # Manyroom
 
 SECRETS_FILE = DATA_DIR.path / "secrets.json"
@@ -30,6 +38,7 @@ ENCRYPTION_KEYS = several("MANYROOM_ENCRYPTION_KEYS", _fernet_key)  # If none, t
 ALLOWED_PRIVATE_NETWORKS = several(
     "MANYROOM_ALLOWED_PRIVATE_NETWORKS", partial(ip_network, strict=False)
 )
+PUBLIC_URL = one("MANYROOM_PUBLIC_URL", _site, "")
 LEASE_SECONDS = one("MANYROOM_LEASE_SECONDS", positive, 15)
 WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 2000)
 DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
@@ -48,6 +57,9 @@ SCRATCH_IDLE_SECONDS = one("MANYROOM_SCRATCH_IDLE_SECONDS", positive, 3600)
 
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *several("MANYROOM_ALLOWED_HOSTS", str)]
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(str(urlsplit(PUBLIC_URL).hostname))
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 ROOT_URLCONF = "config.urls"
 APPEND_SLASH = False
 USE_I18N = False
@@ -227,6 +239,7 @@ SPECTACULAR_SETTINGS = {
         "SegmentType": "bots.segments.SEGMENT_TYPES",
         "ChatType": "bots.messages.ChatType",
         "DeliveryStatus": "chat.models.Delivery.Status",
+        "ConnectionStatus": "bots.models.Connection.Status",
         "DocumentStatus": "research.models.Document.Status",
         "ProviderKind": "providers.models.Provider.Kind",
         "SearchEngineKind": "research.models.engine_kinds",

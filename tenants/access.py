@@ -15,7 +15,7 @@ from tenants.context import Actor
 from tenants.errors import NotFound, Unauthenticated
 from tenants.keys import digest_of, note_use, unexpired_keys
 from tenants.models import Member
-from tenants.scopes import EVERY_SCOPE, ROLE_SCOPES, MissingScope, require_all
+from tenants.scopes import EVERY_SCOPE, ROLE_SCOPES, MissingScope, Scope, require_all
 from tenants.unit_of_work import unit_of_work
 from tenants.workspaces import chosen_workspace, is_operator
 
@@ -29,7 +29,10 @@ class AccessRevoked(Unauthenticated):
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Proof that a caller may enter a workspace, by an API key or by a login's cookie."""
+    """Proof that a caller may enter a workspace, by an API key or by a login's cookie.
+
+    With neither, a bot's own door has admitted the caller to one of that bot's chats.
+    """
 
     workspace_id: UUID
     key_id: UUID | None = None
@@ -96,10 +99,11 @@ def scopes_now(accesses: Set[Access]) -> dict[Access, Set[str]]:
     """What each may still do: nothing, once revoked. Needs their workspace's unit of work."""
     keys = unexpired_keys().filter(id__in=[each.key_id for each in accesses if each.key_id])
     by_key: dict[UUID | None, list[str]] = dict(keys.values_list("id", "scopes"))
+    by_key[None] = [Scope.SESSIONS_READ]
     return {
         each: scopes_of_user(read_login(each.login)[0])
         if each.login
-        else frozenset(by_key.get(each.key_id, ()))
+        else frozenset(by_key.get(each.key_id, ()) if each.key_id or each.bot_id else ())
         for each in accesses
     }
 

@@ -1,4 +1,4 @@
-"""Which workers and schedulers are alive."""
+"""Which workers, gateways and schedulers are alive."""
 
 import logging
 import threading
@@ -19,8 +19,8 @@ DEAD_AFTER = timedelta(seconds=10)
 logger = logging.getLogger(__name__)
 
 
-def alive(role: Heartbeat.Role) -> QuerySet[Heartbeat]:
-    return Heartbeat.objects.filter(role=role, seen_at__gt=Now() - DEAD_AFTER)
+def alive(role: Heartbeat.Role, *others: Heartbeat.Role) -> QuerySet[Heartbeat]:
+    return Heartbeat.objects.filter(role__in=[role, *others], seen_at__gt=Now() - DEAD_AFTER)
 
 
 def live_cells() -> set[str]:

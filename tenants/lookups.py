@@ -32,6 +32,12 @@ def find_workspaces_of(user_id: int) -> list[UUID]:
     return [workspace_id for (workspace_id,) in rows]
 
 
+def find_workspace_of_bot(bot_id: UUID) -> UUID | None:
+    """For a public address, such as a webhook's, that names only the bot."""
+    rows = _across_workspaces("SELECT workspace_id FROM bots_bot WHERE id = %s", [bot_id])
+    return rows[0][0] if rows else None
+
+
 def find_overdue(
     kind: type[DueWork], cell: str, by: timedelta, limit: int
 ) -> list[tuple[ExecutionContext, UUID]]:

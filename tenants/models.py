@@ -66,11 +66,12 @@ class Workspace(models.Model):
 
 
 class Heartbeat(models.Model):
-    """The last sign of life from one worker or scheduler process."""
+    """The last sign of life from one worker, gateway or scheduler."""
 
     class Role(models.TextChoices):
         WORKER = "worker"
         SCHEDULER = "scheduler"
+        GATEWAY = "gateway"
 
     id = models.UUIDField(primary_key=True)
     role = models.CharField(max_length=20, choices=Role)

@@ -24,6 +24,7 @@ from yarl import URL
 from tenants.unit_of_work import in_unit_of_work
 
 MAX_URL_LENGTH = 2000
+HANDSHAKE_SECONDS = 15
 PRIVATE_ADDRESS = (
     "It is a private address, which the operator has not listed in "
     "MANYROOM_ALLOWED_PRIVATE_NETWORKS."
@@ -97,6 +98,16 @@ async def request(
     with _explained_errors():
         async with _client(guarded).request(method, url, **options) as response:
             yield response
+
+
+@asynccontextmanager
+async def websocket(url: str, **options: Any) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    """Open a websocket, under the same guard as a request."""
+    with _explained_errors():
+        async with asyncio.timeout(HANDSHAKE_SECONDS):
+            connection = await _client(True).ws_connect(url, **options)
+        async with connection:
+            yield connection
 
 
 async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:

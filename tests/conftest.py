@@ -17,6 +17,7 @@ from tenants.connections import close_pool
 from tenants.loop import run_on_loop
 from tenants.outbound import close_clients
 from tests.support.deployment import Deployment
+from tests.support.live import LiveTenant, serving
 from tests.support.servers import CallbackServer, ModelServer
 from tests.support.tenant import Tenant
 from tests.support.toolbox import own_holder
@@ -74,6 +75,18 @@ def tenant(servers):
 @pytest.fixture
 def stranger(servers):
     return Tenant()
+
+
+@pytest.fixture(scope="session")
+def site(servers):
+    with serving() as address:
+        yield address
+
+
+@pytest.fixture
+def live(site):
+    with LiveTenant(site) as tenant:
+        yield tenant
 
 
 @pytest.fixture

@@ -12,15 +12,12 @@ from rest_framework.response import Response
 
 from bots.messages import Chat, ChatType
 from bots.models import Bot
-from chat.accepting import accept_from_chat
+from chat.accepting import accept_from_chat, find_bot
 from chat.api import requests
 from chat.api.viewsets import ChatViewSet
 from chat.models import Message
 from chat.shapes import MessageShape
 from tenants.scopes import Scope
-from tenants.statements import Compiled
-
-_BOTS = Compiled(Bot.objects.select_related("pipeline"))
 
 
 class BotMessageFilter(filters.FilterSet):
@@ -53,8 +50,6 @@ class BotMessageViewSet(mixins.ListModelMixin, ChatViewSet):
             raise Http404
         body = requests.read_chat_message(request.data)
         with requests.taking_in(body, self.access.workspace_id) as inbound:
-            if (bot := _BOTS.find(id=bot_id)) is None:
-                raise Http404
             chat, handling = Chat(**body["chat"]), requests.handling_from(body)
-            accepted = accept_from_chat(bot, chat, inbound, handling)
+            accepted = accept_from_chat(find_bot(bot_id), chat, inbound, handling)
         return Response(requests.describe_accepted(accepted), 202)

@@ -24,9 +24,7 @@ def attach(
     for index, segment in enumerate(segments):
         if segment["type"] in ATTACHMENT_TYPES:
             is_remote = "url" in segment
-            attachment = (
-                _remote(segment["url"], download) if is_remote else _uploaded(segment, index)
-            )
+            attachment = _remote(segment, download) if is_remote else _uploaded(segment, index)
             attachment.session_id, attachment.message_id = session.id, message_id
             attachment.name = clean_name(segment.get("name") or attachment.name)
             attachment.save()
@@ -48,11 +46,13 @@ def discard(attachments: QuerySet[Attachment]) -> None:
     )
 
 
-def _remote(url: str, download: bool) -> Attachment:
+def _remote(segment: Segment, download: bool) -> Attachment:
+    url = segment["url"]
+    name = segment.get("name") or URL(url).name
     if not download:
         error = "It was not downloaded, since its message was stopped."
-        return Attachment(name=URL(url).name, status=Attachment.Status.FAILED, error=error)
-    attachment = Attachment(name=URL(url).name, source_url=url, due_at=database_now())
+        return Attachment(name=name, status=Attachment.Status.FAILED, error=error)
+    attachment = Attachment(name=name, source_url=url, due_at=database_now())
     wake(attachment)
     return attachment
 

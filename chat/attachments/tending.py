@@ -12,7 +12,10 @@ import aiohttp
 from django.conf import settings
 from django.core.files.storage import default_storage
 
+from bots.adapters.network import ON_THE_NETWORK, Download, Network
+from bots.adapters.protocol import SendFailed
 from chat.attachments.storing import TooLarge, write_file
+from chat.deliveries import adapter_of
 from chat.models import Attachment
 from chat.quotas import note_download
 from tenants import outbound
@@ -38,7 +41,9 @@ def claim_to_tend(attachment_id: UUID) -> Job | None:
         return None
     if attachment.status == Attachment.Status.PENDING:
         attachment.tries += 1
-        claim, work = take(attachment, "tries"), _download
+        claim = take(attachment, "tries")
+        is_ours = attachment.source_url.startswith(ON_THE_NETWORK) and attachment.session
+        work: Any = partial(_download, adapter=is_ours and adapter_of(is_ours))
     else:
         attachment.status = Attachment.Status.DISCARDED
         claim, work = take(attachment, "status"), _remove
@@ -50,12 +55,12 @@ async def _remove(claim: Claim, attachment: Attachment) -> None:
     await commit(claim, attachment.delete)
 
 
-async def _download(claim: Claim, attachment: Attachment) -> None:
+async def _download(claim: Claim, attachment: Attachment, adapter: Any) -> None:
     try:
         if attachment.tries > MAX_TRIES:
             raise DownloadFailed("It could not be stored.", passing=False)
         with SpooledTemporaryFile(settings.MAX_BODY_BYTES) as content:
-            await _fetch(attachment.source_url, content)
+            await _fetch(await _locate(attachment.source_url, adapter), content)
             facts = await asyncio.to_thread(write_file, attachment, content)
     except DownloadFailed as failure:
         await commit(claim, _record_failure, claim, attachment, failure)
@@ -69,10 +74,21 @@ async def _download(claim: Claim, attachment: Attachment) -> None:
         raise
 
 
-async def _fetch(url: str, content: IO[bytes]) -> None:
+async def _locate(url: str, adapter: Any) -> Download:
+    if not isinstance(adapter, Network):
+        return Download(url)
+    try:
+        return await adapter.locate(url.removeprefix(ON_THE_NETWORK))
+    except SendFailed as failure:
+        raise DownloadFailed(str(failure), passing=not failure.permanent) from None
+
+
+async def _fetch(download: Download, content: IO[bytes]) -> None:
+    # aiohttp drops `Authorization` when a redirect leaves the origin.
+    options: dict[str, Any] = {"allow_redirects": True, "headers": download.headers}
     timeout = aiohttp.ClientTimeout(total=DOWNLOAD_SECONDS)
     try:
-        async with outbound.request("GET", url, allow_redirects=True, timeout=timeout) as response:
+        async with outbound.request("GET", download.url, timeout=timeout, **options) as response:
             if response.status != 200:
                 passing = response.status in (408, 429) or response.status >= 500
                 raise DownloadFailed(f"Its server answered {response.status}.", passing=passing)

@@ -4,7 +4,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 
-from chat.models.sessions import Session
+from chat.models.sessions import MAX_ID_LENGTH, Session
 from pipelines.models import Pipeline
 from tenants.constraints import tenant_constraints
 from tenants.models import TenantModel
@@ -40,6 +40,8 @@ class Attempt(LeasedWork):
     draft = models.PositiveBigIntegerField(default=0)
     """The number of the event at which `partial_text` last began afresh."""
     partial_text = models.TextField(blank=True)
+    preview_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    """The network's id of the message that shows the text so far."""
     awaited_step_id = models.UUIDField(null=True)
     """The approval for which it waits, holding no lease."""
     workers_lost = models.PositiveSmallIntegerField(default=0)

@@ -34,6 +34,8 @@ class Message(TenantModel):
     segments: "models.JSONField[Any]" = models.JSONField(default=list)
     sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     sender_name = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    outside_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    """The id by which a reply can quote it on its network."""
     routed_by_rule = models.BooleanField(default=False)
     partial = models.BooleanField(default=False)
     stopped_by = models.CharField(max_length=50, blank=True)
@@ -87,6 +89,8 @@ class Buffer(DueWork):
     """Its place in line: that of its last message."""
     steers = models.BooleanField(default=False)
     """Whether the running attempt may take it up."""
+    album = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    """That of its last message."""
 
     class Meta:
         constraints = [
@@ -120,6 +124,9 @@ class Delivery(LeasedWork):
     reply_to = ArrayField(models.UUIDField())
     status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
     tries = models.PositiveIntegerField(default=0)
+    parts_sent = models.PositiveIntegerField(default=0)
+    preview_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    """The network's id of the message that its first part takes the place of."""
     error = models.TextField(blank=True)
     queued_at = models.DateTimeField(default=database_now)
     delivered_at = models.DateTimeField(null=True)
@@ -146,6 +153,10 @@ class Delivery(LeasedWork):
 
     def __str__(self) -> str:
         return f"Delivery {self.id.hex[:8]}"
+
+
+def attachment_path(workspace_id: object, attachment_id: object) -> str:
+    return f"workspaces/{workspace_id}/attachments/{attachment_id}"
 
 
 class Attachment(LeasedWork):
@@ -188,7 +199,7 @@ class Attachment(LeasedWork):
 
     @property
     def path(self) -> str:
-        return f"workspaces/{self.workspace_id}/attachments/{self.id}"
+        return attachment_path(self.workspace_id, self.id)
 
     @property
     def is_image(self) -> bool:

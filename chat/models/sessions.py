@@ -25,6 +25,10 @@ class Session(TenantModel):
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
     chat_type = models.CharField(max_length=20, choices=ChatType, blank=True)
     chat_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
+    delivers = models.BooleanField(default=True)
+    """False if its replies are for a caller who waits for them, and not for the bot's network."""
+    instructions = models.TextField(blank=True)
+    """That caller's own system prompt, which follows the pipeline's."""
     handle_name = models.CharField(max_length=20)
     title = models.CharField(max_length=200, blank=True)
     title_message_id = models.UUIDField(null=True)

@@ -8,7 +8,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
-from bots.models import MAX_RULES, Bot, Rule, checked_config
+from bots.configuring import changed_config, reconnect, save_bot, shown_config, site_of, way_in
+from bots.models import MAX_RULES, Bot, Connection, Rule
 from bots.signing import rotate_signing_secret
 from tenants.api.fields import ListOf, RefusesUnknownFields, TenantSerializer
 from tenants.api.keys import RotationSerializer, grace_in
@@ -30,16 +31,35 @@ class RuleSerializer(RefusesUnknownFields, TenantSerializer):
         extra_kwargs = {"text": {"trim_whitespace": False}}
 
 
+class ConnectionShape(serializers.Serializer):
+    status = serializers.ChoiceField(Connection.Status.choices, source="shown_status")
+    error = serializers.CharField(help_text="The last one, in connecting or in sending.")
+    error_at = serializers.DateTimeField(allow_null=True)
+
+
 class BotSerializer(TenantSerializer):
     rules = ListOf(RuleSerializer(), most=MAX_RULES)
     config = serializers.DictField(
         required=False,
-        help_text="The adapter's settings: `callback_url` for `http`. A change keeps the rest.",
+        help_text="The adapter's settings. A change keeps the rest. Secrets are never read back.",
+    )
+    connection = ConnectionShape(read_only=True, allow_null=True)
+    way_in = serializers.SerializerMethodField(
+        help_text="What to copy into the other side: an address, or the widget's tag."
     )
 
     class Meta:
         model = Bot
-        fields = ["id", "name", "adapter", "pipeline", "rules", "config", "created_at"]
+        fields = [
+            *("id", "name", "adapter", "pipeline", "enabled", "rules", "config"),
+            *("connection", "way_in", "created_at"),
+        ]
+
+    def to_representation(self, bot: Bot) -> Any:
+        return super().to_representation(bot) | {"config": shown_config(bot)}
+
+    def get_way_in(self, bot: Bot) -> str:
+        return way_in(bot, site_of(self.context["request"]))
 
 
 class NewBotSerializer(BotSerializer):
@@ -53,7 +73,7 @@ class NewBotSerializer(BotSerializer):
 class BotViewSet(ConfigurationViewSet):
     """Presences on chat networks. Deleting a bot keeps its sessions."""
 
-    queryset = Bot.objects.prefetch_related("rules")
+    queryset = Bot.objects.prefetch_related("rules", "connections")
     lists = ["rules"]
 
     def get_serializer_class(self) -> type[BaseSerializer]:
@@ -63,9 +83,18 @@ class BotViewSet(ConfigurationViewSet):
         bot: Any = serializer.instance
         changes = serializer.validated_data
         adapter = changes.get("adapter", bot.adapter)
-        kept = bot.config if adapter == bot.adapter else {}
-        changes["config"] = checked_config(adapter, kept | changes.get("config", {}))
+        changes["config"] = changed_config(bot, adapter, changes.get("config", {}))
         super().perform_update(serializer)
+
+    def store(self, row: Bot) -> None:
+        save_bot(row, site_of(self.request))
+
+    @extend_schema(request=None, responses={202: BotSerializer})
+    @action(["POST"], detail=True)
+    def reconnect(self, request: Request, pk: UUID) -> Response:
+        """Connect to its network afresh, as after a failure that has been mended there."""
+        reconnect(bot := self.get_object(), site_of(request))
+        return Response(self.get_serializer(bot).data, 202)
 
     @extend_schema(request=RotationSerializer, responses=NewBotSerializer)
     @action(["POST"], detail=True, url_path="rotate-secret")
@@ -73,4 +102,4 @@ class BotViewSet(ConfigurationViewSet):
         """Get a new signing secret. During the grace, callbacks are signed with both."""
         bot = self.get_object()
         rotate_signing_secret(bot, grace_in(request))
-        return Response(NewBotSerializer(bot).data)
+        return Response(NewBotSerializer(bot, context={"request": request}).data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bots.models import Bot
+from bots.models import Bot, Connection
 from tenants.archive.rules import Row, Table
 
 
@@ -18,3 +18,7 @@ class Bots(Table, of=Bot):
                 f"The bot “{row['name']}” has a new signing secret. To get one for its callback, "
                 "rotate it."
             )
+
+
+class Connections(Table, of=Connection):
+    local_columns = ("site", "lease_token")

@@ -1,6 +1,6 @@
 """Messages as adapters see them, free of any network's wire format."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
@@ -26,6 +26,7 @@ class Chat:
 class Sender:
     id: str = ""
     name: str = ""
+    is_bot: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,32 @@ class Inbound:
     """Of the content as it was sent, which tells a repeat from a reuse of the id."""
     refusal: Exception | None = None
     """Why its content could not be stored, which matters only if it is no repeat."""
+    outside_id: str = ""
+    """The id by which a reply can quote it on its network."""
+    album: str = ""
+    """The same for messages that were sent as one, and that make one turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutboundFile:
+    name: str
+    is_image: bool
+    read: Callable[[], Awaitable[bytes]]
+
+
+async def _forget(parts_sent: int) -> None:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far earlier tries of a delivery got."""
+
+    parts_sent: int = 0
+    preview_id: str = ""
+    """The network's id of the message that showed the reply while it was written."""
+    note: Callable[[int], Awaitable[None]] = _forget
+    """Commits a new `parts_sent`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +90,10 @@ class Outbound:
     text: str
     segments: list[Segment]
     created_at: datetime
+    outside_ids: list[str] = field(default_factory=list)
+    """Those of the messages in `reply_to`, for an adapter that `reads_outside_ids`."""
+    files: list[OutboundFile] = field(default_factory=list)
+    progress: Progress = Progress()
 
 
 def text_of(segments: Iterable[Segment]) -> str:

@@ -1,6 +1,7 @@
 from datetime import datetime
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
 
@@ -11,19 +12,21 @@ from bots.segments import SEGMENT_TYPES
 from pipelines.models import Pipeline
 from pipelines.patterns import MAX_PATTERN_LENGTH, validate_pattern
 from pipelines.settings_forms import cleaned_settings
-from tenants.constraints import tenant_constraints
+from tenants.constraints import OpenToLookups, tenant_constraints
 from tenants.encryption import EncryptedJSONField, EncryptedTextField
-from tenants.models import TenantModel
+from tenants.models import Heartbeat, TenantModel
 from tenants.scoping import TenantForeignKey
 from tenants.signing import new_signing_secret
+from tenants.unit_of_work import database_now
+from tenants.work.models import LeasedWork, due_index, sweepable
 
 MAX_RULES = 100
 
 
 def checked_config(adapter: str, config: dict[str, Any]) -> dict[str, Any]:
-    return cleaned_settings(
-        ADAPTERS[adapter].config_form(config), "config", f"The {adapter} adapter"
-    )
+    form = ADAPTERS[adapter].config_form
+    defaults = {name: f.initial for name, f in form.base_fields.items() if f.initial is not None}
+    return cleaned_settings(form(defaults | config), "config", f"The {adapter} adapter")
 
 
 class Bot(TenantModel):
@@ -32,6 +35,9 @@ class Bot(TenantModel):
     name = models.CharField(max_length=200)
     adapter = models.CharField(max_length=50, choices=adapter_choices, default="http")
     pipeline = TenantForeignKey(Pipeline, models.PROTECT)
+    enabled = models.BooleanField(
+        default=True, help_text="If not, it takes no new messages, but still answers those it has."
+    )
     has_rules = models.BooleanField(default=False, editable=False)
     config = EncryptedJSONField(default=dict, blank=True, editable=False)
     signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
@@ -42,6 +48,7 @@ class Bot(TenantModel):
         constraints = [
             *tenant_constraints(refers_to=["pipeline"], target=True),
             models.UniqueConstraint(fields=["workspace", "name"], name="bot_name"),
+            OpenToLookups(name="bot_lookups", where="true"),
         ]
 
     def __str__(self) -> str:
@@ -51,12 +58,62 @@ class Bot(TenantModel):
         in_grace = self.previous_secret_until and moment < self.previous_secret_until
         return [self.signing_secret, *([self.previous_secret] if in_grace else [])]
 
+    @property
+    def connection(self) -> "Connection | None":
+        """Only a bot on a chat network has one."""
+        return next(iter(self.connections.all()), None)
+
     def connect(self) -> Adapter:
         return ADAPTERS[self.adapter](self)
 
     def clean(self) -> None:
         if Bot.objects.filter(name=self.name).exclude(id=self.id).exists():
             raise ValidationError({"name": "This workspace already has a bot of that name."})
+
+
+class Connection(LeasedWork):
+    """A bot's link to its chat network. Whoever has the lease holds it."""
+
+    class Status(models.TextChoices):
+        CONNECTING = "connecting"
+        CONNECTED = "connected"
+        WAITING = "waiting", "Waiting for the network to call"
+        RETRYING = "retrying"
+        FAILED = "failed"
+        OFF = "off"
+
+    task_name = "chat.hold_connection"
+    queue, role = "gateway", Heartbeat.Role.GATEWAY
+    capacity = 100_000
+    ends_by_itself = False
+
+    bot = TenantForeignKey(Bot, related_name="connections")
+    status = models.CharField(max_length=20, choices=Status, default=Status.CONNECTING)
+    state: "models.JSONField[Any]" = models.JSONField(default=dict)
+    """The adapter's own, such as a cursor."""
+    site = models.CharField(max_length=300, blank=True)
+    """The address by which whoever saved the bot reached us."""
+    failures = models.PositiveSmallIntegerField(default=0)
+    error = models.TextField(blank=True)
+    error_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["bot"]),
+            sweepable(),
+            models.UniqueConstraint(fields=["workspace", "bot"], name="one_connection"),
+        ]
+        indexes = [due_index()]
+
+    @property
+    def shown_status(self) -> str:
+        """A holder that has died could not write that down."""
+        is_abandoned = self.due_at is not None and self.due_at <= database_now()
+        return self.Status.CONNECTING if is_abandoned else self.status
+
+
+def hook_url_of(connection: Connection) -> str:
+    return f"{settings.PUBLIC_URL or connection.site}/hooks/{connection.bot_id}"
 
 
 class Rule(TenantModel):

@@ -6,7 +6,7 @@ from django.apps import apps
 from django.db import models
 
 from tenants.constraints import OpenToLookups
-from tenants.models import TenantModel
+from tenants.models import Heartbeat, TenantModel
 
 
 class DueWork(TenantModel):
@@ -16,6 +16,7 @@ class DueWork(TenantModel):
     """When a worker should next act, or NULL if none should. Under a lease, the lease's end."""
 
     task_name: ClassVar[str]
+    role: ClassVar[str] = Heartbeat.Role.WORKER
     queue: ClassVar[str] = ""
     """Bulk work names a queue of its own, so that no wake-up for a chat stands behind it."""
 
@@ -29,7 +30,9 @@ class LeasedWork(DueWork):
     lease_token = models.UUIDField(null=True, editable=False)
 
     capacity: ClassVar[int] = 0
-    """How many a worker holds at once, if that is fewer than `MANYROOM_WORKER_CAPACITY`."""
+    """How many a worker holds at once, in place of `MANYROOM_WORKER_CAPACITY`."""
+    ends_by_itself: ClassVar[bool] = True
+    """If not, a shutdown does not wait for it, and whether to stop is asked less often."""
     still_wanted: ClassVar[str] = "true"
     """An SQL condition. Once it fails, `stops.until_unwanted()` tells the claim's holder."""
 

@@ -43,7 +43,7 @@ class NotYet(Exception):
     """The work is due, but its workspace may not run more of it now."""
 
 
-_tasks: set[asyncio.Task[Any]] = set()
+_tasks: dict[asyncio.Task[Any], Kind] = {}
 _waiting: set[tuple[UUID, int]] = set()
 _lanes: WeakValueDictionary[tuple[Kind, UUID], asyncio.Semaphore] = WeakValueDictionary()
 _held: Counter[Kind | tuple[Kind, UUID]] = Counter()
@@ -80,9 +80,9 @@ async def commit(claim: Claim, write: Callable[..., T], *arguments: Any) -> T:
             await asyncio.sleep(RETRY_SECONDS)
 
 
-async def until_idle() -> None:
-    while _tasks:
-        await asyncio.wait(_tasks)
+async def until_idle(*, even_endless: bool = False) -> None:
+    while busy := [task for task, kind in _tasks.items() if kind.ends_by_itself or even_endless]:
+        await asyncio.wait(busy)
 
 
 async def drain(seconds: float) -> None:
@@ -94,13 +94,13 @@ async def drain(seconds: float) -> None:
     for task in _tasks:
         task.cancel()
     with suppress(TimeoutError):
-        await asyncio.wait_for(until_idle(), 5)
+        await asyncio.wait_for(until_idle(even_endless=True), 5)
 
 
 async def _tracked(kind: Kind, work_id: UUID, work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.current_task()
     assert task is not None
-    _tasks.add(task)
+    _tasks[task] = kind
     try:
         await work
     except Fenced as reason:
@@ -110,7 +110,7 @@ async def _tracked(kind: Kind, work_id: UUID, work: Coroutine[Any, Any, None]) -
     except Exception:
         logger.exception("Left %s %s to the sweeper", kind._meta.model_name, work_id)
     finally:
-        _tasks.discard(task)
+        del _tasks[task]
 
 
 async def _take_up(

@@ -4,6 +4,7 @@ One query asks after all of a worker's claims, so a stop depends on no message a
 """
 
 import asyncio
+import itertools
 from collections import defaultdict
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from tenants.work.leases import Claim
 from tenants.work.models import LeasedWork
 
 POLL_SECONDS = 0.25
+BEATS_FOR_ENDLESS_WORK = 4
 
 _watched: dict[type[LeasedWork], dict[tuple[str, str], asyncio.Event]] = defaultdict(dict)
 _watcher: asyncio.Task[None] | None = None
@@ -33,9 +35,13 @@ async def until_unwanted(claim: Claim) -> None:
 
 
 async def _watch() -> None:
-    while any(_watched.values()):
+    for beat in itertools.count():
+        if not any(_watched.values()):
+            return
         await asyncio.sleep(POLL_SECONDS)
         for kind, stops in list(_watched.items()):
+            if not kind.ends_by_itself and beat % BEATS_FOR_ENDLESS_WORK:
+                continue
             with suppress(OperationalError):
                 for key in (
                     await in_thread(find_unwanted_claims, kind, list(stops)) if stops else ()

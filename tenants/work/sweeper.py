@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
@@ -18,6 +19,7 @@ BATCH = 500
 GRACE = timedelta(seconds=1)
 # Workers that are merely behind should not be buried in repeats, so the pause doubles.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5, 30
+_CELL_ROLES = (Heartbeat.Role.WORKER, Heartbeat.Role.GATEWAY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,22 +30,22 @@ class _Woken:
 
 class Sweeper:
     def __init__(self) -> None:
-        self._workers: set[tuple[str, UUID]] = set()
+        self._workers: set[tuple[str, str, UUID]] = set()
         self._woken: dict[str, dict[UUID, _Woken]] = defaultdict(dict)
 
     def sweep(self) -> None:
         with borrowed_connection():
             forget_the_dead()
-            workers = set(alive(Heartbeat.Role.WORKER).values_list("cell", "id"))
+            workers = set(alive(*_CELL_ROLES).values_list("cell", "role", "id"))
         if workers != self._workers:  # A new worker has heard of nothing.
             self._workers = workers
             self._woken.clear()
-        for cell in {cell for cell, _ in workers}:  # Elsewhere, wake-ups would only pile up.
-            self.sweep_cell(cell)
+        for cell in {cell for cell, *_ in workers}:  # With no taker, wake-ups would only pile up.
+            self.sweep_cell(cell, {role for where, role, _ in workers if where == cell})
 
-    def sweep_cell(self, cell: str) -> None:
+    def sweep_cell(self, cell: str, roles: Collection[str] = _CELL_ROLES) -> None:
         now, before, still_overdue = time.monotonic(), self._woken[cell], {}
-        for kind in kinds_of_work():
+        for kind in (kind for kind in kinds_of_work() if kind.role in roles):
             for context, work_id in find_overdue(kind, cell, GRACE, BATCH):
                 woken = before.get(work_id)
                 if woken is None or now - woken.at >= woken.pause:

@@ -1,7 +1,7 @@
 """Broker messages. Each says only "look at this row", so losing or repeating one is harmless."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -33,8 +33,8 @@ def queue_of(cell: str, queue: str = "") -> str:
     return f"manyroom.{cell}.{queue}" if queue else f"manyroom.{cell}"
 
 
-def queues_of(cell: str) -> list[str]:
-    return sorted({queue_of(cell, kind.queue) for kind in kinds_of_work()})
+def queues_of(cell: str, roles: Collection[str]) -> list[str]:
+    return sorted({queue_of(cell, kind.queue) for kind in kinds_of_work() if kind.role in roles})
 
 
 def wake(work: DueWork) -> None:

@@ -2,11 +2,13 @@
 
 from django.apps import apps
 
+from bots.models import Connection
 from chat.retention import start_new_retentions
 from research.models import SearchEngine
 from tenants.context import COMMAND_LINE
 from tenants.models import TenantModel
 from tenants.scopes import Role
+from tenants.unit_of_work import database_now
 from tenants.workspaces import change_workspace
 from tests.support.servers import model_error
 from toolbox.models import McpServer
@@ -39,6 +41,7 @@ def furnish(tenant, model, callback, text="hello"):
     tenant.create("/invitations", role=Role.VIEWER, note=text)
     with tenant.unit():  # With no real URL, so that listing its tools connects to nothing.
         McpServer.objects.create(name="furnished", url=text, token="furnished-token")
+        Connection.objects.create(bot_id=bot["id"], error=text, error_at=database_now())
         SearchEngine.objects.create(name=text, kind="brave", base_url=text, api_key="furnished-key")
     tenant.browser(Role.VIEWER)
     assert [kind.__name__ for kind in TENANT_MODELS if not tenant.rows(kind)] == []

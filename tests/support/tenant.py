@@ -17,7 +17,7 @@ from chat.attempts import claim_attempt, finish_attempt
 from chat.models import Message
 from config.celery import app
 from tenants.loop import run_on_loop
-from tenants.models import Member, Workspace
+from tenants.models import Heartbeat, Member, Workspace
 from tenants.unit_of_work import unit_of_work
 from tenants.work.models import kinds_of_work
 from tenants.work.running import until_idle
@@ -87,7 +87,7 @@ class Tenant(Api):
 
     def wakeups(self, cell=None):
         """Take everything off the cell's queues."""
-        found, queues = [], queues_of(cell or self.slug)
+        found, queues = [], queues_of(cell or self.slug, Heartbeat.Role)
         while taken := self._broker.lmpop(len(queues), *queues, direction="RIGHT"):
             message = json.loads(taken[1][0])
             arguments = json.loads(b64decode(message["body"]))[0]

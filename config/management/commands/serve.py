@@ -25,7 +25,7 @@ class Stop(BaseException):
 
 
 class Command(BaseCommand):
-    help = "Run everything: database, broker, web, worker and scheduler."
+    help = "Run everything: database, broker, web, worker, gateway and scheduler."
     requires_system_checks = ()
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -66,7 +66,7 @@ class Command(BaseCommand):
         descriptor = listener.fileno()
         supervisor.start(
             _role("web", "--host", host, "--socket", str(descriptor), pass_fds=[descriptor]),
-            _role("worker"),
+            _role("worker", "--gateway"),  # A process of its own would cost 100 MB.
             _role("scheduler"),
         )
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

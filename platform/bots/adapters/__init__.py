@@ -1,7 +1,23 @@
+from bots.adapters.discord import DiscordAdapter
 from bots.adapters.http import HttpAdapter
+from bots.adapters.langbot import LangBotAdapter
+from bots.adapters.matrix import MatrixAdapter
+from bots.adapters.onebot import OneBotAdapter
 from bots.adapters.protocol import Adapter
+from bots.adapters.slack import SlackAdapter
+from bots.adapters.telegram import TelegramAdapter
+from bots.adapters.widget import WidgetAdapter
 
-ADAPTERS: dict[str, type[Adapter]] = {"http": HttpAdapter}
+ADAPTERS: dict[str, type[Adapter]] = {
+    "http": HttpAdapter,
+    "telegram": TelegramAdapter,
+    "slack": SlackAdapter,
+    "discord": DiscordAdapter,
+    "matrix": MatrixAdapter,
+    "onebot": OneBotAdapter,
+    "widget": WidgetAdapter,
+    "langbot_http": LangBotAdapter,
+}
 
 
 def adapter_choices() -> list[tuple[str, str]]:

@@ -1,0 +1,19 @@
+"""Finding the bot that a public address names."""
+
+from uuid import UUID
+
+from bots.models import Bot
+from chat.accepting import find_bot, require_enabled
+from tenants import lookups
+from tenants.errors import NotFound
+from tenants.loop import in_thread, in_unit
+
+
+async def bot_at(bot_id: UUID, kind: type) -> tuple[UUID, Bot]:
+    """With its workspace's id. The caller has proved nothing yet, so check that next."""
+    workspace_id = await in_thread(lookups.find_workspace_of_bot, bot_id)
+    bot = await in_unit(workspace_id, find_bot, bot_id) if workspace_id else None
+    if not (workspace_id and bot and bot.config and isinstance(bot.connect(), kind)):
+        raise NotFound("There is no such bot at this address.")
+    require_enabled(bot)
+    return workspace_id, bot

@@ -1,0 +1,32 @@
+"""`POST /hooks/{bot id}`: a network's webhook. Its adapter checks who is calling."""
+
+from uuid import UUID
+
+from django.urls import path
+
+from bots.adapters.network import Hook, Network
+from bots.adapters.protocol import SendFailed
+from chat.doors.bots import bot_at
+from chat.doors.exchange import Exchange, door
+from chat.gateway.intake import HookLine
+from tenants.api.errors import Unavailable
+from tenants.errors import Invalid
+from tenants.loop import in_unit
+
+
+async def _hook(exchange: Exchange, bot_id: UUID) -> None:
+    exchange.require("POST")
+    hook = Hook(exchange.headers, await exchange.body())
+    workspace_id, bot = await bot_at(bot_id, Network)
+    network, connection = bot.connect(), await in_unit(workspace_id, lambda: bot.connection)
+    assert isinstance(network, Network) and connection is not None
+    try:
+        answer = await network.receive(hook, HookLine(workspace_id, connection))
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise Invalid("The event lacks a field, or has one of the wrong type.") from None
+    except SendFailed as failure:
+        raise Unavailable(str(failure)) from None
+    await exchange.reply(200, answer or {})
+
+
+ROUTES = [path("hooks/<uuid:bot_id>", door(_hook))]

@@ -1,0 +1,89 @@
+"""Taking in a network's message. Nobody is there to read a refusal, or to mend the message."""
+
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+
+from bots.configuring import note_error
+from bots.messages import Chat, Inbound, Sender, text_of
+from bots.models import Connection, hook_url_of
+from bots.segments import ATTACHMENT_TYPES, MAX_ATTACHMENTS
+from chat.accepting import Handling, accept_from_chat, find_bot
+from chat.models import MAX_ID_LENGTH
+from chat.sessions import SessionArchived
+from tenants.context import ExecutionContext
+from tenants.loop import in_unit
+from tenants.text import storable, storable_json
+
+_UNATTENDED = Handling(may_refuse=False)
+
+
+def take_in(bot_id: UUID, chat: Chat, inbound: Inbound) -> None:
+    """Raises a `Refusal` only if the network should offer the message again later."""
+    bot, inbound = find_bot(bot_id), _storable(inbound)
+    is_empty = not inbound.text.strip() and all(each["type"] == "text" for each in inbound.segments)
+    if is_empty or (inbound.sender.is_bot and not bot.config.get("answer_bots")):
+        return
+    try:
+        with transaction.atomic():
+            accept_from_chat(bot, Chat(chat.type, _short(chat.id)), inbound, _UNATTENDED)
+    except SessionArchived:
+        note_error(
+            bot, f"A message was dropped: the session of chat {_short(chat.id)} is archived."
+        )
+
+
+class HookLine:
+    """The way in for a webhook's request, which holds no lease."""
+
+    def __init__(self, scope: ExecutionContext | UUID, connection: Connection) -> None:
+        self.state, self.hook_url = connection.state, hook_url_of(connection)
+        self._scope, self._connection = scope, connection
+
+    async def accept(self, chat: Chat, inbound: Inbound, **state: Any) -> None:
+        await self._commit(lambda: take_in(self._connection.bot_id, chat, inbound), state)
+
+    async def save(self, **state: Any) -> None:
+        await self._commit(lambda: None, state)
+
+    async def connected(self) -> None:
+        if self._connection.status != Connection.Status.CONNECTED:
+            await in_unit(self._scope, lambda: self._write(status=Connection.Status.CONNECTED))
+
+    async def _commit(self, work: Any, changes: dict[str, Any]) -> None:
+        state = self.state | storable_json(changes)
+
+        def commit() -> None:
+            work()
+            self._write(**{"state": state} if changes else {})
+
+        await in_unit(self._scope, commit)
+        self.state = state
+
+    def _write(self, **changes: Any) -> None:
+        if changes:
+            Connection.objects.filter(id=self._connection.id).update(**changes)
+
+
+def _storable(inbound: Inbound) -> Inbound:
+    segments = storable_json(inbound.segments)
+    files = [each for each in segments if each["type"] in ATTACHMENT_TYPES]
+    for surplus in files[MAX_ATTACHMENTS:]:
+        segments.remove(surplus)
+    text = text_of(segments) if segments else storable(inbound.text)
+    sender = inbound.sender
+    return replace(
+        inbound,
+        text=text,
+        segments=[] if all(each["type"] == "text" for each in segments) else segments,
+        sender=Sender(_short(sender.id), _short(sender.name), sender.is_bot),
+        id=inbound.id and _short(inbound.id),
+        outside_id=_short(inbound.outside_id),
+        album=_short(inbound.album),
+    )
+
+
+def _short(text: str) -> str:
+    return storable(text)[:MAX_ID_LENGTH]

@@ -1,0 +1,86 @@
+"""While a reply is written: the typing indicator, and a message that grows by edits.
+
+Neither is promised. The reply's delivery takes the place of that message, or sends another.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from bots.adapters.network import Network, sending_to
+from bots.adapters.protocol import SendFailed
+from bots.markup import split
+from bots.messages import Chat
+from chat.attempts import Run
+from chat.drafts import Draft
+from chat.models import Delivery
+from tenants.errors import Fenced
+from tenants.work.running import commit
+
+# A reply that comes sooner needs neither.
+FIRST_SECONDS = 0.3
+EDIT_SECONDS = 1.5
+UNFINISHED = " …"
+
+
+@asynccontextmanager
+async def previewed(run: Run, draft: Draft) -> AsyncIterator[None]:
+    """On leaving, a request that is under way ends first, or it could undo the delivery's edit."""
+    if run.network is None:
+        yield
+        return
+    preview = _Preview(run, run.network, draft)
+    tasks = [asyncio.create_task(each) for each in (preview.keep_typing(), preview.keep_editing())]
+    try:
+        yield
+    finally:
+        try:
+            await preview.requesting.acquire()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+
+class _Preview:
+    def __init__(self, run: Run, network: Network, draft: Draft) -> None:
+        self._run, self._network, self._draft = run, network, draft
+        self._chat, self._shown = Chat(**run.origin["chat"]), ""
+        self.requesting = asyncio.Lock()
+
+    async def keep_typing(self) -> None:
+        await asyncio.sleep(FIRST_SECONDS)
+        with suppress(SendFailed):
+            while self._network.typing_seconds:
+                await self._network.show_typing(self._chat)
+                await asyncio.sleep(self._network.typing_seconds)
+
+    async def keep_editing(self) -> None:
+        network, attempt = self._network, self._run.attempt
+        with suppress(SendFailed, Fenced):
+            while network.bot.config.get("stream"):
+                await asyncio.sleep(EDIT_SECONDS)
+                # The first part alone is shown, and more than this cannot change it much.
+                text = self._draft.text[: 2 * network.dialect.limit]
+                if text == self._shown or not text.strip():
+                    continue
+                if bool(attempt.preview_id) or await commit(self._run.claim, self._is_next_in_line):
+                    await network.paced(self._chat, partial(self._show, text))
+
+    async def _show(self, text: str) -> None:
+        run, network = self._run, self._network
+        parts = await asyncio.to_thread(split, text + UNFINISHED, network.dialect)
+        async with self.requesting:
+            if run.attempt.preview_id:
+                await network.edit(self._chat, run.attempt.preview_id, parts[0])
+            else:
+                sending = sending_to(self._chat, f"{run.attempt.id.hex}-p", run.outside_id)
+                run.attempt.preview_id = await network.post(self._chat, parts[0], sending)
+                await commit(run.claim, partial(run.claim.renew, preview_id=run.attempt.preview_id))
+        self._shown = text
+
+    def _is_next_in_line(self) -> bool:
+        """It must not overtake a reply that is still on its way."""
+        self._run.claim.renew(only_if_wanted=True)
+        waiting = Delivery.objects.filter(session_id=self._run.attempt.session_id)
+        return not waiting.filter(due_at__isnull=False).exists()

@@ -1,0 +1,63 @@
+"""What the worker and gateway commands share: each takes one cell's wake-ups from Celery."""
+
+import os
+import warnings
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management import CommandError
+
+from config import roles
+from config.celery import app
+from tenants.heartbeats import Pulse
+from tenants.loop import run_on_loop
+from tenants.models import DEFAULT_CELL, Heartbeat, validate_short_name
+from tenants.outbound import close_clients
+from tenants.work.running import drain
+from tenants.work.wakeups import queues_of, serve_only
+from toolbox import scratch
+
+DRAIN_SECONDS = 3
+
+
+def add_cell_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--cell", default=DEFAULT_CELL, help=f"default: {DEFAULT_CELL}")
+
+
+def serve_cell(cell: str, served: Sequence[Heartbeat.Role]) -> None:
+    try:
+        validate_short_name(cell)
+    except ValidationError as error:
+        raise CommandError(f"--cell: {error.message}") from None
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # They would load the whole web role.
+    warnings.simplefilter("ignore", SecurityWarning)  # Of root with pickle; we take JSON only.
+    serve_only(cell)
+    pulses = [Pulse(role, cell) for role in served]
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps our logging.
+    for pulse in pulses:
+        signals.worker_ready.connect(lambda pulse=pulse, **_: pulse.start(), weak=False)
+    worker = app.Worker(
+        queues=queues_of(cell, served),
+        pool="threads",
+        concurrency=settings.DATABASE_THREADS,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    roles.prepare_role()
+    if runs_tools := Heartbeat.Role.WORKER in served:
+        run_on_loop(scratch.holder.start()).result()
+    try:
+        worker.start()
+    finally:
+        for pulse in pulses:
+            pulse.stop()
+        run_on_loop(drain(DRAIN_SECONDS)).result()
+        if runs_tools:
+            run_on_loop(scratch.holder.close()).result()
+        run_on_loop(close_clients()).result()

@@ -1,0 +1,18 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from config.celery_role import add_cell_argument, serve_cell
+from tenants.models import Heartbeat
+
+
+class Command(BaseCommand):
+    help = "Hold the connections to chat networks for the bots of one cell. Several may run."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_cell_argument(parser)
+
+    def handle(self, *args: Any, cell: str, **options: Any) -> None:
+        serve_cell(cell, [Heartbeat.Role.GATEWAY])

@@ -1,0 +1,72 @@
+"""One HTTP request to a network, and what its failure means."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from django.utils.text import Truncator
+
+from bots.adapters.protocol import SendFailed
+from tenants import outbound
+from tenants.text import storable
+
+TIMEOUT_SECONDS = 15
+MAX_ANSWER_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    network: str
+    status: int
+    body: Any
+    """Its JSON, or None if it has none."""
+    headers: Any
+    retry_after: float
+    secrets: tuple[str, ...]
+
+    def failure(
+        self, reason: Any = "", *, permanent: bool | None = None, retry_after: Any = None
+    ) -> SendFailed:
+        """Unless told, a 4xx other than 408 and 429 is permanent."""
+        words = " ".join(str(reason or "").split())
+        for secret in filter(None, self.secrets):
+            words = words.replace(secret, "[secret]")
+        if permanent is None:
+            permanent = 400 <= self.status < 500 and self.status not in (408, 429)
+        is_number = isinstance(retry_after, int | float) and 0 < retry_after < 10**7
+        words = Truncator(storable(words)).chars(300)
+        return SendFailed(
+            f"{self.network} answered {self.status}. {words}".strip(),
+            permanent=permanent,
+            retry_after=retry_after if is_number else self.retry_after or (self.status == 429),
+        )
+
+
+async def call(
+    network: str,
+    method: str,
+    url: str,
+    secrets: Iterable[str],
+    seconds: float = TIMEOUT_SECONDS,
+    **options: Any,
+) -> Answer:
+    """Any status is an answer. Raises `SendFailed` if there is none."""
+    timeout = aiohttp.ClientTimeout(total=seconds)
+    try:
+        async with outbound.request(method, url, timeout=timeout, **options) as response:
+            raw = await outbound.read_at_most(response, MAX_ANSWER_BYTES)
+    except outbound.Unreachable as error:
+        raise unreachable(network, error) from None
+    try:
+        body = json.loads(raw)
+    except (ValueError, RecursionError):
+        body = None
+    wait = outbound.retry_after(response)
+    return Answer(network, response.status, body, response.headers, wait, tuple(secrets))
+
+
+def unreachable(network: str, error: outbound.Unreachable) -> SendFailed:
+    permanent = isinstance(error, outbound.Forbidden)
+    return SendFailed(f"{network} was not reached. {error}", permanent=permanent)

@@ -1,0 +1,5 @@
+from bots.adapters.http import HttpAdapter
+
+
+class DiscordAdapter(HttpAdapter):
+    label = "Discord"

@@ -1,0 +1,5 @@
+from bots.adapters.http import HttpAdapter
+
+
+class LangBotAdapter(HttpAdapter):
+    label = "LangBot"

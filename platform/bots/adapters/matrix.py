@@ -1,0 +1,5 @@
+from bots.adapters.http import HttpAdapter
+
+
+class MatrixAdapter(HttpAdapter):
+    label = "Matrix"

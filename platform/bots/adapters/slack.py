@@ -1,0 +1,5 @@
+from bots.adapters.http import HttpAdapter
+
+
+class SlackAdapter(HttpAdapter):
+    label = "Slack"

@@ -1,0 +1,104 @@
+"""What holds for every adapter. Each module in `rigs` lists its stand-ins as `RIGS`."""
+
+import re
+import time
+from importlib import import_module
+from pkgutil import iter_modules
+
+import pytest
+
+from bots.adapters import ADAPTERS
+from tenants.placement import move_workspace
+from tests.networks import rigs
+from tests.support.servers import streams
+from tests.support.waiting import eventually
+
+RIGS = [
+    rig
+    for module in iter_modules(rigs.__path__)
+    for rig in import_module(f"{rigs.__name__}.{module.name}").RIGS
+]
+FAMILY = "\N{WOMAN}\u200d\N{WOMAN}\u200d\N{GIRL}"
+LONG_REPLY = "\n\n".join(
+    [
+        *(f"**w{n:03}** is {FAMILY} & <b> in a sentence that goes on." for n in range(50)),
+        "```python\n"
+        + "\n".join(f"    w{n:03} = a < b & c  # a line of the listing" for n in range(50, 210)),
+        "```\n\n@everyone <!channel> [CQ:at,qq=all] @room w210",
+    ]
+)
+
+
+@pytest.fixture(params=RIGS, ids=lambda rig: rig.__name__)
+def rig(request, live):
+    with request.param() as rig:
+        yield rig
+
+
+def words_in(texts):
+    return [int(number) for text in texts for number in re.findall(r"w(\d{3})", text)]
+
+
+def deliveries(api):
+    return [(each["status"], each["error"]) for each in api.all("/deliveries")]
+
+
+def until_delivered(api, count=1):
+    eventually(lambda: [status for status, _ in deliveries(api)] == ["delivered"] * count)
+
+
+def test_every_adapter_that_delivers_has_a_rig():
+    assert {rig.adapter for rig in RIGS} == set(ADAPTERS) - {"widget"}
+
+
+def test_a_repeated_a_forged_and_an_unknown_event_change_nothing(live, rig):
+    rig.connect(live)
+    rig.offer(rig.say("one"))
+    assert rig.offer_forged(rig.event("forged")) in (None, 401, 403)
+    rig.offer(rig.unknown_event())
+    rig.say("two")
+    until_delivered(live, 2)
+    assert rig.heard() == rig.sent == ["one", "two"]
+    if rig.is_network:
+        assert rig.connection() == {"status": "connected", "error": "", "error_at": None}
+
+
+def test_a_long_reply_arrives_whole_through_a_429(live, rig, model):
+    model.default = streams(LONG_REPLY)
+    assert len(LONG_REPLY) > 9000
+    rig.connect(live, model)
+    asked_to_wait = []
+    if refusal := rig.too_many_requests(1):
+        rig.script.append(lambda exchange: (asked_to_wait.append(time.time()), refusal(exchange)))
+    rig.say("Tell me everything.")
+    eventually(lambda: rig.sent)
+    assert not refusal or time.time() - asked_to_wait[0] >= 1
+    until_delivered(live)
+    assert words_in(rig.sent) == list(range(211))
+    assert "".join(rig.sent).count(FAMILY) == 50
+
+
+def test_a_restart_in_mid_delivery_goes_on_at_the_part_that_was_under_way(live, rig, model):
+    def cut_off(exchange):
+        move_workspace(live.workspace, live.slug)  # As a crash does, it leaves no lease standing.
+        raise ConnectionResetError
+
+    model.default = streams(LONG_REPLY * 3)
+    rig.connect(live, model)
+    rig.script.extend([None, cut_off] if rig.is_network else [cut_off])
+    rig.say("Tell me everything.")
+    eventually(lambda: live.hurry() or deliveries(live) == [("delivered", None)])
+    assert not rig.script
+    assert words_in(rig.sent) == list(range(211)) * 3
+
+
+def test_a_revoked_token_fails_for_good_and_says_why_without_the_token(live, rig, model):
+    model.default = streams(lambda exchange: rig.revoke() or "Too late.")
+    rig.connect(live, model)
+    rig.say("Hello")
+    ((_, error),) = eventually(lambda: [each for each in deliveries(live) if each[0] == "failed"])
+    assert rig.sent == [] and error
+    shown = str([error, live.get(f"/bots/{rig.bot['id']}"), live.all("/audit-log")])
+    assert not [v for k, v in rig.config().items() if re.search("token|secret", k) and v in shown]
+    if rig.is_network:
+        assert rig.connection()["error"]

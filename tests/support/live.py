@@ -1,0 +1,72 @@
+"""This process as web, worker and gateway at once, which starts faster than a deployment."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import uvicorn
+from django.db.models import F
+
+from tenants.loop import run_on_loop
+from tenants.placement import suspend_workspace
+from tenants.work.models import LeasedWork, kinds_of_work
+from tests.support.api import Api
+from tests.support.tenant import Tenant, finish_running_work
+from tests.support.waiting import eventually
+
+
+@contextmanager
+def serving():
+    """Yields the address of the real ASGI application, on loopback."""
+    from config.asgi import application
+
+    options = {"lifespan": "off", "log_config": None, "timeout_graceful_shutdown": 1}
+    server = uvicorn.Server(uvicorn.Config(application, interface="asgi3", **options))
+    listener = socket.create_server(("127.0.0.1", 0))
+    running = run_on_loop(server.serve([listener]))
+    eventually(lambda: server.started)
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        running.result(10)
+
+
+class LiveTenant(Tenant):
+    """It is reached over real HTTP, and its wake-ups run by themselves."""
+
+    _send = Api._send
+
+    def __init__(self, address):
+        super().__init__()
+        self.address = address
+        self._stopping = threading.Event()
+        self._pump = threading.Thread(target=self._run_wakeups, daemon=True)
+
+    def __enter__(self):
+        self._pump.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._pump.join()
+        suspend_workspace(self.workspace)  # Whatever it still holds or runs is fenced.
+        finish_running_work()
+
+    def hurry(self, seconds=60):
+        """Cut every backoff and timer short, but no lease."""
+        with self.unit():
+            for kind in kinds_of_work():
+                idle = {"lease_token": None} if issubclass(kind, LeasedWork) else {}
+                kind.objects.filter(**idle).update(due_at=F("due_at") - timedelta(seconds=seconds))
+        self.sweep()
+
+    def _run_wakeups(self):
+        waiting = []
+        while not self._stopping.wait(0.01):
+            waiting += self.wakeups()
+            now = datetime.now(UTC)
+            for each in [w for w in waiting if not w.eta or datetime.fromisoformat(w.eta) <= now]:
+                waiting.remove(each)
+                each.start()
