@@ -89,7 +89,7 @@ def accept_in_session(session_id: UUID, inbound: Inbound, handling: Handling = U
 def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Accepted:
     """Needs the session's lock."""
     message_id = uuid.uuid4()
-    if inbound.id is not None and (first := _claim_id(session, inbound, message_id)):
+    if inbound.id is not None and (first := claim_id(session, inbound, message_id)):
         return first
     if inbound.refusal:
         raise inbound.refusal
@@ -99,12 +99,15 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
     way = screened.route
     when_busy = handling.when_busy or (way.pipeline.busy_policy if way.pipeline else "")
     is_rejected = session.active_attempt_id and when_busy == WhenBusy.REJECT
-    if is_rejected and not (handling.may_refuse or screened.stop):
+    if session.taken_over_by and isinstance(screened.stop, Command | None):
+        screened = replace(screened, stage=sessions.TAKEOVER, stop=Stop(sessions.LEFT_TO_A_PERSON))
+    elif is_rejected and not (handling.may_refuse or screened.stop):
         screened = replace(screened, stage="busy", stop=Stop("The session was busy."))
     if way.pipeline:
         sessions.follow_pipeline(session, way.pipeline.id)
     inbound, stop = screened.inbound, screened.stop
     wants_answer = handling.respond and stop is None
+    is_heard = stop is None or screened.stage == sessions.TAKEOVER
     quotas.admit_message(session, quotas.size_of(inbound), answers=int(wants_answer))
     session.active_at = database_now()
 
@@ -112,13 +115,14 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
         "id": message_id,
         "role": Message.Role.USER,
         "text": inbound.text,
-        "segments": attach(session, message_id, inbound.segments, download=stop is None),
+        "segments": attach(session, message_id, inbound.segments, download=is_heard),
         "sender_id": inbound.sender.id,
         "sender_name": inbound.sender.name,
         "outside_id": inbound.outside_id,
         "routed_by_rule": bool(way.rule),
     }
     if not wants_answer:
+        fields["turn"] = next_seq(session) if is_heard else None
         return _keep_unanswered(session, fields, screened, handling)
     assert way.pipeline is not None
     attempt_id = _put_in_line(session, way.pipeline, fields, when_busy, inbound.album)
@@ -136,7 +140,11 @@ def take_in_from_session(session: Session, fields: dict[str, Any], within_quotas
     if within_quotas:
         quotas.admit_message(session, len(fields["text"].encode()), answers=1)
     session.active_at = database_now()
-    _put_in_line(session, pipeline, fields, WhenBusy.QUEUE)
+    if session.taken_over_by:
+        why = {"stopped_by": sessions.TAKEOVER, "stop_reason": sessions.LEFT_TO_A_PERSON}
+        append_message(session, turn=next_seq(session), **fields, **why)
+    else:
+        _put_in_line(session, pipeline, fields, WhenBusy.QUEUE)
 
 
 def _keep_unanswered(
@@ -144,10 +152,9 @@ def _keep_unanswered(
 ) -> Accepted:
     if screened.stop:
         why = {"stopped_by": screened.stage, "stop_reason": str(screened.stop)}
-        message = append_message(session, **fields, **why)
     else:
         why = {"stopped_by": "request", "stop_reason": "It was sent with `respond: false`."}
-        message = append_message(session, turn=next_seq(session), **fields, **why)
+    message = append_message(session, **fields, **why)
     if isinstance(screened.stop, Command) and handling.respond:
         commands.obey(session, screened.stop, message)
     elif screened.stage == "busy":
@@ -180,7 +187,7 @@ def _put_in_line(
     return _attempt_of(fields["id"]) if session.active_attempt_id != busy_with else None
 
 
-def _claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted | None:
+def claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted | None:
     """Note the sender's id or, if it is known already, return what it was answered then."""
     key = {"session_id": session.id, "client_id": inbound.id}
     receipt = _RECEIPTS.find(**key)

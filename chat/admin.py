@@ -8,7 +8,8 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 
 from chat.deliveries import send_again
-from chat.models import Attachment, Attempt, Delivery, Link, Message, Session
+from chat.models import Attachment, Attempt, Delivery, Link, Message, OutboundMessage, Session
+from chat.outbound import call_off, reschedule
 from tenants.admin_scope import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.scopes import Scope
 
@@ -111,6 +112,26 @@ class DeliveryAdmin(ChatAdmin):
         for delivery in deliveries.order_by("session_id", "position"):
             send_again(delivery)
         messages.success(request, "Queued to be sent again.")
+
+
+@admin.register(OutboundMessage)
+class OutboundMessageAdmin(ChatAdmin):
+    list_display = ["beginning", "session", "send_at", "status", "error"]
+    list_filter = ["status"]
+    list_select_related = ["session"]
+    fields = ["id", "session", "text", "send_at", "status", "error", "message"]
+    actions = ["send_now", "call_selected_off"]
+    beginning = MessageAdmin.beginning
+
+    @admin.action(description="Send now", permissions=["write"])
+    def send_now(self, request: HttpRequest, rows: Any) -> None:
+        for row in rows.order_by("session_id", "send_at"):
+            reschedule(row, None)
+
+    @admin.action(description="Call off", permissions=["write"])
+    def call_selected_off(self, request: HttpRequest, rows: Any) -> None:
+        for row in rows.order_by("session_id"):
+            call_off(row)
 
 
 @admin.register(Attachment)

@@ -68,7 +68,7 @@ def _is_private_chat_of(session: Session, sender_id: str) -> bool:
     """On some networks a private chat's id is not its person's, and may equal another's."""
     if session.chat_type != ChatType.PERSON:
         return False
-    messages = Message.objects.filter(session_id=session.id)
+    messages = Message.objects.filter(session_id=session.id, role=Message.Role.USER)
     if not messages.exclude(sender_id__in=["", sender_id]).exists():
         return True
     return session.chat_id == sender_id and messages.filter(sender_id=sender_id).exists()

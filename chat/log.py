@@ -16,7 +16,7 @@ from tenants.unit_of_work import current_unit, current_workspace_id
 _KEPT_UNDER_LOCK = [
     *("title", "title_message_id", "status", "active_at", "active_attempt_id", "pipeline_id"),
     *("message_count", "text_bytes", "buffer_count", "last_seq"),
-    *("reset_at_seq", "summary", "summary_until"),
+    *("reset_at_seq", "summary", "summary_until", "taken_over_by"),
 ]
 _LOCKED = Compiled(
     Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")

@@ -8,7 +8,16 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, Subquery
 
 from chat.log import SessionGone, locked
-from chat.models import Buffer, Delivery, Event, Message, Receipt, Retention, Session
+from chat.models import (
+    Buffer,
+    Delivery,
+    Event,
+    Message,
+    OutboundMessage,
+    Receipt,
+    Retention,
+    Session,
+)
 from chat.revising import delete_messages
 from chat.sessions import delete_session
 from tenants import audit
@@ -100,7 +109,8 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
 
 
 def _is_spent(session: Session, cutoff: datetime) -> bool:
-    return session.message_count == 0 and session.active_at < cutoff
+    awaited = OutboundMessage.objects.filter(session=session, due_at__isnull=False)
+    return session.message_count == 0 and session.active_at < cutoff and not awaited.exists()
 
 
 def _expired_messages(session: Session, cutoff: datetime) -> list[Message]:

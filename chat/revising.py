@@ -86,6 +86,8 @@ def retry_attempt(session_id: UUID, attempt_id: UUID) -> Attempt:
 def ask_again(session: Session, attempt_id: UUID) -> Attempt:
     """Replace an attempt with a new one on the same question. Needs the session's lock."""
     old = _lock_attempt(session, attempt_id)
+    if session.taken_over_by:
+        raise sessions.TakenOver("Hand the session back to the bot first.")
     if session.active_attempt_id and not _is_abandoned(old):
         message = "Wait for the running attempt to end, or cancel it."
         raise sessions.AttemptInProgress(message, session.active_attempt_id)

@@ -1,6 +1,7 @@
 """Making, naming, archiving and deleting sessions."""
 
 import uuid
+from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
@@ -14,10 +15,15 @@ from pipelines.models import Pipeline
 from tenants.errors import Invalid, Refusal
 
 TITLE_LENGTH = 60
+TAKEOVER, LEFT_TO_A_PERSON = "takeover", "A person has taken the session over."
 
 
 class SessionArchived(Refusal):
     code = "session_archived"
+
+
+class TakenOver(Refusal):
+    code = "taken_over"
 
 
 class NoPipeline(Refusal):
@@ -69,7 +75,7 @@ def change_session(
         if changes:
             if "status" not in changes:
                 require_active(session)
-            _record_update(session, changes)
+            record_update(session, changes)
     return session
 
 
@@ -95,7 +101,7 @@ def follow_pipeline(session: Session, pipeline_id: UUID | None) -> None:
     """Note which pipeline answers now. Needs the session's lock."""
     if pipeline_id != session.pipeline_id:
         session.pipeline_id = pipeline_id
-        _record_update(session, {"pipeline": str(pipeline_id)})
+        record_update(session, {"pipeline": str(pipeline_id)})
 
 
 def entitle(session: Session, question: Message | None) -> None:
@@ -105,10 +111,10 @@ def entitle(session: Session, question: Message | None) -> None:
         words = question.text[:1000].split() or [s.get("name", "") for s in question.segments]
         session.title = Truncator(" ".join(words).strip()).chars(TITLE_LENGTH)[:200]
         session.title_message_id = question.id
-    _record_update(session, {"title": session.title}, about=session.title_message_id)
+    record_update(session, {"title": session.title}, about=session.title_message_id)
 
 
-def _record_update(session: Session, changes: dict[str, str], about: UUID | None = None) -> None:
+def record_update(session: Session, changes: Mapping[str, Any], about: UUID | None = None) -> None:
     record(session, "session.updated", {"session_id": str(session.id), **changes}, about)
 
 

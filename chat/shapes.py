@@ -58,6 +58,7 @@ class SessionShape(serializers.ModelSerializer):
     pipeline = serializers.UUIDField(source="pipeline_id", allow_null=True)
     chat = ChatShape(allow_null=True)
     handle = HandleShape()
+    taken_over_by = TextOrNull(help_text="Who answers while the bot is paused.")
 
     class Meta:
         model = Session
@@ -66,6 +67,7 @@ class SessionShape(serializers.ModelSerializer):
             "handle",
             "title",
             "status",
+            "taken_over_by",
             "bot",
             "pipeline",
             "chat",

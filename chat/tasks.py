@@ -1,10 +1,10 @@
 from functools import partial
 
 from bots.models import Connection
-from chat import aggregation, answering, deliveries, retention
+from chat import aggregation, answering, deliveries, outbound, retention
 from chat.attachments import tending
 from chat.gateway import holding
-from chat.models import Attachment, Attempt, Buffer, Delivery, PeerSend, Retention
+from chat.models import Attachment, Attempt, Buffer, Delivery, OutboundMessage, PeerSend, Retention
 from chat.peers import waits
 from tenants.work.running import take_up
 from tenants.work.wakeups import task_for
@@ -14,5 +14,6 @@ run_attempt = task_for(Attempt, partial(take_up, Attempt, answering.claim_to_ans
 deliver = task_for(Delivery, partial(take_up, Delivery, deliveries.claim_to_send))
 tend_attachment = task_for(Attachment, partial(take_up, Attachment, tending.claim_to_tend))
 apply_retention = task_for(Retention, retention.apply_when_due)
+send_outbound = task_for(OutboundMessage, outbound.send_when_due)
 end_wait = task_for(PeerSend, waits.time_out)
 hold_connection = task_for(Connection, partial(take_up, Connection, holding.claim_to_hold))

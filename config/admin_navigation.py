@@ -32,6 +32,7 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
         ("Attempts", "bolt", "chat.attempt"),
         ("Attachments", "attach_file", "chat.attachment"),
         ("Deliveries", "outbox", "chat.delivery"),
+        ("Outbound", "schedule_send", "chat.outboundmessage"),
     ],
     "Workspace": [
         ("Members", "group", "tenants.member"),

@@ -241,6 +241,7 @@ SPECTACULAR_SETTINGS = {
         "DeliveryStatus": "chat.models.Delivery.Status",
         "ConnectionStatus": "bots.models.Connection.Status",
         "DocumentStatus": "research.models.Document.Status",
+        "OutboundStatus": "chat.models.OutboundMessage.Status",
         "ProviderKind": "providers.models.Provider.Kind",
         "SearchEngineKind": "research.models.engine_kinds",
         "SessionStatus": "chat.models.Session.Status",

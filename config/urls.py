@@ -13,8 +13,10 @@ from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.events import EventViewSet
+from chat.api.outbound import OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
+from chat.api.takeover import TakeoverViewSet
 from chat.api.usage import UsageViewSet
 from chat.console import console
 from chat.erasure_page import erasure_page
@@ -37,7 +39,9 @@ from toolbox.api import McpServerViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
+api.register("bots/<uuid:bot_id>/outbound-messages", OutboundViewSet)
 api.register("sessions", sessions.SessionViewSet)
+api.register("sessions", TakeoverViewSet, "takeover")
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
 api.register("sessions/<uuid:session_id>/attempts", ReportViewSet, "report")

@@ -25,6 +25,7 @@ from chat.models import MAX_ID_LENGTH, Attachment, Session
 from chat.shapes import UnansweredShape
 from pipelines.models import Pipeline, WhenBusy
 from tenants.api.fields import IdField
+from tenants.context import Actor
 from tenants.quotas import OverQuota
 from tenants.unit_of_work import unit_of_work
 
@@ -46,7 +47,7 @@ class QuotedSerializer(serializers.Serializer):
     sender_id = OutsideId(default="")
 
 
-class MessageSerializer(serializers.Serializer):
+class ContentSerializer(serializers.Serializer):
     id = OutsideId(
         required=False, allow_null=True, help_text="Your id for it, so that a repeat is harmless."
     )
@@ -55,12 +56,6 @@ class MessageSerializer(serializers.Serializer):
     )
     segments = serializers.ListField(
         child=SegmentSerializer(), required=False, help_text="In place of `text`."
-    )
-    respond = serializers.BooleanField(
-        default=True, help_text="If false, it enters the history but is not answered."
-    )
-    when_busy = serializers.ChoiceField(
-        WhenBusy.choices, required=False, help_text="In place of the pipeline's setting."
     )
 
     def to_internal_value(self, data: Any) -> Any:
@@ -79,6 +74,23 @@ class MessageSerializer(serializers.Serializer):
         if not body["text"].strip() and all(segment["type"] == "text" for segment in segments):
             raise serializers.ValidationError({"text": "The message is empty."})
         return body
+
+
+class MessageSerializer(ContentSerializer):
+    respond = serializers.BooleanField(
+        default=True, help_text="If false, it enters the history but is not answered."
+    )
+    when_busy = serializers.ChoiceField(
+        WhenBusy.choices, required=False, help_text="In place of the pipeline's setting."
+    )
+
+
+class ReplySerializer(ContentSerializer):
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        if any("url" in segment for segment in body.get("segments", ())):
+            problem = "Give a file that is sent out as `attachment_id` or `base64`."
+            raise serializers.ValidationError({"segments": problem})
+        return super().validate(body)
 
 
 class ChatMessageSerializer(MessageSerializer):
@@ -120,7 +132,9 @@ class SessionChangeSerializer(serializers.Serializer):
 
 
 @contextmanager
-def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
+def taking_in(
+    body: dict[str, Any], workspace_id: UUID, actor: Actor | None = None
+) -> Iterator[Inbound]:
     """Store any base64 content, and open the unit of work in which to accept the message."""
     sender, segments = body.get("sender", {}), list(body["segments"])
     content = json.dumps([sender.get("id"), body["text"], segments], default=bytes.hex)
@@ -135,7 +149,7 @@ def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
                     refusal = error
                     break
                 segments[index] = {"type": segment["type"], "attachment_id": stored[-1]}
-        with unit_of_work(workspace_id):
+        with unit_of_work(workspace_id, actor=actor):
             yield Inbound(
                 text=body["text"],
                 segments=segments,
@@ -148,7 +162,7 @@ def taking_in(body: dict[str, Any], workspace_id: UUID) -> Iterator[Inbound]:
     finally:
         if stored:  # A refusal or a repeat leaves them unused.
             with unit_of_work(workspace_id, even_if_suspended=True):
-                discard(Attachment.objects.filter(id__in=stored, message=None))
+                discard(Attachment.objects.filter(id__in=stored, session=None))
 
 
 def handling_from(body: dict[str, Any]) -> Handling:

@@ -29,7 +29,11 @@ class SessionFilter(filters.FilterSet):
     chat_type = filters.ChoiceFilter(choices=ChatType.choices)
     chat_id = filters.CharFilter()
     status = filters.ChoiceFilter(choices=Session.Status.choices)
+    taken_over = filters.BooleanFilter(method="by_takeover")
     title = filters.CharFilter(lookup_expr="icontains", label="Part of the title.")
+
+    def by_takeover(self, sessions: QuerySet, name: str, wanted: bool) -> QuerySet:
+        return (sessions.exclude if wanted else sessions.filter)(taken_over_by="")
 
 
 class TicketSerializer(serializers.Serializer):

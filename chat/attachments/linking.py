@@ -1,5 +1,6 @@
 """Which message an attachment belongs to. All of this runs in a unit of work."""
 
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -7,7 +8,7 @@ from yarl import URL
 
 from bots.messages import Segment
 from bots.segments import ATTACHMENT_TYPES
-from chat.attachments.storing import clean_name
+from chat.attachments.storing import KEPT_UNUSED, clean_name
 from chat.models import Attachment, Session
 from tenants.errors import Invalid
 from tenants.unit_of_work import database_now
@@ -33,6 +34,15 @@ def attach(
         else:
             stored.append(segment)
     return stored
+
+
+def reserve(session: Session, segments: list[Segment], until: datetime) -> None:
+    """Keep uploads for a message that is yet to be sent."""
+    for index, segment in enumerate(segments):
+        if segment["type"] in ATTACHMENT_TYPES:
+            attachment = _uploaded(segment, index)
+            attachment.session_id, attachment.due_at = session.id, until + KEPT_UNUSED
+            attachment.save()
 
 
 def discard(attachments: QuerySet[Attachment]) -> None:

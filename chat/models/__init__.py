@@ -1,6 +1,7 @@
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.bookkeeping import DailyUsage, Retention
 from chat.models.messages import Attachment, Buffer, Delivery, Message
+from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
 from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
 
@@ -15,6 +16,7 @@ __all__ = [
     "Event",
     "Link",
     "Message",
+    "OutboundMessage",
     "PeerSend",
     "Receipt",
     "Retention",

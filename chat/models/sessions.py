@@ -34,6 +34,8 @@ class Session(TenantModel):
     title_message_id = models.UUIDField(null=True)
     """The question that the title was taken from, unless someone chose it."""
     status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
+    taken_over_by = models.CharField(max_length=100, blank=True)
+    """The name under which a person answers, while the bot is paused."""
     active_attempt_id = models.UUIDField(null=True)
     message_count = models.PositiveIntegerField(default=0)
     text_bytes = models.PositiveBigIntegerField(default=0)

@@ -4,6 +4,7 @@ import base64
 
 from playwright.sync_api import expect
 
+from tests.support.waiting import eventually
 from tests.support.servers import Gate, call, model_error, streams
 
 PIXEL = base64.b64decode(
@@ -166,10 +167,20 @@ def test_a_session_is_started_renamed_found_archived_and_deleted(visit):
     visit.api.refusal(404, "GET", path)
 
 
-def test_a_bot_s_session_warns_and_a_deleted_one_says_so(visit, callback):
+def test_a_bot_s_session_warns_is_taken_over_and_a_deleted_one_says_so(visit, callback):
     session = visit.api.say(visit.api.new_bot(callback=callback), "hi")["session_id"]
     page = visit.console(session)
     expect(page.locator("#bot-warning")).to_contain_text("sends its reply to person chat 7")
+
+    eventually(lambda: callback.texts)
+    page.get_by_role("button", name="Take over").click()
+    expect(page.locator("#bot-warning")).to_contain_text("The bot is paused")
+    page.keyboard.type("A person here.\n")
+    expect(page.locator(".turn").last).to_contain_text("OperatorA person here.")
+    eventually(lambda: callback.texts == ["hi", "A person here."])
+    page.get_by_role("button", name="Hand back").click()
+    expect(page.locator("#bot-warning")).to_contain_text("sends its reply")
+
     visit.api.expect(204, "DELETE", f"/sessions/{session}")
     expect(page.locator("#ended")).to_have_text("This session was deleted.")
     expect(page.locator("#connection")).to_have_text("Disconnected")

@@ -1,5 +1,7 @@
 """A workspace with a row in every tenant table, for the tests that must leave none out."""
 
+from datetime import UTC, datetime, timedelta
+
 from django.apps import apps
 
 from bots.models import Connection
@@ -28,6 +30,9 @@ def furnish(tenant, model, callback, text="hello"):
     file = {"type": "file", "name": text.replace("/", ""), "base64": "aGk="}
     model.script.append(model_error(500))  # The retry is a step.
     accepted = tenant.say(bot, segments=[{"type": "text", "text": text}, file], chat=text, id="1")
+    notice = {"chat": {"type": "person", "id": text}, "text": text}
+    notice["send_at"] = (datetime.now(UTC) + timedelta(days=300)).isoformat()
+    tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", notice)
     own = tenant.new_session()
     letter = {"to": tenant.handle(own), "text": text}
     tenant.expect(202, "POST", f"/sessions/{own}/peer-messages", letter)

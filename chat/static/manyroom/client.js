@@ -173,7 +173,7 @@ export class LiveSession extends EventTarget {
     this.#changed();
   }
 
-  async send(text, { attachments = [], id = newId(), whenBusy } = {}) {
+  async send(text, { attachments = [], id = newId(), whenBusy, inPerson } = {}) {
     const files = attachments.map((each) => ({
       type: /^image\/(png|jpeg|gif|webp)$/.test(each.content_type) ? "image" : "file",
       attachment_id: each.id,
@@ -182,7 +182,7 @@ export class LiveSession extends EventTarget {
     const content = files.length ? { segments: [...words, ...files] } : { text };
     for (let tries = 1; ; tries++) {
       try {
-        return await this.#ask("/messages", { id, when_busy: whenBusy, ...content });
+        return await this.#ask(inPerson ? "/replies" : "/messages", { id, when_busy: whenBusy, ...content });
       } catch (error) {
         if (!error.passing || error.status === 429 || tries === SEND_TRIES) throw error;
         await new Promise((resolve) => setTimeout(resolve, pauseAfter(tries - 1)));
@@ -366,6 +366,10 @@ export class LiveSession extends EventTarget {
         return this.#remove([data.attempt_id, ...data.message_ids], data.message_count);
       case "messages.deleted":
         return this.#remove(data.message_ids, data.message_count);
+      case "messages.unanswered": {
+        const { message_ids: ids, ...unanswered } = data;
+        return ids.forEach((id) => Object.assign(this.messages.get(id) ?? {}, { unanswered }));
+      }
       case "session.updated": {
         const { session_id: _, ...changes } = data;
         return Object.assign(this.session, changes);

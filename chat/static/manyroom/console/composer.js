@@ -176,7 +176,8 @@ export class Composer {
     try {
       const attachments = await Promise.all(uploads.map((upload) => upload.stored));
       if (attachments.includes(null)) return; // The upload has said why.
-      await live.send(text, { attachments, id: unsent.idFor(text, attachments) });
+      const inPerson = Boolean(live.session?.taken_over_by);
+      await live.send(text, { attachments, id: unsent.idFor(text, attachments), inPerson });
       unsent.forget(text, uploads);
       sent = true;
     } catch (error) {

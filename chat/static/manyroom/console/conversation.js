@@ -40,6 +40,7 @@ export class Conversation {
       byId("text").focus();
       this.#stop();
     };
+    byId("takeover").onclick = () => this.#switchAnswerer();
     byId("rename").onclick = () => this.#rename();
     byId("archive").onclick = () => this.#setStatus("archived", "It was not archived.", "restore");
     byId("restore").onclick = () => this.#setStatus("active", "It was not restored.", "text");
@@ -88,6 +89,9 @@ export class Conversation {
     setText(byId("connection"), CONNECTIONS[connection]);
     byId("connection").dataset.state = connection;
     byId("rename").hidden = byId("archive").hidden = !usable || archived;
+    byId("takeover").hidden = !usable || archived || !(session.bot || session.taken_over_by);
+    setText(byId("takeover"), session?.taken_over_by ? "Hand back" : "Take over");
+    byId("text").placeholder = session?.taken_over_by ? "Write a reply" : "Write a message";
     byId("delete").hidden = !usable;
     byId("archived").hidden = !usable || !archived;
     // Unsent text stays in reach, to be copied, when the session is gone.
@@ -108,10 +112,24 @@ export class Conversation {
 
   #botWarning() {
     const { session } = this.#live;
+    if (session.taken_over_by) {
+      return `The bot is paused. What you write goes to the chat as ${session.taken_over_by}’s reply.`;
+    }
     if (!session.bot) return "";
     const chat = `${session.chat.type} chat ${session.chat.id}`;
     const bot = answererOf(session);
     return `This is a real conversation. If you write here, ${bot} sends its reply to ${chat}.`;
+  }
+
+  #switchAnswerer() {
+    const live = this.#live;
+    const method = live.session.taken_over_by ? "DELETE" : "POST";
+    reporting("Nothing was changed.", async () => {
+      const changed = await client.request(method, `/sessions/${live.id}/takeover`, {});
+      live.session.taken_over_by = changed?.taken_over_by ?? null;
+      this.#render();
+      byId("text").focus();
+    });
   }
 
   #seek() {

@@ -44,7 +44,8 @@ export function messageView({ id, role, text, segments, sender, envelope, unansw
   const from = envelope?.source ? ["From ", handleView(envelope.source)] : [sender?.name || sender?.id];
   // An attempt's own failure is told beneath its turn.
   const stopped = unanswered && !["runner", "cancel"].includes(unanswered.stage);
-  const why = stopped && `Not answered (${unanswered.stage}). ${unanswered.reason}`;
+  const isLeftToAPerson = unanswered?.stage === "takeover";
+  const why = stopped && !isLeftToAPerson && `Not answered (${unanswered.stage}). ${unanswered.reason}`;
   return element(
     "div",
     { id: `message-${id}`, className: `message ${role}` },

@@ -36,6 +36,7 @@ export class TurnView {
   #sessionId;
   #sources = null;
   #downloads;
+  #author;
   #files;
   #time;
   #text = "";
@@ -71,6 +72,7 @@ export class TurnView {
       this.#downloads ??= downloadsView(this.#sessionId, attempt.id, sources.size > 0);
     }
     if (reply) this.#reply.id = `message-${reply.id}`;
+    if (reply?.sender) this.#author ??= element("p", { className: "sender" }, reply.sender.name);
     if (reply) this.#files ??= attachmentsView(reply.segments);
     const steps = attempt?.steps.filter(isWorthShowing) ?? [];
     const asked = active && steps.at(-1)?.kind === "approval" && steps.at(-1);
@@ -90,6 +92,7 @@ export class TurnView {
       ...messages.filter((each) => each !== reply).map((each) => this.#viewOf(each)),
       steps.length && this.#steps,
       sources?.size && this.#sourceList.root,
+      this.#author,
       text && this.#reply,
       this.#files,
       asked && approvalView(asked, !readOnly && this.#onDecide),

@@ -1,0 +1,101 @@
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.http import Http404
+from django.shortcuts import get_object_or_404
+from django.utils.dateparse import parse_datetime
+from django_filters import rest_framework as filters
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import mixins, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from bots.messages import Chat
+from bots.models import Bot
+from bots.segments import SegmentSerializer
+from chat import outbound
+from chat.accepting import find_bot
+from chat.api import requests
+from chat.api.viewsets import ChatViewSet
+from chat.models import OutboundMessage
+from chat.shapes import ChatShape, TextOrNull
+from tenants.scopes import Scope
+
+
+class MomentField(serializers.DateTimeField):
+    def to_internal_value(self, value: Any) -> datetime:
+        moment = super().to_internal_value(value)
+        if (given := parse_datetime(value)) and given.tzinfo is None:
+            raise serializers.ValidationError("Add its time zone, as Z or +02:00.")
+        return moment
+
+
+class TimeSerializer(serializers.Serializer):
+    send_at = MomentField(allow_null=True, help_text="Null, or a time that has passed, is now.")
+
+
+class NewOutboundSerializer(requests.ReplySerializer):
+    chat = requests.ChatSerializer()
+    send_at = MomentField(default=None, allow_null=True, help_text="Without it, now.")
+
+
+class OutboundShape(serializers.ModelSerializer):
+    session_id = serializers.UUIDField()
+    chat = serializers.SerializerMethodField()
+    message_id = serializers.UUIDField(allow_null=True, help_text="Its delivery names this.")
+    segments = SegmentSerializer(many=True)
+    error = TextOrNull()
+
+    class Meta:
+        model = OutboundMessage
+        fields = [
+            *("id", "session_id", "chat", "text", "segments"),
+            *("send_at", "status", "error", "message_id", "created_at"),
+        ]
+
+    @extend_schema_field(ChatShape)
+    def get_chat(self, row: OutboundMessage) -> Any:
+        return ChatShape(row.session).data
+
+
+class OutboundFilter(filters.FilterSet):
+    status = filters.ChoiceFilter(choices=OutboundMessage.Status.choices)
+
+
+class OutboundViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, ChatViewSet
+):
+    """What a bot says unasked, in a chat that it knows. Deleting one calls it off."""
+
+    queryset = OutboundMessage.objects.select_related("session")
+    serializer_class = OutboundShape
+    filterset_class = OutboundFilter
+    writes = Scope.MESSAGES_SEND
+    opens_own_units = {"create"}
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        bots = self.within_reach(Bot.objects.all(), "id")
+        bot = get_object_or_404(bots, id=self.kwargs["bot_id"])
+        return super().filter_queryset(queryset.filter(session__bot=bot))
+
+    @extend_schema(request=NewOutboundSerializer, responses={202: OutboundShape})
+    def create(self, request: Request, bot_id: UUID) -> Response:
+        if self.access.bot_id not in (None, bot_id):
+            raise Http404
+        body = NewOutboundSerializer().run_validation(request.data)
+        with requests.taking_in(body, self.access.workspace_id) as content:
+            row = outbound.schedule(
+                find_bot(bot_id), Chat(**body["chat"]), content, body["send_at"]
+            )
+            return Response(OutboundShape(row).data, 202)
+
+    @extend_schema(request=TimeSerializer, responses=OutboundShape)
+    def partial_update(self, request: Request, bot_id: UUID, pk: UUID) -> Response:
+        """Give one that has not been sent another time."""
+        row, body = self.get_object(), TimeSerializer().run_validation(request.data)
+        return Response(OutboundShape(outbound.reschedule(row, body["send_at"])).data)
+
+    def perform_destroy(self, instance: OutboundMessage) -> None:
+        outbound.call_off(instance)

@@ -1,0 +1,54 @@
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat import takeover
+from chat.api import requests
+from chat.api.viewsets import ChatViewSet
+from chat.models import Session
+from chat.shapes import SessionShape
+
+
+class TakeoverSerializer(serializers.Serializer):
+    name = serializers.CharField(
+        required=False, max_length=100, help_text="Shown beside the replies, also in the widget."
+    )
+
+
+class TakeoverViewSet(ChatViewSet):
+    """A person answers in the bot's place."""
+
+    queryset = Session.objects.all()
+    path_to_bot = "bot_id"
+    opens_own_units = {"replies"}
+
+    @extend_schema(request=TakeoverSerializer, responses=SessionShape)
+    @action(["POST"], detail=True, url_path="takeover")
+    def take_over(self, request: Request, pk: UUID) -> Response:
+        """Pause the bot in this session. Messages are then stored, but not answered."""
+        name = TakeoverSerializer().run_validation(request.data).get("name")
+        return Response(SessionShape(takeover.take_over(pk, name or name_of(request.user))).data)
+
+    @take_over.mapping.delete
+    def hand_back(self, request: Request, pk: UUID) -> Response:
+        """Let the bot answer again, from the next message on."""
+        takeover.hand_back(pk)
+        return Response(status=204)
+
+    @extend_schema(request=requests.ReplySerializer, responses={202: requests.AcceptedSerializer})
+    @action(["POST"], detail=True)
+    def replies(self, request: Request, pk: UUID) -> Response:
+        """Answer in the bot's place. It is delivered as the bot's replies are."""
+        body = requests.ReplySerializer().run_validation(request.data)
+        with requests.taking_in(body, self.access.workspace_id, self.actor) as reply:
+            accepted = takeover.reply_in_person(pk, reply)
+        return Response(requests.describe_accepted(accepted), 202)
+
+
+def name_of(user: object) -> str:
+    """Never the username, which is half of a login."""
+    return str(getattr(user, "first_name", ""))[:100] or "Operator"

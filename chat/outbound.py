@@ -1,0 +1,134 @@
+"""Messages that a bot sends unasked, now or at a set time. Each function locks the session."""
+
+import uuid
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+
+from bots.messages import Chat, Inbound, Segment
+from bots.models import Bot
+from chat import deliveries, quotas, sessions
+from chat.accepting import IdReused, require_enabled
+from chat.attachments.linking import attach, discard, reserve
+from chat.log import append_message, lock_row, locked, logging_events, next_seq
+from chat.models import Attachment, Message, OutboundMessage, Session
+from tenants.context import ExecutionContext
+from tenants.errors import Invalid, NotFound, Refusal
+from tenants.unit_of_work import database_now, unit_of_work
+from tenants.work.wakeups import wake
+
+Status = OutboundMessage.Status
+
+FURTHEST = timedelta(days=366)
+MAX_SCHEDULED = 1000
+
+
+class UnknownChat(NotFound):
+    code = "unknown_chat"
+
+
+class TooManyScheduled(Refusal):
+    code = "too_many_scheduled"
+
+
+class AlreadySent(Refusal):
+    code = "already_sent"
+
+
+def say(
+    session: Session, text: str, segments: list[Segment], message_id: UUID, **more: Any
+) -> Message:
+    """Put words in the bot's mouth: in the history, and in the outbox. Needs the session's lock."""
+    message = append_message(
+        session,
+        id=message_id,
+        turn=next_seq(session),
+        role=Message.Role.ASSISTANT,
+        text=text,
+        segments=attach(session, message_id, segments),
+        **more,
+    )
+    session.active_at = database_now()
+    deliveries.enqueue(session, message, reply_to=[], in_worker=False)
+    return message
+
+
+def schedule(bot: Bot, chat: Chat, content: Inbound, send_at: datetime | None) -> OutboundMessage:
+    session = lock_row(bot_id=bot.id, chat_type=chat.type, chat_id=chat.id)
+    if session is None:
+        raise UnknownChat("This bot knows no such chat. Someone must write to it there first.")
+    with logging_events(session):
+        rows = OutboundMessage.objects.filter(session=session)
+        if content.id and (first := rows.filter(client_id=content.id).first()):
+            if first.digest != content.digest:
+                raise IdReused("This id was already used for another message in this chat.")
+            return first
+        if content.refusal:
+            raise content.refusal
+        require_enabled(bot)
+        sessions.require_active(session)
+        if send_at and rows.filter(status=Status.SCHEDULED).count() >= MAX_SCHEDULED:
+            raise TooManyScheduled(f"A chat can have {MAX_SCHEDULED:,} scheduled messages at most.")
+        quotas.admit_message(session, quotas.size_of(content), answers=0)
+        row = OutboundMessage(session=session, text=content.text, segments=content.segments)
+        row.client_id, row.digest = content.id or "", content.digest
+        return _set_time(session, row, send_at)
+
+
+def reschedule(row: OutboundMessage, send_at: datetime | None) -> OutboundMessage:
+    with locked(id=row.session_id) as session:
+        return _set_time(session, _still_unsent(row), send_at)
+
+
+def call_off(row: OutboundMessage) -> None:
+    with locked(id=row.session_id):
+        ids = [each["attachment_id"] for each in row.segments if "attachment_id" in each]
+        _still_unsent(row).delete()
+        discard(Attachment.objects.filter(id__in=ids, message=None))
+
+
+def send_when_due(context: ExecutionContext, outbound_id: UUID) -> None:
+    with unit_of_work(context):
+        if row := OutboundMessage.objects.filter(id=outbound_id).first():
+            with locked(id=row.session_id) as session:
+                _send_due(session)
+
+
+def _set_time(session: Session, row: OutboundMessage, send_at: datetime | None) -> OutboundMessage:
+    now = database_now()
+    if send_at and send_at > now + FURTHEST:
+        raise Invalid(f"send_at: It can be {FURTHEST.days} days ahead at most.", field="send_at")
+    row.send_at = row.due_at = max(send_at or now, now)
+    row.status, row.error = Status.SCHEDULED, ""
+    reserve(session, row.segments, until=row.send_at)
+    row.save()
+    if row.send_at > now:
+        wake(row)
+        return row
+    _send_due(session)
+    return OutboundMessage.objects.get(id=row.id)
+
+
+def _send_due(session: Session) -> None:
+    """All of the chat's, so that their order does not depend on whose timer rings first."""
+    due = OutboundMessage.objects.filter(session=session, due_at__lte=database_now())
+    for row in due.order_by("due_at", "created_at"):
+        try:
+            with transaction.atomic():
+                if session.bot is None:
+                    raise NotFound("Its bot was deleted.")
+                sessions.require_active(session)
+                row.message = say(session, row.text, row.segments, uuid.uuid4())
+            row.status = Status.SENT
+        except Refusal as refusal:
+            row.status, row.error = Status.FAILED, str(refusal)
+        row.due_at = None
+        row.save()
+
+
+def _still_unsent(row: OutboundMessage) -> OutboundMessage:
+    if fresh := OutboundMessage.objects.filter(id=row.id).exclude(status=Status.SENT).first():
+        return fresh
+    raise AlreadySent("It has been sent already.")

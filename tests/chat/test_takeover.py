@@ -1,0 +1,116 @@
+"""A person in the bot's place, and a bot that speaks unasked."""
+
+from datetime import UTC, datetime, timedelta
+
+from chat.models import Attachment, OutboundMessage
+from tenants.placement import move_workspace
+from tests.support.servers import Gate, streams
+from tests.support.tenant import finish_running_work
+from tests.support.waiting import eventually
+
+CHAT = {"type": "person", "id": 7}
+
+
+def later(**span):
+    return (datetime.now(UTC) + timedelta(**span)).isoformat()
+
+
+def test_a_person_takes_over_answers_and_hands_back(tenant, model, callback):
+    gate = Gate()
+    model.script.append(streams(gate))
+    bot = tenant.new_bot(model, callback, stages=[{"name": "commands"}])
+    first = tenant.say(bot, "first")
+    session, path = first["session_id"], f"/sessions/{first['session_id']}"
+    tenant.start_work()
+    eventually(lambda: gate.arrivals)
+    waiting = tenant.say(bot, "second")
+    reply = {"id": "r1", "text": "I am here."}
+    assert tenant.refusal(409, "POST", f"{path}/replies", reply)["code"] == "not_taken_over"
+
+    assert tenant.expect(200, "POST", f"{path}/takeover", {})["taken_over_by"] == "Operator"
+    finish_running_work()
+    assert tenant.say(bot, "/help")["unanswered"]["stage"] == "takeover"
+    letter = {"to": tenant.handle(session), "text": "From a peer"}
+    tenant.expect(202, "POST", f"/sessions/{tenant.new_session()}/peer-messages", letter)
+    retry = f"{path}/attempts/{first['attempt_id']}/retry"
+    assert tenant.refusal(409, "POST", retry)["code"] == "taken_over"
+    repeats = [tenant.expect(202, "POST", f"{path}/replies", reply)["duplicate"] for _ in "ab"]
+    tenant.work()
+    assert (repeats, callback.texts) == ([False, True], ["I am here."])
+    assert tenant.statuses(session) == ["cancelled"]
+    (left,) = [e["data"] for e in tenant.events(session) if e["type"] == "messages.unanswered"]
+    assert left["message_ids"] == [waiting["message_id"]]
+    assert tenant.all("/sessions?taken_over=true") == [tenant.get(path)]
+
+    tenant.expect(204, "DELETE", f"{path}/takeover")
+    tenant.say(bot, "third", id="r1")
+    tenant.work()
+    assert callback.texts[-1] == "Re: third"
+    said = [text for _, text in model.prompts[-1] if "From a peer" not in text]
+    assert said == ["first", "second", "/help", "I am here.", "third"]
+    actions = [entry["action"] for entry in tenant.all("/audit-log")]
+    assert actions[-2:] == ["session.taken_over", "session.handed_back"]
+
+
+def test_erasing_a_person_takes_an_operators_replies_to_them(tenant):
+    path = f"/sessions/{tenant.say(tenant.new_bot(), 'hi', chat='D1', sender='U1')['session_id']}"
+    tenant.expect(200, "POST", f"{path}/takeover", {"name": "Desk"})
+    tenant.expect(202, "POST", f"{path}/replies", {"text": "About your illness"})
+    tenant.request("POST", "/erasures", {"sender_id": "U1"})
+    tenant.refusal(404, "GET", path)
+
+
+def test_an_outbound_message_goes_once_to_a_known_chat_and_enters_the_history(
+    tenant, model, callback
+):
+    bot = tenant.new_bot(model, callback)
+    path, body = f"/bots/{bot['id']}/outbound-messages", {"chat": CHAT, "id": 1, "text": "Shipped"}
+    assert tenant.refusal(404, "POST", path, body)["code"] == "unknown_chat"
+    tenant.say(bot, "hi")
+    tenant.work()
+
+    sent = tenant.expect(202, "POST", path, body)
+    assert (sent["status"], tenant.expect(202, "POST", path, body)) == ("sent", sent)
+    assert tenant.refusal(409, "POST", path, body | {"text": "Other"})["code"] == "id_reused"
+    assert tenant.refusal(409, "DELETE", f"{path}/{sent['id']}")["code"] == "already_sent"
+    tenant.say(bot, "When?")
+    tenant.work(times=2)
+    assert callback.texts == ["Re: hi", "Shipped", "Re: When?"]
+    assert (callback.taken[1]["message_id"], callback.taken[1]["reply_to"]) == (
+        sent["message_id"],
+        [],
+    )
+    assert ("assistant", "Shipped") in model.prompts[-1]
+
+
+def test_scheduled_messages_go_at_their_time_and_in_order_through_a_move(tenant, callback):
+    def schedule(send_at, status=202, **content):
+        return tenant.expect(status, "POST", path, {"chat": CHAT, "send_at": send_at, **content})
+
+    bot = tenant.new_bot(callback=callback)
+    path, session = f"/bots/{bot['id']}/outbound-messages", tenant.say(bot, "hi")["session_id"]
+    file = {"type": "file", "name": "a.txt", "base64": "aGk="}
+    schedule(later(days=3), segments=[{"type": "text", "text": "second"}, file])
+    moved = schedule(later(days=9), text="first")
+    tenant.change(f"{path}/{moved['id']}", send_at=later(days=2))
+    tenant.expect(204, "DELETE", f"{path}/{schedule(later(hours=1), segments=[file])['id']}")
+    schedule(later(days=6), text="too late")
+    for unclear in ("2030-01-01T10:00", later(days=400), "soon"):
+        assert schedule(unclear, 400, text="x")["error"]["field"] == "send_at"
+    by_url = [{"type": "image", "url": "https://a.example/a.png"}]
+    assert schedule(None, 400, segments=by_url)["error"]["field"] == "segments"
+
+    tenant.work_after(timedelta(days=1.5).total_seconds())
+    assert callback.texts == ["hi"]
+    move_workspace(tenant.workspace, tenant.slug)
+    tenant.work_after(timedelta(days=2).total_seconds())
+    assert callback.texts == ["hi", "first", "second"]
+    (kept,) = tenant.rows(Attachment)
+    assert (kept.due_at, callback.taken[2]["segments"][1]["attachment_id"]) == (None, str(kept.id))
+
+    tenant.change(f"/sessions/{session}", status="archived")
+    tenant.work_after(timedelta(days=3).total_seconds())
+    (failed,) = tenant.all(f"{path}?status=failed")
+    assert "archived" in failed["error"] and len(callback.texts) == 3
+    tenant.expect(204, "DELETE", f"/sessions/{session}")
+    assert tenant.rows(OutboundMessage) == []
