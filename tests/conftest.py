@@ -5,7 +5,6 @@ import gc
 import pytest
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.core.management import call_command
 from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -18,6 +17,7 @@ from tenants.loop import run_on_loop
 from tenants.outbound import close_clients
 from tests.support.deployment import Deployment
 from tests.support.live import LiveTenant, serving
+from tests.support.migrated import put_migrated_database
 from tests.support.servers import CallbackServer, ModelServer
 from tests.support.tenant import Tenant
 from tests.support.toolbox import own_holder
@@ -59,8 +59,8 @@ async def close_layer():
 
 @pytest.fixture(scope="session")
 def servers(django_db_blocker):
+    put_migrated_database(settings.DATA_DIR)
     with private_servers(settings.DATA_DIR) as supervisor, django_db_blocker.unblock():
-        call_command("migrate", verbosity=0)
         yield supervisor
         run_on_loop(close_clients()).result()
         run_on_loop(close_layer()).result()

@@ -18,7 +18,7 @@ def later(**span):
 def test_a_person_takes_over_answers_and_hands_back(tenant, model, callback):
     gate = Gate()
     model.script.append(streams(gate))
-    bot = tenant.new_bot(model, callback, stages=[{"name": "commands"}])
+    bot = tenant.new_bot(model, callback, stages=[{"name": "commands"}], open_to_sessions=True)
     first = tenant.say(bot, "first")
     session, path = first["session_id"], f"/sessions/{first['session_id']}"
     tenant.start_work()
@@ -49,7 +49,10 @@ def test_a_person_takes_over_answers_and_hands_back(tenant, model, callback):
     said = [text for _, text in model.prompts[-1] if "From a peer" not in text]
     assert said == ["first", "second", "/help", "I am here.", "third"]
     actions = [entry["action"] for entry in tenant.all("/audit-log")]
-    assert actions[-2:] == ["session.taken_over", "session.handed_back"]
+    assert [each for each in actions if each.startswith("session.")] == [
+        "session.taken_over",
+        "session.handed_back",
+    ]
 
 
 def test_erasing_a_person_takes_an_operators_replies_to_them(tenant):

@@ -17,7 +17,9 @@ import psycopg
 import redis
 import requests
 
+from config.runtime.data_dir import DataDir
 from tests.support.api import Api
+from tests.support.migrated import put_migrated_database
 from tests.support.waiting import eventually
 
 # What a developer's shell may hold that must not steer a test.
@@ -65,6 +67,10 @@ class Deployment:
 
     def __enter__(self):
         try:
+            if self.data_dir == self.root / "data" and not self.data_dir.exists():
+                # A test of the first start itself names a folder of its own.
+                with (data_dir := DataDir(self.data_dir)).claimed():
+                    put_migrated_database(data_dir)
             return self.start()
         except BaseException:
             self.__exit__()
