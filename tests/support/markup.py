@@ -83,6 +83,8 @@ def matrix_text(markup):
         parent = around[-1] if around else None
         if len(around) >= 100 or parent not in MATRIX_PARENTS.get(tag, (parent,)):
             raise ValueError(f"<{tag}> cannot be within {around}")
+        if tag == "hr":
+            visible.append("\n———")
         visible.append(text if tag in (None, "strong", "em", "del", "code", "a") else "\n")
     return "".join(visible).strip("\n")
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import regex
 
-from bots.markup.blocks import Block, Run
+from bots.markup.blocks import BAR, Block, Run
 from bots.markup.document import Document
 from bots.markup.fitting import fit
 from bots.markup.rendering import render
@@ -46,14 +46,18 @@ class Splitter:
                 line = max(end, self.text.rfind("\n", end, start) + 1)
                 start = max(line, start - self.dialect.limit // 2)
             end, part = self.next_part(start)
-            if VISIBLE.search(self.text, start, end):
+            if self.shows_something(start, end):
                 yield part
+
+    def shows_something(self, start: int, end: int) -> bool:
+        runs = (run for block in self.document.between(start, end) for run in block.runs)
+        return any(VISIBLE.search(run.text) for run in runs if run.marks != BAR.marks)
 
     def next_part(self, start: int) -> tuple[int, Part]:
         """Gives up frames, and then all markup, only where nothing fits otherwise."""
         for write in (self.framed, self.unframed):
             reach, part = self.reach(start, len(self.text), write, whole_addresses=True)
-            while part and (end := self.cut(start, reach)) > start:
+            while part and (end := min(reach, self.cut(start, reach))) > start:
                 if end == reach or self.dialect.load(part := write(start, end)) <= 1:
                     return end, part
                 reach, part = self.reach(start, end - 1, write, whole_addresses=True)

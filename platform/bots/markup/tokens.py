@@ -10,12 +10,33 @@ from markdown_it.token import Token
 
 MAX_DEPTH = 20  # A quote is one level and a list is two.
 MAX_PARAGRAPH = 100_000  # Some inline rules copy the rest of the paragraph at every step.
+MAX_LOOKAHEAD = 10  # Lines.
 SPARE_CELLS = 10_000
 
 
 def too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Reads further nesting as text. At the library's own limit it would be dropped."""
     return state.level >= MAX_DEPTH and rules_block.paragraph(state, start, end, silent)
+
+
+def bounded_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Each quote would otherwise search the rest of the reply for lines that lack their `>`."""
+    opens = rules_block.blockquote(state, start, end, True)
+    if silent or not opens:
+        return opens
+    line, unmarked = start + 1, 0
+    while line < end and unmarked < MAX_LOOKAHEAD and not state.isEmpty(line):
+        unmarked += not state.src.startswith(">", state.bMarks[line] + state.tShift[line])
+        line += 1
+    return rules_block.blockquote(state, start, line, silent)
+
+
+def bounded_definition(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A title that is never closed would otherwise be copied once for every later line."""
+    last, state.lineMax = state.lineMax, min(state.lineMax, start + MAX_LOOKAHEAD)
+    found = rules_block.reference(state, start, end, silent)
+    state.lineMax = last
+    return found
 
 
 def whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -44,6 +65,10 @@ class Parser(MarkdownIt):
 BLOCKS = Parser("commonmark", {"html": False, "maxNesting": 100, "inline_definitions": True})
 BLOCKS.enable("table").disable("inline")
 BLOCKS.block.ruler.at("table", whole_table, {"alt": ["paragraph", "reference"]})
+BLOCKS.block.ruler.at(
+    "blockquote", bounded_quote, {"alt": ["paragraph", "reference", "blockquote", "list"]}
+)
+BLOCKS.block.ruler.at("reference", bounded_definition)
 BLOCKS.block.ruler.before("blockquote", "too_deep", too_deep)
 INLINE = Parser("commonmark", {"html": False, "maxNesting": 4, "store_labels": True})
 INLINE.enable("strikethrough")

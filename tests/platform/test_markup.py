@@ -1,0 +1,384 @@
+import json
+import re
+from dataclasses import replace
+
+import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bots.markup import Part, split
+from bots.markup.dialects import DISCORD, MATRIX, PLAIN, SLACK, TELEGRAM
+from tests.support.markup import discord_text, matrix_text, slack_text, telegram_text
+
+GAP = "\u200b"
+DIALECTS = {
+    "telegram": TELEGRAM,
+    "slack": SLACK,
+    "discord": DISCORD,
+    "matrix": MATRIX,
+    "plain": PLAIN,
+}
+READERS = {
+    "telegram": telegram_text,
+    "slack": slack_text,
+    "discord": discord_text,
+    "matrix": matrix_text,
+    "plain": str,
+}
+PINGS = {
+    "slack": r"<[!@#]|@(channel|here|everyone)",
+    "discord": r"@everyone|@here|<[@#]|<t:",
+    "matrix": r"(?i)@room|matrix\.to\b",
+}
+every_network = pytest.mark.parametrize("network", DIALECTS)
+
+
+def size(network, part):
+    if network == "matrix":
+        return len(json.dumps(part.text)) + len(json.dumps(part.plain))
+    encoding, unit = {"slack": ("utf-8", 1), "plain": ("utf-32-le", 4)}.get(
+        network, ("utf-16-le", 2)
+    )
+    return max(len(text.encode(encoding)) for text in (part.text, part.plain)) // unit
+
+
+def checked(markdown, network, limit=None):
+    """Splits, and asserts what must hold of every part."""
+    dialect = replace(DIALECTS[network], limit=limit or DIALECTS[network].limit)
+    parts = split(markdown, dialect)
+    for part in parts:
+        visible = READERS[network](part.text)
+        assert size(network, part) <= dialect.limit
+        assert visible.replace(GAP, "").strip()
+        assert part.plain.replace(GAP, "").strip()
+        live = (
+            [discord_text(part.text, with_code=False)]
+            if network == "discord"
+            else [part.text, visible if network == "matrix" else ""]
+        )
+        for text in (*live, part.plain):
+            assert not re.search(PINGS.get(network, "(?!)"), text)
+    return parts
+
+
+def texts(markdown, network, limit=None):
+    return [part.text for part in checked(markdown, network, limit)]
+
+
+DOCUMENT = """\
+# Plan
+
+Use **bold _and_ `code`**, ~~not~~ <b>tags</b> & 2 * 3.
+See [the docs](https://example.com/?x=1&y=2) or https://example.com/c_d.
+
+3. First
+   - inner
+4. Second
+
+> Quoted
+> > deeper
+
+```python
+if a < b:
+    pass
+```
+
+| Name | Qty |
+|---|---|
+| 茶 | 2 |
+"""
+TABLE = "Name | Qty\n-----+----\n茶   | 2"
+EXPECTED = {
+    "telegram": f"""\
+<b>Plan</b>
+
+Use <b>bold <i>and</i></b> <code>code</code>, <s>not</s> &lt;b&gt;tags&lt;/b&gt; &amp; 2 * 3.
+See <a href="https://example.com/?x=1&amp;y=2">the docs</a> or https://example.com/c_d.
+
+3. First
+   • inner
+4. Second
+
+<blockquote>Quoted
+
+deeper</blockquote>
+
+<pre><code class="language-python">if a &lt; b:
+    pass</code></pre>
+
+<pre>{TABLE}</pre>""",
+    "slack": f"""\
+*Plan*
+
+Use *bold _and_* `code`, ~not~ &lt;b&gt;tags&lt;/b&gt; &amp; 2 * 3.
+See <https://example.com/?x=1&amp;y=2|the docs> or <https://example.com/c_d>.
+
+3. First
+   • inner
+4. Second
+
+> Quoted
+>\x20
+> deeper
+
+```
+if a &lt; b:
+    pass
+```
+
+```
+{TABLE}
+```""",
+    "discord": f"""\
+# Plan
+
+Use **bold _and_** `code`, ~~not~~ <b>tags</b> & 2 \\* 3.
+See [the docs](<https://example.com/?x=1&y=2>) or <https://example.com/c_d>.
+
+3. First
+   - inner
+4. Second
+
+> Quoted
+>\x20
+> deeper
+
+```python
+if a < b:
+    pass
+```
+
+```
+{TABLE}
+```""",
+    "matrix": (
+        "<h1>Plan</h1><p>Use <strong>bold <em>and</em> <code>code</code></strong>, <del>not</del> "
+        "&lt;b&gt;tags&lt;/b&gt; &amp; 2 * 3.<br>"
+        'See <a href="https://example.com/?x=1&amp;y=2">the docs</a> or '
+        '<a href="https://example.com/c_d">https://example.com/c_d</a>.</p>'
+        '<ol start="3"><li>First<ul><li>inner</li></ul></li><li>Second</li></ol>'
+        "<blockquote><p>Quoted</p><blockquote><p>deeper</p></blockquote></blockquote>"
+        '<pre><code class="language-python">if a &lt; b:\n    pass</code></pre>'
+        "<table><tr><th>Name</th><th>Qty</th></tr><tr><td>茶</td><td>2</td></tr></table>"
+    ),
+    "plain": f"""\
+Plan
+
+Use bold and code, not <b>tags</b> & 2 * 3.
+See the docs (https://example.com/?x=1&y=2) or https://example.com/c_d.
+
+3. First
+   • inner
+4. Second
+
+> Quoted
+>\x20
+> deeper
+
+if a < b:
+    pass
+
+{TABLE}""",
+}
+
+
+@every_network
+def test_a_representative_document(network):
+    assert texts(DOCUMENT, network) == [EXPECTED[network]]
+
+
+def test_the_fallback_has_no_markup_but_keeps_the_guards():
+    assert split(DOCUMENT, TELEGRAM)[0].plain == EXPECTED["plain"]
+    assert split("**<!channel>**", SLACK) == [Part("*&lt;!channel&gt;*", "&lt;!channel&gt;")]
+    assert split("`@here`", DISCORD) == [Part("`@here`", f"@{GAP}here")]
+
+
+@pytest.mark.parametrize(
+    ("network", "markdown", "expected"),
+    [
+        ("plain", "42.", "42."),
+        ("plain", "> a\nb\n\nc", "> a\n> b\n\nc"),
+        ("plain", "1. a\n1. b\n1990. c", "1. a\n2. b\n\n1990. c"),
+        ("plain", "a|b\n-|-\n1|2|3", "a | b\n--+-----\n1 | 2 |3"),
+        (
+            "plain",
+            "[a][x]\n\n[x]: http://x.y\n[2]: http://z.y",
+            "a (http://x.y)\n\n[2]: http://z.y",
+        ),
+        ("plain", '[a](http://x.y "Title")', "a (http://x.y) (Title)"),
+        ("plain", "- a\n  ```\n  if b:\n    c\n  ```", "• a\nif b:\n  c"),
+        ("telegram", "![cat](https://x.y/c.png)", '<a href="https://x.y/c.png">cat</a>'),
+        ("telegram", "[a](tg://user?id=1)", "a (tg://user?id=1)"),
+        ("telegram", "[`a`](mailto:b@x.y)", '<a href="mailto:b@x.y">a</a>'),
+        ("telegram", '```"><b>\na', "<pre>a</pre>"),
+        ("slack", "**a\nb**", "*a*\n*b*"),
+        ("slack", "un**believ**able", f"un{GAP}*believ*{GAP}able"),
+        ("slack", "[a](!channel)", "a (!channel)"),
+        ("slack", "[><!here>](http://x.y/|>)", "<http://x.y/%7C%3E|&gt;&lt;!here&gt;>"),
+        ("discord", "\\# a\n1\\. b\n-# c ||d||", "\\# a\n1\\. b\n\\-# c \\|\\|d\\|\\|"),
+        ("discord", "````\n```\n````", f"```\n`{GAP}`{GAP}`\n```"),
+        ("discord", "``a`b``", "`` a`b ``"),
+        ("discord", "https://x.y/@here", "<https://x.y/%40here>"),
+        ("discord", "[https://a.b](https://x.y)", "<https://a.b> (<https://x.y>)"),
+        ("matrix", "[a](javascript:b)", "<p>a (javascript:b)</p>"),
+        ("matrix", "[a](https://matrix.to/#/@b:c)", f"<p>a (https://matrix{GAP}.to/#/@b:c)</p>"),
+        ("matrix", "||b|\n|-|-|", "<table><tr><th> </th><th>b</th></tr></table>"),
+    ],
+)
+def test_awkward_markdown(network, markdown, expected):
+    assert texts(markdown, network) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("network", "limit", "markdown", "expected"),
+    [
+        ("plain", 20, "One two.\n\nThree\nfour five", ["One two.", "Three\nfour five"]),
+        ("plain", 20, "One two three\nfour. Five", ["One two three", "four. Five"]),
+        ("plain", 20, "One two three. Four five", ["One two three.", "Four five"]),
+        ("plain", 20, "One two three four five", ["One two three four", "five"]),
+        ("plain", 20, "One two\n\n# Three\n\nfour five", ["One two", "Three\n\nfour five"]),
+        ("plain", 20, "一二三四五六https://x.y/abcd", ["一二三四五六", "https://x.y/abcd"]),
+        ("discord", 16, "> **one two three**", ["> **one two**", "> **three**"]),
+        ("discord", 20, "```py\nif a:\n    b()", ["```py\nif a:\n```", "```py\n    b()\n```"]),
+        ("telegram", 12, "a&b&c&d", ["a&amp;b&amp;", "c&amp;d"]),
+        (
+            "matrix",
+            50,
+            "1. a\n2. b",
+            ['<ol start="1"><li>a</li></ol>', '<ol start="2"><li>b</li></ol>'],
+        ),
+    ],
+)
+def test_where_a_reply_is_cut(network, limit, markdown, expected):
+    assert texts(markdown, network, limit) == expected
+
+
+@every_network
+def test_a_reply_that_shows_nothing_has_no_parts(network):
+    for markdown in ("", " \n\t", "```py\n\n", "> ", "#", "&nbsp;", GAP, "[]()", "\x01"):
+        assert checked(markdown, network) == []
+
+
+@every_network
+def test_a_reply_is_valid_at_every_moment_of_streaming(network):
+    for end in range(1, len(DOCUMENT), 5):
+        checked(DOCUMENT[:end], network)
+
+
+@every_network
+def test_emoji_are_not_cut(network):
+    clusters = ["👨‍👩‍👧‍👦", "🇩🇪", "🇫🇷", "👍🏽", "1️⃣", "e\u0301"] * 20
+    parts = checked("".join(clusters), network, 201 if network == "matrix" else 41)
+    assert [found for part in parts for found in regex.findall(r"\X", part.plain)] == clusters
+
+
+def test_the_gap_between_cells_is_not_a_part():
+    for limit in range(45, 70, 3):
+        checked("first|second\n-|-\n||", "matrix", limit)
+
+
+def test_a_reply_of_exactly_the_limit_is_one_part():
+    assert len(checked("😀" * 2048, "telegram")) == 1
+    assert len(checked("😀" * 2048 + "a", "telegram")) == 2
+
+
+def test_telegram_gets_at_most_100_entities_a_message():
+    assert sum(text.count("<b>") for text in texts("**a** " * 250, "telegram")) == 250
+
+
+@every_network
+def test_what_cannot_fit_whole_is_still_sent(network):
+    address = "https://x.y/" + "q" * 500
+    for markdown, piece in (
+        (f"[a]({address})", "q"),
+        ("e" + "\u0301" * 500, "\u0301"),
+        ("> - " * 500 + "q" * 500, "q"),
+    ):
+        assert sum(part.plain.count(piece) for part in checked(markdown, network, 120)) == 500
+
+
+def test_a_huge_reply_is_split():
+    line = "code " * 19 + "ends\n"
+    parts = split("```\n" + line * 20_000, DISCORD)
+    assert sum(part.text.count(line) for part in parts) == 20_000
+    assert len(parts) < 1100
+
+
+def test_many_short_quotes_do_not_each_search_the_whole_reply():
+    assert sum(part.text.count("b") for part in split("> # a\nb\n" * 500, PLAIN)) == 500
+
+
+def test_a_short_reply_cannot_multiply_itself():
+    cited = "[a] " * 1000 + "\n\n[a]: https://x.y/" + "q" * 3000
+    assert len(split(cited, PLAIN)) < 50
+
+
+@pytest.mark.parametrize("network", PINGS)
+def test_disguised_pings(network):
+    for ping in ("@everyone", "@here", "@room", "<!channel>", "<@1>", "<@&1>", "<#1>", "<t:1>"):
+        head, tail = ping[0], ping[1:]
+        disguises = [
+            ping,
+            f"&#{ord(head)};{tail}",
+            f"{head}&#x202e;{tail}",
+            f"{ping[:2]}**{ping[2]}**{ping[3:]}",
+            f"{head}[]()`{tail}`",
+            f"[{ping}](https://x.y/{ping})",
+            f"![`{ping}`]({ping})",
+            f"```{ping}\n{ping}\n```",
+            f"~~~\n```\n{ping}\n~~~",
+            f"`{ping}`|b\n-|-",
+        ]
+        checked("\n\n".join(disguises), network)
+
+
+def test_a_ping_is_not_rejoined_at_a_seam():
+    for limit in range(4, 12):
+        assert "@everyone" not in "".join(texts("aa@everyone", "discord", limit))
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "a < b",
+        "a & b",
+        "&nbsp;",
+        "<br>",
+        "<b>a",
+        "<b><i>a</b></i>",
+        "<b><code>a</code></b>",
+        "<pre><b>a</b></pre>",
+        "<span>a</span>",
+        "<blockquote><blockquote>a</blockquote></blockquote>",
+        "<b>a</b>" * 101,
+    ],
+    ids=lambda markup: markup[:24],
+)
+def test_the_telegram_checker_is_strict(markup):
+    with pytest.raises(ValueError):
+        telegram_text(markup)
+
+
+# `W` stands for a word, and each is numbered.
+SCRAPS = [
+    *[" W ", " W. ", " W\n", "\n\n", "\n", " ", "    ", "\t", "**", "*", "_", "~~", "`", "``"],
+    *["\n```\n", "\n```py\n", "\n> ", "\n- ", "\n  - ", "\n7. ", "\n# ", "\n---\n", "\\", "|"],
+    *["\n\n W | W \n-|-\n", "[", "![", "](https://x.y/a_b)", "](ftp://x)", " https://x.y/?a&b "],
+    *[" **W W** ", " _W `W`_ ", " [W *W*](https://x.y) ", "<", ">", "&", "&lt;", "&#64;", "&#10;"],
+    *["@", "everyone", "room", "!channel", "#1", "t:1", "matrix.to", "👨‍👩‍👧", "茶", GAP, "\ud800"],
+]
+
+
+@every_network
+@settings(max_examples=30)
+@given(random=st.randoms(use_true_random=True), limit=st.integers(80, 400))
+def test_any_reply_keeps_its_words_in_valid_parts(network, random, limit):
+    first, *rest = "".join(random.choices(SCRAPS, k=random.randint(1, 120))).split("W")
+    markdown = first + "".join(f"w{number}w{text}" for number, text in enumerate(rest))
+    parts = checked(markdown, network, limit)
+    words = [str(number) for number in range(len(rest))]
+    assert re.findall(r"w(\d+)w", "".join(part.plain for part in parts)) == words
+    visible = "".join(READERS[network](part.text) for part in parts)
+    assert re.findall(r"w(\d+)w", visible) == words
+    assert split(markdown, replace(DIALECTS[network], limit=limit)) == parts
