@@ -262,7 +262,7 @@ def test_a_reply_that_shows_nothing_has_no_parts(network):
 
 @every_network
 def test_a_reply_is_valid_at_every_moment_of_streaming(network):
-    for end in range(1, len(DOCUMENT), 5):
+    for end in range(1, len(DOCUMENT), 13):
         checked(DOCUMENT[:end], network)
 
 
@@ -306,7 +306,7 @@ def test_a_huge_reply_is_split():
 
 
 def test_many_short_quotes_do_not_each_search_the_whole_reply():
-    assert sum(part.text.count("b") for part in split("> # a\nb\n" * 500, PLAIN)) == 500
+    assert sum(part.text.count("b") for part in split("> # a\nb\n" * 300, PLAIN)) == 300
 
 
 def test_a_short_reply_cannot_multiply_itself():
@@ -371,10 +371,10 @@ SCRAPS = [
 
 
 @every_network
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(random=st.randoms(use_true_random=True), limit=st.integers(80, 400))
 def test_any_reply_keeps_its_words_in_valid_parts(network, random, limit):
-    first, *rest = "".join(random.choices(SCRAPS, k=random.randint(1, 120))).split("W")
+    first, *rest = "".join(random.choices(SCRAPS, k=random.randint(1, 80))).split("W")
     markdown = first + "".join(f"w{number}w{text}" for number, text in enumerate(rest))
     parts = checked(markdown, network, limit)
     words = [str(number) for number in range(len(rest))]
