@@ -1,0 +1,72 @@
+"""Taking in a message whose sender stays on the line for the reply."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+from uuid import UUID
+
+from bots.messages import Chat, Inbound
+from bots.models import Bot
+from chat.accepting import USUAL, Accepted, Handling, accept
+from chat.api.requests import taking_in
+from chat.log import lock_row, logging_events
+from chat.models import Message, Session
+from chat.sessions import insert_and_lock
+from tenants.access import Access
+from tenants.errors import Refusal
+from tenants.loop import in_thread, in_unit
+from tenants.unit_of_work import current_workspace_id
+
+T = TypeVar("T")
+
+
+class ChatTaken(Refusal):
+    code = "chat_taken"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    accepted: Accepted
+    access: Access
+    """The bot's own, since a caller that may send need not be one that may read sessions."""
+    after: int | None
+    """The session's last event before the message. None if the message is deleted."""
+
+
+async def with_files_stored(
+    workspace_id: UUID, inbound: Inbound, work: Callable[[Inbound], T]
+) -> T:
+    """Call `work` in a unit of work, with uploads in place of the message's base64 content."""
+
+    def store_first() -> T:
+        with taking_in({"text": "", "segments": inbound.segments}, workspace_id) as stored:
+            return work(replace(inbound, segments=stored.segments, refusal=stored.refusal))
+
+    if any("base64" in segment for segment in inbound.segments):
+        return await in_thread(store_first)
+    return await in_unit(workspace_id, work, inbound)
+
+
+@contextmanager
+def locked_chat(bot: Bot, chat: Chat, *, delivers: bool) -> Iterator[Session]:
+    """Lock the chat's session, which is made if need be."""
+    where = {"bot_id": bot.id, "chat_type": chat.type, "chat_id": chat.id}
+    session = lock_row(**where) or insert_and_lock(
+        where, pipeline_id=bot.pipeline_id, delivers=delivers
+    )
+    if session.delivers != delivers:
+        raise ChatTaken("This id names a chat that reaches the bot in another way. Use another.")
+    session.bot = bot
+    with logging_events(session):
+        yield session
+
+
+def ask(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Asked:
+    """Needs the session's lock."""
+    after: int | None = session.last_seq
+    accepted = accept(session, inbound, handling)
+    if accepted.duplicate:
+        first = Message.objects.filter(id=accepted.message_id).only("position").first()
+        after = first.position - 1 if first else None
+    return Asked(accepted, Access(current_workspace_id(), bot_id=session.bot_id), after)

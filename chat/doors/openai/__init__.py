@@ -1,0 +1,13 @@
+"""OpenAI's chat protocol, in which a bot is a model."""
+
+from django.urls import path
+
+from chat.doors.exchange import door
+from chat.doors.openai.errors import word_error
+from chat.doors.openai.views import complete, list_models, show_model
+
+ROUTES = [
+    path("v1/chat/completions", door(complete, word_error)),
+    path("v1/models", door(list_models, word_error)),
+    path("v1/models/<path:name>", door(show_model, word_error)),
+]

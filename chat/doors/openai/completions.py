@@ -1,0 +1,110 @@
+"""Writing a reply as a completion, whole or in chunks."""
+
+import asyncio
+import json
+import time
+from contextlib import aclosing
+from typing import Any
+
+from django.conf import settings
+
+from chat.doors.asking import Asked
+from chat.doors.exchange import Exchange
+from chat.doors.openai.errors import ReplyRestarted, StillWorking, word_error
+from chat.doors.openai.parsing import CompletionRequest
+from chat.doors.replies import Reply, follow, reply_to
+from tenants.errors import Refusal
+
+SDK_TIMEOUT_SECONDS = 600
+
+
+async def send_whole(exchange: Exchange, request: CompletionRequest, asked: Asked) -> None:
+    try:
+        # An SDK that gives up by itself sends the message again.
+        async with asyncio.timeout(0.9 * _patience_of(exchange)):
+            reply = await reply_to(asked)
+    except TimeoutError:
+        raise StillWorking from None
+    message = {"role": "assistant", "content": reply.text, "refusal": None}
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    head = _head("chat.completion", request, asked)
+    await exchange.reply(200, {**head, "choices": [choice], "usage": _usage(reply)})
+
+
+async def send_chunks(exchange: Exchange, request: CompletionRequest, asked: Asked) -> None:
+    stream = _Stream(exchange, request, asked)
+    await exchange.begin_events()
+    await stream.write(stream.chunk({"role": "assistant", "content": ""}))
+    try:
+        async with aclosing(follow(asked)) as news:
+            while not isinstance(latest := await anext(news), Reply):
+                await stream.show(latest)
+        ending = stream.ending(latest)
+    except Refusal as refusal:
+        ending = _event(word_error(refusal)[1])
+    await exchange.write(ending + b"data: [DONE]\n\n", more=False)
+
+
+class _Stream:
+    def __init__(self, exchange: Exchange, request: CompletionRequest, asked: Asked) -> None:
+        self._exchange, self._include_usage = exchange, request.include_usage
+        self._head = _head("chat.completion.chunk", request, asked)
+        if request.include_usage:
+            self._head["usage"] = None
+        self._sent, self._written_at = "", 0.0
+
+    async def write(self, piece: bytes) -> None:
+        self._written_at = time.monotonic()
+        await self._exchange.write(piece)
+
+    async def show(self, draft: str) -> None:
+        """A draft that began again is held back until it has caught up with what was sent."""
+        if not self._sent.startswith(draft):
+            await self.write(self._rest_of(draft))
+        elif time.monotonic() - self._written_at > settings.HEARTBEAT_SECONDS / 2:
+            await self.write(b": keep-alive\n\n")
+
+    def ending(self, reply: Reply) -> bytes:
+        usage = {**self._head, "choices": [], "usage": _usage(reply)}
+        last = self._rest_of(reply.text) + self.chunk({}, "stop")
+        return last + _event(usage) if self._include_usage else last
+
+    def chunk(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+        return _event({**self._head, "choices": [choice]})
+
+    def _rest_of(self, text: str) -> bytes:
+        if not text.startswith(self._sent):
+            raise ReplyRestarted
+        rest, self._sent = text[len(self._sent) :], text
+        return self.chunk({"content": rest}) if rest else b""
+
+
+def _patience_of(exchange: Exchange) -> float:
+    try:
+        seconds = float(exchange.headers["x-stainless-read-timeout"])
+    except (KeyError, ValueError):
+        return SDK_TIMEOUT_SECONDS
+    return seconds if 0 < seconds < 86_400 else SDK_TIMEOUT_SECONDS
+
+
+def _head(kind: str, request: CompletionRequest, asked: Asked) -> dict[str, Any]:
+    completion_id = f"chatcmpl-{asked.accepted.message_id.hex}"
+    return {
+        "id": completion_id,
+        "object": kind,
+        "created": int(time.time()),
+        "model": request.model,
+    }
+
+
+def _usage(reply: Reply) -> dict[str, int]:
+    return {
+        "prompt_tokens": reply.input_tokens,
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": reply.input_tokens + reply.output_tokens,
+    }
+
+
+def _event(value: Any) -> bytes:
+    return b"data: %s\n\n" % json.dumps(value).encode()

@@ -1,0 +1,57 @@
+"""Refusals, with the statuses and codes by which OpenAI's clients know them."""
+
+from typing import Any
+
+from chat.doors.replies import Stopped
+from providers.protocol import CONTEXT_OVERFLOW
+from tenants.errors import NotFound, Refusal
+
+_BY_CODE = {
+    "authentication_failed": (401, "invalid_api_key"),
+    "quota_exceeded": (429, "rate_limit_exceeded"),
+    "reply_blocked": (400, "content_filter"),
+    CONTEXT_OVERFLOW: (400, "context_length_exceeded"),
+}
+_BY_STAGE = {
+    "access": (403, "permission_denied"),
+    "input_filter": (400, "content_filter"),
+    "rate_limit": (429, "rate_limit_exceeded"),
+}
+
+
+class ModelNotFound(NotFound):
+    code = "model_not_found"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"This key reaches no bot named “{name:.200}”.", field="model")
+
+
+class ReplyRestarted(Refusal):
+    status = 502
+    code = "reply_restarted"
+
+    def __init__(self) -> None:
+        super().__init__("The reply began again, and differs from the text that was sent.")
+
+
+class StillWorking(Refusal):
+    status = 504
+    code = "timeout"
+
+    def __init__(self) -> None:
+        super().__init__("The reply is not ready yet. It will be in the session.")
+
+
+def word_error(refusal: Refusal) -> tuple[int, dict[str, Any]]:
+    known = (
+        _BY_STAGE.get(refusal.stage) if isinstance(refusal, Stopped) else _BY_CODE.get(refusal.code)
+    )
+    status, code = known or (refusal.status, refusal.code)
+    kind = "rate_limit_error" if status == 429 else "invalid_request_error"
+    error = {
+        "message": str(refusal),
+        "type": "server_error" if status >= 500 else kind,
+        "param": refusal.details.get("field"),
+        "code": code,
+    }
+    return status, {"error": error}

@@ -1,0 +1,113 @@
+"""From a request to a session that holds its question, in one unit of work."""
+
+import uuid
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from bots.messages import Chat, ChatType, Inbound, Segment, Sender, text_of
+from bots.models import Bot
+from chat import quotas
+from chat.attachments.linking import attach
+from chat.doors.asking import Asked, ask, locked_chat, with_files_stored
+from chat.doors.openai.errors import ModelNotFound
+from chat.doors.openai.parsing import CompletionRequest, Spoken, digest_of
+from chat.log import append_message, next_seq
+from chat.models import MAX_ID_LENGTH, Message, Session
+from chat.screening import screen
+from pipelines.stages import build_stage
+from pipelines.stages.filters import InputFilter
+from pipelines.stages.protocol import Stop
+from tenants.access import Access
+from tenants.statements import Compiled, save
+
+_BOTS = Compiled(Bot.objects.select_related("pipeline"))
+# With this they also stay out of the count of the stage `rate_limit`.
+_FROM_THE_CALLER = {"stopped_by": "request", "stop_reason": "It came as a request's history."}
+
+
+def _bot_named(access: Access, name: str) -> Bot:
+    bot = _BOTS.find(name=name)
+    if bot is None or access.bot_id not in (None, bot.id):
+        raise ModelNotFound(name)
+    return bot
+
+
+async def take_in(access: Access, request: CompletionRequest) -> Asked:
+    whole = Inbound("", [segment for turn in request.turns for segment in turn.segments])
+    return await with_files_stored(access.workspace_id, whole, partial(_store, access, request))
+
+
+def _store(access: Access, request: CompletionRequest, whole: Inbound) -> Asked:
+    stored = iter(whole.segments)
+    *earlier, last = (Spoken(t.role, list(islice(stored, len(t.segments)))) for t in request.turns)
+    chat = Chat(ChatType.PERSON, _chat_id(request))
+    question = replace(
+        _inbound(last.segments, Sender(request.user or chat.id)),
+        id=request.idempotency_key or None,
+        digest=request.digest,
+        refusal=whole.refusal,
+    )
+    with locked_chat(_bot_named(access, request.model), chat, delivers=False) as session:
+        if earlier and session.last_seq == 0 and not question.refusal:
+            _fill_history(session, earlier, question)
+        asked = ask(session, question)
+        if request.instructions is not None and not asked.accepted.duplicate:
+            _instruct(session, request.instructions)
+    return asked
+
+
+def _chat_id(request: CompletionRequest) -> str:
+    if not request.session_id:  # A repeat must find the session of the first request.
+        return f"openai-once:{request.idempotency_key or uuid.uuid4().hex}"
+    chat_id = f"openai:{request.session_id}"
+    return chat_id if len(chat_id) <= MAX_ID_LENGTH else f"openai-long:{digest_of(chat_id)}"
+
+
+def _inbound(segments: list[Segment], sender: Sender) -> Inbound:
+    is_plain = all(each["type"] == "text" for each in segments)
+    return Inbound(text_of(segments), [] if is_plain else segments, sender)
+
+
+def _fill_history(session: Session, earlier: list[Spoken], question: Inbound) -> None:
+    pipeline = screen(session, question).route.pipeline
+    entries = [e for e in (pipeline.stages if pipeline else []) if e["name"] == "input_filter"]
+    if entries and isinstance(input_filter := build_stage(entries[0]), InputFilter):
+        earlier = [kept for turn in earlier if (kept := _filtered(turn, input_filter))]
+    said = [(each.role, _inbound(each.segments, question.sender)) for each in earlier]
+    quotas.admit_bytes(sum(quotas.size_of(inbound) for _, inbound in said))
+    unanswered_turn = None
+    for role, inbound in said:
+        message_id, turn = uuid.uuid4(), next_seq(session)
+        fields = {"id": message_id, "role": role, "text": inbound.text}
+        if role == Message.Role.USER:
+            fields |= {"sender_id": inbound.sender.id, **_FROM_THE_CALLER}
+            segments = attach(session, message_id, inbound.segments)
+            append_message(session, turn=turn, segments=segments, **fields)
+            unanswered_turn = turn
+        else:
+            append_message(session, turn=unanswered_turn or turn, **fields)
+            unanswered_turn = None
+
+
+def _filtered(turn: Spoken, input_filter: InputFilter) -> Spoken | None:
+    """A blocked turn is only left out, since a client sends it again with every later request."""
+    text = text_of(turn.segments)
+    try:
+        masked = input_filter.censored(text, input_filter.find(text))
+    except Stop:
+        return None
+    images = [each for each in turn.segments if each["type"] != "text"]
+    return (
+        turn if masked == text else Spoken(turn.role, [{"type": "text", "text": masked}, *images])
+    )
+
+
+def _instruct(session: Session, instructions: str) -> None:
+    if instructions == session.instructions:
+        return
+    growth = len(instructions.encode()) - len(session.instructions.encode())
+    if growth > 0:
+        quotas.admit_bytes(growth)
+    session.instructions, session.text_bytes = instructions, session.text_bytes + growth
+    save(session, "instructions")

@@ -1,0 +1,72 @@
+import asyncio
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from bots.models import Bot
+from chat.doors.exchange import Exchange
+from chat.doors.openai.completions import send_chunks, send_whole
+from chat.doors.openai.errors import ModelNotFound
+from chat.doors.openai.intake import take_in
+from chat.doors.openai.parsing import read_request
+from chat.doors.replies import require_hope
+from chat.sessions import AttemptInProgress
+from tenants.access import Access, access_by_header
+from tenants.loop import in_thread, in_unit
+from tenants.quotas import OverQuota
+from tenants.scopes import Scope
+from tenants.text import storable
+
+LARGEST_READ_ON_THE_LOOP = 2**16
+
+
+async def complete(exchange: Exchange) -> None:
+    exchange.require("POST")
+    access = await _admit(exchange)
+    raw = await exchange.body(settings.MAX_BODY_BYTES + settings.MAX_ATTACHMENT_BYTES * 3 // 2)
+    read = partial(read_request, raw, exchange.headers.get("idempotency-key", ""))
+    request = await asyncio.to_thread(read) if len(raw) > LARGEST_READ_ON_THE_LOOP else read()
+
+    # From here on the message may be stored, and an SDK's retry would store it again.
+    exchange.reply_headers["x-should-retry"] = "false"
+    try:
+        asked = await take_in(access, request)
+    except (OverQuota, AttemptInProgress):
+        del exchange.reply_headers["x-should-retry"]
+        raise
+    exchange.reply_headers["x-manyroom-session-id"] = str(asked.accepted.session_id)
+    require_hope(asked)
+    send = send_chunks if request.stream else send_whole
+    await exchange.while_connected(send(exchange, request, asked))
+
+
+async def list_models(exchange: Exchange) -> None:
+    await exchange.reply(200, {"object": "list", "data": await _models(exchange)})
+
+
+async def show_model(exchange: Exchange, name: str) -> None:
+    if not (models := await _models(exchange, name=storable(name))):
+        raise ModelNotFound(name)
+    await exchange.reply(200, models[0])
+
+
+async def _models(exchange: Exchange, **lookup: Any) -> list[dict[str, Any]]:
+    exchange.require("GET")
+    access = await _admit(exchange)
+    if access.bot_id:
+        lookup["id"] = access.bot_id
+
+    def read() -> list[Any]:
+        bots = Bot.objects.filter(enabled=True, **lookup).order_by("name")
+        return list(bots.values_list("name", "created_at"))
+
+    return [
+        {"id": name, "object": "model", "created": int(made.timestamp()), "owned_by": "manyroom"}
+        for name, made in await in_unit(access.workspace_id, read)
+    ]
+
+
+async def _admit(exchange: Exchange) -> Access:
+    authorization = exchange.headers.get("authorization", "")
+    return await in_thread(access_by_header, authorization, [Scope.MESSAGES_SEND])

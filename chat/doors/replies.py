@@ -1,0 +1,137 @@
+"""Waiting for the reply to one message, on the loop. Giving up cancels nothing."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+from bots.messages import Segment
+from chat.doors.asking import Asked
+from chat.live.feed import Feed
+from chat.models import Message
+from tenants.errors import Refusal
+
+RATE_LIMIT_WAIT_SECONDS = 60
+_ANSWERED_BY_NOTICE = ("commands", "busy")
+
+
+class NoReply(Refusal):
+    """The message was stored, and will get no reply."""
+
+
+class Stopped(NoReply):
+    status = 400
+    code = "message_stopped"
+
+    def __init__(self, stage: str, reason: str) -> None:
+        super().__init__(f"The stage {stage} stopped the message. {reason}")
+        self.stage = stage
+        if stage == "rate_limit":
+            self.status, self.details["retry_after"] = 429, RATE_LIMIT_WAIT_SECONDS
+
+
+class Failed(NoReply):
+    status = 502
+
+    def __init__(self, code: str, error: str) -> None:
+        super().__init__(error)
+        self.code = code
+
+
+class Cancelled(NoReply):
+    code = "cancelled"
+
+
+class Deleted(NoReply):
+    status = 410
+    code = "message_deleted"
+
+    def __init__(self) -> None:
+        super().__init__("The message, or the record of its reply, was deleted.")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    segments: list[Segment] = field(default_factory=list)
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+def require_hope(asked: Asked) -> None:
+    """Raise `NoReply` if that is known without waiting."""
+    if asked.after is None:
+        raise Deleted
+    why = asked.accepted.unanswered
+    if why and why["stage"] not in (*_ANSWERED_BY_NOTICE, *Message.STOPPED_LATER):
+        raise Stopped(why["stage"], why["reason"])
+
+
+async def follow(asked: Asked) -> AsyncGenerator[str | Reply, None]:
+    """The whole draft so far, at least once a heartbeat, and last the reply.
+
+    After a restart the draft is shorter, and may differ. Raises `NoReply`, or another `Refusal`
+    once the session is out of reach.
+    """
+    require_hope(asked)
+    assert asked.after is not None
+    watch, feed = _Watch(asked), Feed(asked.access, asked.accepted.session_id, asked.after)
+    async with aclosing(feed.frames()) as frames:
+        async for frame in frames:
+            if reply := watch.read(frame["type"], frame.get("data", {})):
+                break
+            yield watch.draft
+        else:
+            raise Deleted
+    yield reply
+
+
+async def reply_to(asked: Asked) -> Reply:
+    async with aclosing(follow(asked)) as news:
+        while not isinstance(latest := await anext(news), Reply):
+            pass
+        return latest
+
+
+class _Watch:
+    """Picks what concerns one message out of its session's frames."""
+
+    def __init__(self, asked: Asked) -> None:
+        self.draft = ""
+        self._message_id = str(asked.accepted.message_id)
+        self._attempt_id = ""
+        self._segments: list[Segment] = []
+        stage = (asked.accepted.unanswered or {}).get("stage")
+        self._awaits_notice, self._is_retry = stage in _ANSWERED_BY_NOTICE, False
+
+    def read(self, kind: str, data: dict[str, Any]) -> Reply | None:
+        if self._awaits_notice:
+            return self._read_after_command(kind, data)
+        if self._message_id in data.get("message_ids", ()):
+            if kind.endswith(".deleted"):
+                raise Deleted
+            self._attempt_id = data["attempt_id"]
+        if data.get("attempt_id") != self._attempt_id:
+            return None
+        match kind:
+            case "attempt.delta":
+                self.draft = self.draft[: data["offset"]] + data["text"]
+            case "message.created":
+                self._segments = data["segments"]
+            case "attempt.completed":
+                return Reply(data["text"], self._segments, **data["usage"])
+            case "attempt.failed":
+                raise Failed(data["error_code"], data["error"])
+            case "attempt.cancelled":
+                raise Cancelled("The reply was cancelled.")
+        return None
+
+    def _read_after_command(self, kind: str, data: dict[str, Any]) -> Reply | None:
+        """Its own commit logs a notice or, for /retry, swaps an attempt for a new one."""
+        if kind == "message.created" and data["role"] == Message.Role.NOTICE:
+            return Reply(data["text"])
+        if kind == "attempt.deleted":
+            self._is_retry = True
+        elif kind == "attempt.queued" and self._is_retry:
+            self._awaits_notice, self._message_id = False, data["message_ids"][0]
+        return None
