@@ -1,5 +1,133 @@
-from bots.adapters.http import HttpAdapter
+"""LangBot's HTTP bot protocol: its signatures and callbacks. `chat.doors.langbot` is the way in."""
+
+import base64
+import hashlib
+import hmac
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+import filetype
+from django import forms
+
+from bots.adapters.calls import call
+from bots.adapters.protocol import Adapter
+from bots.adapters.settings import SecretField
+from bots.messages import ChatType, Outbound, OutboundFile
+from tenants.errors import Unauthenticated
+from tenants.outbound import validate_public_url
+
+SKEW_SECONDS = 300
 
 
-class LangBotAdapter(HttpAdapter):
-    label = "LangBot"
+class LangBotConfig(forms.Form):
+    inbound_secret = SecretField(
+        label="Inbound secret", help_text="What your system signs its requests with."
+    )
+    outbound_secret = SecretField(
+        label="Outbound secret",
+        required=False,
+        help_text="What callbacks are signed with. Without it, the inbound secret.",
+    )
+    callback_url = forms.CharField(
+        label="Callback URL",
+        required=False,
+        validators=[validate_public_url],
+        help_text="Where replies are posted. Without it, use /sync.",
+    )
+    default_session_type = forms.ChoiceField(
+        label="Default session type",
+        choices=ChatType.choices,
+        initial=ChatType.PERSON.value,
+        help_text="For a request that names none.",
+    )
+
+
+class LangBotAdapter(Adapter):
+    label = "LangBot's HTTP bot protocol"
+    config_form = LangBotConfig
+    reads_outside_ids, signs_with_its_secret = True, False
+
+    def own_ids(self) -> set[str]:
+        return super().own_ids() | {"http_bot"}
+
+    def way_in(self, site: str) -> str:
+        return f"{site}/bots/{self.bot.id}"
+
+    def can_send(self) -> bool:
+        return bool(self.bot.config.get("callback_url"))
+
+    def verify(self, headers: Mapping[str, str], body: bytes) -> None:
+        if fault := _fault_in(headers, body, self.bot.config["inbound_secret"]):
+            raise Unauthenticated(f"invalid signature: {fault}")
+
+    async def send(self, message: Outbound) -> None:
+        owed = [each for each in message.reply_to if sync_mark(each) not in message.outside_ids]
+        if message.reply_to and not owed:
+            return  # A /sync request takes the reply.
+        callback = {
+            "session_id": message.chat.id,
+            "reply_to": accepted_id(owed[0]) if owed else "",
+            "sequence": 1,
+            "is_final": True,
+            "stream": False,
+            "message": await chain_of(message.text, message.files),
+            "timestamp": message.created_at.isoformat(),
+        }
+        config, body = self.bot.config, json.dumps(callback, ensure_ascii=False).encode()
+        secret, now = config["outbound_secret"] or config["inbound_secret"], str(int(time.time()))
+        headers = {
+            "Content-Type": "application/json",
+            "X-LB-Timestamp": now,
+            "X-LB-Signature": _signature(secret, now, body),
+            "X-LB-Idempotency-Key": str(message.delivery_id),
+        }
+        url = config["callback_url"]
+        answer = await call("The callback", "POST", url, [secret], data=body, headers=headers)
+        if not 200 <= answer.status < 300:
+            raise answer.failure()
+
+
+def accepted_id(message_id: UUID) -> str:
+    return f"in_{message_id.hex}"
+
+
+def sync_mark(message_id: UUID) -> str:
+    """The `outside_id` of a message that /sync waits on. It does not fit a retry's copy."""
+    return f"sync:{message_id.hex}"
+
+
+async def chain_of(text: str, files: Sequence[OutboundFile] = ()) -> list[dict[str, Any]]:
+    """A reply as LangBot's segments."""
+    chain: list[dict[str, Any]] = [{"type": "Plain", "text": text}] if text else []
+    for file in files:
+        content = await file.read()
+        kind = filetype.guess_mime(content) or "application/octet-stream"
+        data = f"data:{kind};base64,{base64.b64encode(content).decode()}"
+        about = {"type": "File", "id": "", "name": file.name, "size": len(content)}
+        if file.is_image:
+            about = {"type": "Image", "image_id": ""}
+        chain.append({**about, "url": "", "path": "", "base64": data})
+    return chain
+
+
+def _fault_in(headers: Mapping[str, str], body: bytes, secret: str) -> str:
+    timestamp, signature = headers.get("x-lb-timestamp"), headers.get("x-lb-signature")
+    if not (timestamp and signature):
+        return "missing_headers"
+    try:
+        if abs(int(time.time()) - int(float(timestamp))) > SKEW_SECONDS:
+            return "expired"
+    except (ValueError, OverflowError):
+        return "bad_timestamp"
+    expected = _signature(secret, timestamp, body)
+    return (
+        "" if hmac.compare_digest(expected.encode(), signature.encode()) else "signature_mismatch"
+    )
+
+
+def _signature(secret: str, timestamp: str, body: bytes) -> str:
+    signed = f"{timestamp}.".encode() + body
+    return f"sha256={hmac.new(secret.encode(), signed, hashlib.sha256).hexdigest()}"

@@ -1,0 +1,105 @@
+import asyncio
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from bots.adapters.langbot import LangBotAdapter, accepted_id, chain_of
+from bots.messages import Chat, OutboundFile
+from bots.models import Bot
+from chat.attachments.storing import open_file
+from chat.doors.asking import Asked, with_files_stored
+from chat.doors.bots import bot_at
+from chat.doors.exchange import Exchange
+from chat.doors.langbot import actions
+from chat.doors.langbot.parsing import read_chat, read_inbound
+from chat.doors.replies import Failed, NoReply, reply_to
+from chat.endings import FAILURE_NOTICE
+from chat.models import Attachment
+from tenants.api.parsing import parse_json_object
+from tenants.errors import Refusal
+from tenants.loop import in_unit
+
+SYNC_SECONDS = 60
+
+
+async def push(exchange: Exchange, bot_id: UUID) -> None:
+    chat, asked = await _take_in(exchange, bot_id, is_sync=False)
+    data = {"accepted_message_id": accepted_id(asked.accepted.message_id), "aggregating": True}
+    await exchange.reply(202, _success("accepted", chat, data))
+
+
+async def sync(exchange: Exchange, bot_id: UUID) -> None:
+    chat, asked = await _take_in(exchange, bot_id, is_sync=True)
+    leave_to_callback = partial(
+        in_unit, asked.access.workspace_id, actions.leave_to_callback, asked
+    )
+
+    async def answer() -> None:
+        try:
+            chain = await asyncio.wait_for(_chain_for(asked), SYNC_SECONDS)
+        except TimeoutError:
+            chain = [] if await leave_to_callback() else await _chain_for(asked)
+        data = {"reply_to": accepted_id(asked.accepted.message_id), "message": chain}
+        await exchange.reply(200, _success("ok", chat, data))
+
+    try:
+        await exchange.while_connected(answer())
+    finally:
+        if not exchange.has_begun:
+            await leave_to_callback()
+
+
+async def reset(exchange: Exchange, bot_id: UUID) -> None:
+    workspace_id, bot, chat, _ = await _verified(exchange, bot_id)
+    removed = await in_unit(workspace_id, actions.forget, bot, chat)
+    await exchange.reply(200, _success("reset", chat, {"removed": removed}))
+
+
+def word_error(refusal: Refusal) -> tuple[int, dict[str, Any]]:
+    """A client takes a 409 to mean that its message is in, so no other refusal may have it."""
+    is_mistakable = refusal.status == 409 and not isinstance(refusal, actions.Duplicate)
+    status = 403 if is_mistakable else refusal.status
+    return status, {"code": status * 100 + 1, "msg": str(refusal), "data": None}
+
+
+async def _verified(exchange: Exchange, bot_id: UUID) -> tuple[UUID, Bot, Chat, dict[str, Any]]:
+    exchange.require("POST")
+    raw = await exchange.body()
+    workspace_id, bot = await bot_at(bot_id, LangBotAdapter)
+    LangBotAdapter(bot).verify(exchange.headers, raw)
+    body = parse_json_object(raw)
+    return workspace_id, bot, read_chat(body, bot.config["default_session_type"]), body
+
+
+async def _take_in(exchange: Exchange, bot_id: UUID, *, is_sync: bool) -> tuple[Chat, Asked]:
+    workspace_id, bot, chat, body = await _verified(exchange, bot_id)
+    inbound = read_inbound(body, chat, exchange.headers.get("x-lb-idempotency-key", ""))
+    take_in = partial(actions.take_in, bot, chat, is_sync=is_sync)
+    return chat, await with_files_stored(workspace_id, inbound, take_in)
+
+
+async def _chain_for(asked: Asked) -> list[dict[str, Any]]:
+    """What a callback would have carried."""
+    try:
+        reply = await reply_to(asked)
+    except NoReply as reason:
+        return await chain_of(FAILURE_NOTICE if isinstance(reason, Failed) else "")
+    ids = [each["attachment_id"] for each in reply.segments if "attachment_id" in each]
+    files = await in_unit(asked.access.workspace_id, _files, ids) if ids else []
+    return await chain_of(reply.text, files)
+
+
+def _files(ids: list[str]) -> list[OutboundFile]:
+    return [
+        OutboundFile(each.name, each.is_image, partial(asyncio.to_thread, _content_of, each))
+        for each in Attachment.objects.filter(id__in=ids).order_by("created_at")
+    ]
+
+
+def _content_of(attachment: Attachment) -> bytes:
+    with open_file(attachment) as file:
+        return bytes(file.read())
+
+
+def _success(msg: str, chat: Chat, data: dict[str, Any]) -> dict[str, Any]:
+    return {"code": 0, "msg": msg, "data": {"session_id": chat.id, **data}}
