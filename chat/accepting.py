@@ -1,6 +1,8 @@
 """Taking a message in. Once the unit of work commits, the message will be answered."""
 
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
@@ -30,6 +32,10 @@ class BotDisabled(Refusal):
     code = "bot_disabled"
 
 
+class ChatTaken(Refusal):
+    code = "chat_taken"
+
+
 class IdReused(Refusal):
     code = "id_reused"
 
@@ -43,6 +49,8 @@ class Handling:
     """None leaves it to the pipeline."""
     may_refuse: bool = True
     """If not, a message that a busy session would reject is kept, and its sender is told."""
+    is_whole: bool = False
+    """Its sender waits for the reply, so no more of a burst is to come."""
 
 
 USUAL = Handling()
@@ -69,14 +77,25 @@ def require_enabled(bot: Bot | None) -> None:
         raise BotDisabled("This bot is disabled.")
 
 
+@contextmanager
+def locked_chat(bot: Bot, chat: Chat, *, delivers: bool = True) -> Iterator[Session]:
+    """Lock the chat's session, which is made if need be."""
+    where = {"bot_id": bot.id, "chat_type": chat.type, "chat_id": chat.id}
+    session = lock_row(**where) or sessions.insert_and_lock(
+        where, pipeline_id=bot.pipeline_id, delivers=delivers
+    )
+    if session.delivers != delivers:
+        raise ChatTaken("This id names a chat that reaches the bot in another way. Use another.")
+    session.bot = bot
+    with logging_events(session):
+        yield session
+
+
 def accept_from_chat(
     bot: Bot, chat: Chat, inbound: Inbound, handling: Handling = USUAL
 ) -> Accepted:
     """Store a message from a chat network, in the chat's session. Locks that session."""
-    where = {"bot_id": bot.id, "chat_type": chat.type, "chat_id": chat.id}
-    session = lock_row(**where) or sessions.insert_and_lock(where, pipeline_id=bot.pipeline_id)
-    with logging_events(session):
-        session.bot = bot
+    with locked_chat(bot, chat) as session:
         return accept(session, inbound, handling)
 
 
@@ -125,7 +144,9 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
         fields["turn"] = next_seq(session) if is_heard else None
         return _keep_unanswered(session, fields, screened, handling)
     assert way.pipeline is not None
-    attempt_id = _put_in_line(session, way.pipeline, fields, when_busy, inbound.album)
+    attempt_id = _put_in_line(
+        session, way.pipeline, fields, when_busy, inbound.album, handling.is_whole
+    )
     if not session.title:
         sessions.entitle(session, Message(**fields))
     return Accepted(message_id, session.id, attempt_id)
@@ -144,7 +165,7 @@ def take_in_from_session(session: Session, fields: dict[str, Any], within_quotas
         why = {"stopped_by": sessions.TAKEOVER, "stop_reason": sessions.LEFT_TO_A_PERSON}
         append_message(session, turn=next_seq(session), **fields, **why)
     else:
-        _put_in_line(session, pipeline, fields, WhenBusy.QUEUE)
+        _put_in_line(session, pipeline, fields, WhenBusy.QUEUE, is_whole=True)
 
 
 def _keep_unanswered(
@@ -163,7 +184,12 @@ def _keep_unanswered(
 
 
 def _put_in_line(
-    session: Session, pipeline: Pipeline, fields: dict[str, Any], when_busy: str, album: str = ""
+    session: Session,
+    pipeline: Pipeline,
+    fields: dict[str, Any],
+    when_busy: str,
+    album: str = "",
+    is_whole: bool = False,
 ) -> UUID | None:
     """Store a message that wants an answer. Returns its attempt, if it has one already."""
     current_unit().narrow(bot_id=session.bot_id, pipeline_id=pipeline.id)
@@ -172,7 +198,7 @@ def _put_in_line(
         raise sessions.AttemptInProgress("The session is busy with another message.", busy_with)
     has_files = any(segment["type"] in ATTACHMENT_TYPES for segment in fields.get("segments", ()))
     steers = bool(busy_with) and when_busy == WhenBusy.STEER and not has_files
-    at_once = steers or "envelope" in fields or aggregation.delay_of(pipeline) is None
+    at_once = is_whole or steers or aggregation.delay_of(pipeline) is None
     if not busy_with and session.buffer_count == 0 and at_once and not album:
         return turns.start_with(session, pipeline.id, fields).id
 

@@ -1,28 +1,19 @@
 """Taking in a message whose sender stays on the line for the reply."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 from uuid import UUID
 
-from bots.messages import Chat, Inbound
-from bots.models import Bot
-from chat.accepting import USUAL, Accepted, Handling, accept
+from bots.messages import Inbound
+from chat.accepting import Accepted, Handling, accept
 from chat.api.requests import taking_in
-from chat.log import lock_row, logging_events
 from chat.models import Message, Session
-from chat.sessions import insert_and_lock
 from tenants.access import Access
-from tenants.errors import Refusal
 from tenants.loop import in_thread, in_unit
 from tenants.unit_of_work import current_workspace_id
 
 T = TypeVar("T")
-
-
-class ChatTaken(Refusal):
-    code = "chat_taken"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,21 +39,7 @@ async def with_files_stored(
     return await in_unit(workspace_id, work, inbound)
 
 
-@contextmanager
-def locked_chat(bot: Bot, chat: Chat, *, delivers: bool) -> Iterator[Session]:
-    """Lock the chat's session, which is made if need be."""
-    where = {"bot_id": bot.id, "chat_type": chat.type, "chat_id": chat.id}
-    session = lock_row(**where) or insert_and_lock(
-        where, pipeline_id=bot.pipeline_id, delivers=delivers
-    )
-    if session.delivers != delivers:
-        raise ChatTaken("This id names a chat that reaches the bot in another way. Use another.")
-    session.bot = bot
-    with logging_events(session):
-        yield session
-
-
-def ask(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Asked:
+def ask(session: Session, inbound: Inbound, handling: Handling) -> Asked:
     """Needs the session's lock."""
     after: int | None = session.last_seq
     accepted = accept(session, inbound, handling)

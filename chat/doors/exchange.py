@@ -23,6 +23,11 @@ class MethodNotAllowed(Refusal):
     code = "method_not_allowed"
 
 
+class Crashed(Refusal):
+    status = 500
+    code = "internal_error"
+
+
 class Exchange:
     def __init__(self, scope: Any, receive: Any, send: Any) -> None:
         self.scope, self._receive, self._send = scope, receive, send
@@ -105,6 +110,10 @@ def door(
                 await exchange.reply(*word_error(refusal))
         except OSError:
             pass  # The client has gone, or has stopped reading.
+        except Exception:
+            if not exchange.has_begun:  # In the door's own words, and with its headers.
+                await exchange.reply(*word_error(Crashed("The server's log says what went wrong.")))
+            raise
 
     return application
 

@@ -110,6 +110,8 @@ class _Watch:
         if self._message_id in data.get("message_ids", ()):
             if kind.endswith(".deleted"):
                 raise Deleted
+            if kind == "messages.unanswered":
+                raise Stopped(data["stage"], data["reason"])
             self._attempt_id = data["attempt_id"]
         if data.get("attempt_id") != self._attempt_id:
             return None

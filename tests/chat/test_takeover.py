@@ -1,5 +1,6 @@
 """A person in the bot's place, and a bot that speaks unasked."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 from chat.models import Attachment, OutboundMessage
@@ -117,3 +118,25 @@ def test_scheduled_messages_go_at_their_time_and_in_order_through_a_move(tenant,
     assert "archived" in failed["error"] and len(callback.texts) == 3
     tenant.expect(204, "DELETE", f"/sessions/{session}")
     assert tenant.rows(OutboundMessage) == []
+
+
+def test_a_caller_who_waits_for_the_bot_is_told_of_a_takeover(live, model):
+    model.default = streams(gate := Gate())
+    bot = live.new_bot(model, aggregation={"enabled": True, "delay": 10})
+    body = {
+        "model": bot["name"],
+        "session_id": "s",
+        "messages": [{"role": "user", "content": "hi"}],
+    }
+    with ThreadPoolExecutor(2) as threads:
+        url = f"{live.address}/v1/chat/completions"
+        answers = [threads.submit(live.request, "POST", url, body) for _ in "ab"]
+        (session,) = eventually(
+            lambda: [s for s in live.all("/sessions") if s["message_count"] == 2]
+        )
+        eventually(lambda: gate.arrivals)
+        live.expect(200, "POST", f"/sessions/{session['id']}/takeover", {})
+    codes = {answer.result().json()["error"]["code"] for answer in answers}
+    assert codes == {"cancelled", "message_stopped"}
+    by_rest = {"chat": session["chat"], "text": "x"}
+    assert live.refusal(409, "POST", f"/bots/{bot['id']}/messages", by_rest)["code"] == "chat_taken"

@@ -8,15 +8,12 @@ from bots.adapters.langbot import sync_mark
 from bots.messages import Chat, Inbound
 from bots.models import Bot
 from chat import sessions
-from chat.accepting import Handling
-from chat.doors.asking import Asked, ask, locked_chat
+from chat.accepting import Handling, locked_chat
+from chat.doors.asking import Asked, ask
 from chat.log import lock_row, locked, logging_events
 from chat.models import Message, Session
 from tenants.errors import Refusal
 from tenants.statements import update
-
-# LangBot's clients read a 409 as "already accepted", so a busy session answers with a notice.
-_NEVER_BUSY = Handling(may_refuse=False)
 
 
 class Duplicate(Refusal):
@@ -24,10 +21,11 @@ class Duplicate(Refusal):
 
 
 def take_in(bot: Bot, chat: Chat, inbound: Inbound, *, is_sync: bool) -> Asked:
-    with locked_chat(bot, chat, delivers=True) as session:
+    with locked_chat(bot, chat) as session:
         if is_sync and _awaited_by_sync(session):
             raise Duplicate("a sync request is already in flight for this session")
-        asked = ask(session, inbound, _NEVER_BUSY)
+        # LangBot's clients read a 409 as "already accepted", so a busy session sends a notice.
+        asked = ask(session, inbound, Handling(may_refuse=False, is_whole=is_sync))
         if asked.accepted.duplicate:
             raise Duplicate("idempotency key already accepted")
         if is_sync:
@@ -47,7 +45,7 @@ def leave_to_callback(asked: Asked) -> bool:
 
 def forget(bot: Bot, chat: Chat) -> bool:
     """Returns whether there was anything to forget."""
-    session = lock_row(bot_id=bot.id, chat_type=chat.type, chat_id=chat.id, delivers=True)
+    session = lock_row(bot_id=bot.id, chat_type=chat.type, chat_id=chat.id)
     if session is None or session.reset_at_seq == session.last_seq:
         return False
     sessions.require_active(session)

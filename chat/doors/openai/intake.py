@@ -8,8 +8,9 @@ from itertools import islice
 from bots.messages import Chat, ChatType, Inbound, Segment, Sender, text_of
 from bots.models import Bot
 from chat import quotas
+from chat.accepting import Handling, locked_chat
 from chat.attachments.linking import attach
-from chat.doors.asking import Asked, ask, locked_chat, with_files_stored
+from chat.doors.asking import Asked, ask, with_files_stored
 from chat.doors.openai.errors import ModelNotFound
 from chat.doors.openai.parsing import CompletionRequest, Spoken, digest_of
 from chat.log import append_message, next_seq
@@ -51,7 +52,7 @@ def _store(access: Access, request: CompletionRequest, whole: Inbound) -> Asked:
     with locked_chat(_bot_named(access, request.model), chat, delivers=False) as session:
         if earlier and session.last_seq == 0 and not question.refusal:
             _fill_history(session, earlier, question)
-        asked = ask(session, question)
+        asked = ask(session, question, Handling(is_whole=True))
         if request.instructions is not None and not asked.accepted.duplicate:
             _instruct(session, request.instructions)
     return asked
