@@ -1,5 +1,99 @@
-from bots.adapters.http import HttpAdapter
+"""A chat panel on a web page. Visitors read their replies from `chat.doors.widget`."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.utils.html import escape
+
+from bots.adapters.protocol import Adapter, SendFailed
+from bots.messages import Outbound
+from pipelines.stages.protocol import LinesField
+
+_LABEL = r"[a-z0-9_-]+"
+_HOST = rf"{_LABEL}(\.{_LABEL})*|\*(\.{_LABEL}){{2,}}|\[[0-9a-f:]+\]"
+_ORIGIN = re.compile(rf"https?://({_HOST})(:[1-9][0-9]{{0,4}})?")
 
 
-class WidgetAdapter(HttpAdapter):
-    label = "Widget"
+def _validate_origin(origin: str) -> None:
+    if len(origin) > 255 or not _ORIGIN.fullmatch(origin):
+        raise ValidationError(
+            f"“{origin:.80}” is not an origin. Give a scheme and an ASCII host without a path, "
+            "such as https://example.com or https://*.example.com."
+        )
+
+
+class OriginsField(LinesField):
+    def to_python(self, value: Any) -> list[str]:
+        """Spelled as browsers send them."""
+        origins = (each.strip().lower().removesuffix("/") for each in super().to_python(value))
+        return [o.removesuffix(":443" if o.startswith("https:") else ":80") for o in origins]
+
+
+def _limit(label: str, initial: int, help_text: str, most: int = 10**6) -> forms.IntegerField:
+    return forms.IntegerField(
+        label=label, initial=initial, min_value=1, max_value=most, help_text=help_text
+    )
+
+
+class WidgetConfig(forms.Form):
+    allowed_origins = OriginsField(
+        label="Allowed origins",
+        most=100,
+        each=_validate_origin,
+        help_text="The sites that may show it, one to a line: https://example.com, or "
+        "https://*.example.com for its subdomains. With none, it appears nowhere.",
+    )
+    title = forms.CharField(
+        label="Title", initial="Chat", max_length=60, help_text="At the top of the panel."
+    )
+    greeting = forms.CharField(
+        label="Greeting",
+        required=False,
+        initial="Hello! How can I help?",
+        max_length=2000,
+        widget=forms.Textarea,
+        help_text="Markdown that opens every conversation. The model does not see it.",
+    )
+    color = forms.RegexField(
+        r"\A#[0-9a-fA-F]{6}\Z",
+        label="Colour",
+        initial="#2563eb",
+        error_messages={"invalid": "Give a colour such as #2563eb."},
+        help_text="Of the launcher and the visitor's messages, as #rrggbb.",
+    )
+    max_message_length = _limit("Longest message", 4000, "In characters.", most=50_000)
+    visitor_messages_per_minute = _limit("Messages a minute per visitor", 10, "More are refused.")
+    address_messages_per_hour = _limit(
+        "Messages an hour per address", 200, "Anyone can become a new visitor, so this counts too."
+    )
+    bot_messages_per_hour = _limit(
+        "Messages an hour in all", 2000, "This bounds what strangers can make you spend."
+    )
+    visitor_streams = _limit("Streams per visitor", 5, "Each tab that is in view holds one.")
+    address_streams = _limit("Streams per address", 50, "A whole office may share an address.")
+
+
+class WidgetAdapter(Adapter):
+    label = "Web widget"
+    config_form = WidgetConfig
+    signs_with_its_secret = False
+
+    def way_in(self, site: str) -> str:
+        script = f"{site}{settings.STATIC_URL}manyroom/widget/main.js?bot={self.bot.id}"
+        # A plain string, not a safe one: the admin site shows it, and must not run it.
+        return f'<script type="module" src="{escape(script)}"></script>'
+
+    def allows(self, origin: str) -> bool:
+        return any(
+            re.fullmatch(re.escape(allowed).replace(r"\*", rf"{_LABEL}(\.{_LABEL})*"), origin)
+            for allowed in self.bot.config["allowed_origins"]
+        )
+
+    def can_send(self) -> bool:
+        return False
+
+    async def send(self, message: Outbound) -> None:
+        raise SendFailed("A widget's visitors fetch their own replies.", permanent=True)

@@ -1,0 +1,95 @@
+"""What a visitor may ask for. Their token alone decides which session that touches."""
+
+import asyncio
+from hashlib import sha256
+from uuid import UUID
+
+from django.utils.http import content_disposition_header
+from rest_framework import serializers
+
+from bots.messages import Chat, ChatType, Inbound, Sender
+from bots.segments import OutsideId
+from chat.accepting import Handling, accept_from_chat
+from chat.api.attachments import INERT
+from chat.attachments.storing import open_file
+from chat.doors.widget.admission import Call
+from chat.doors.widget.limits import spend_message
+from chat.doors.widget.visitors import new_token, session_of
+from chat.models import Attachment, Message, Receipt
+from chat.revising import cancel_attempt
+from tenants.api.parsing import parse_json_object
+from tenants.errors import Invalid, NotFound
+from tenants.loop import in_unit
+
+PIECE_BYTES = 2**18
+
+
+class SendSerializer(serializers.Serializer):
+    id = OutsideId()
+    text = serializers.CharField()
+
+
+async def describe(call: Call) -> None:
+    public = ("title", "greeting", "color", "max_message_length")
+    await call.exchange.reply(200, {name: call.bot.config[name] for name in public})
+
+
+async def new_visitor(call: Call) -> None:
+    await call.exchange.reply(201, {"token": new_token(call.bot)})
+
+
+async def send(call: Call) -> None:
+    visitor = call.visitor()
+    body = SendSerializer().run_validation(parse_json_object(await call.exchange.body()))
+    if len(body["text"]) > (most := call.bot.config["max_message_length"]):
+        raise Invalid(f"A message can be {most:,} characters long at most.", field="text")
+
+    def is_repeat() -> bool:
+        session = session_of(call.bot, visitor)
+        return bool(session and Receipt.objects.filter(session=session, client_id=body["id"]))
+
+    # A retry must learn that its message was stored, even at the limit.
+    if not await in_unit(call.workspace_id, is_repeat):
+        await spend_message(call, visitor)
+    digest = sha256(body["text"].encode()).hexdigest()
+    inbound = Inbound(body["text"], sender=Sender(visitor), id=body["id"], digest=digest)
+    chat, handling = Chat(ChatType.PERSON, visitor), Handling(may_refuse=False)
+    stored = await in_unit(call.workspace_id, accept_from_chat, call.bot, chat, inbound, handling)
+    await call.exchange.reply(202, {"message_id": stored.message_id, "duplicate": stored.duplicate})
+
+
+async def stop(call: Call, attempt_id: UUID) -> None:
+    visitor = call.visitor()
+
+    def cancel() -> bool:
+        if session := session_of(call.bot, visitor):
+            return cancel_attempt(session.id, attempt_id)
+        raise NotFound("There is no such attempt in this session.")
+
+    await call.exchange.reply(200, {"stopped": await in_unit(call.workspace_id, cancel)})
+
+
+async def download(call: Call, attachment_id: UUID) -> None:
+    visitor, exchange = call.visitor(), call.exchange
+
+    def find() -> Attachment:
+        ready = Attachment.objects.filter(id=attachment_id, status=Attachment.Status.READY)
+        replies = Message.objects.filter(
+            session=session_of(call.bot, visitor), role=Message.Role.ASSISTANT
+        )
+        if attachment := ready.filter(message_id__in=replies.values("id")).first():
+            return attachment
+        raise NotFound("There is no such file in this conversation.")
+
+    attachment = await in_unit(call.workspace_id, find)
+    with await asyncio.to_thread(open_file, attachment) as file:
+        exchange.reply_headers |= {
+            "content-security-policy": INERT["Content-Security-Policy"],
+            "content-disposition": content_disposition_header(True, attachment.name) or "",
+            "content-length": str(attachment.size),
+        }
+        # The widget saves it from a blob of the host's origin, where it must never be a page.
+        await exchange.begin(200, "application/octet-stream")
+        while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
+            await exchange.write(piece)
+        await exchange.write(b"", more=False)

@@ -1,0 +1,78 @@
+"""A visitor's conversation as server-sent events: a snapshot, and then what changes.
+
+Every connection begins with a snapshot, so a client resumes by connecting again.
+"""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+from django.core.serializers.json import DjangoJSONEncoder
+
+from chat.doors.widget import view
+from chat.doors.widget.admission import Call, word_error
+from chat.doors.widget.limits import counted_stream
+from chat.doors.widget.visitors import session_of
+from chat.live.feed import Feed, Frame
+from chat.models import Session
+from tenants.access import Access
+from tenants.api.errors import as_refusals
+from tenants.errors import Refusal
+from tenants.loop import in_unit
+
+CHECK_SECONDS = 15
+"""Also between heartbeats. The widget gives up on a stream that misses three."""
+
+
+async def follow(call: Call) -> None:
+    visitor = call.visitor()
+
+    def look() -> tuple[Session | None, Frame]:
+        session = session_of(call.bot, visitor)
+        return session, view.snapshot(session)
+
+    with counted_stream(call, visitor):
+        session, snapshot = await in_unit(call.workspace_id, look)
+        await call.exchange.begin_events()
+        await _write(call, snapshot)
+        if session is None:
+            await _write(call, {"type": "end", "code": "no_conversation"}, more=False)
+        else:
+            await call.exchange.while_connected(_relay(call, session))
+
+
+async def _relay(call: Call, session: Session) -> None:
+    feed = Feed(Access(call.workspace_id, bot_id=call.bot.id), session.id, session.last_seq)
+    checker, code = asyncio.create_task(_keep_checking(call, feed)), "reset"
+    try:
+        async with aclosing(feed.frames()) as frames:
+            async for frame in frames:
+                if shown := view.narrowed(frame, session.chat_id):
+                    await _write(call, shown)
+    except Refusal as refusal:
+        code = word_error(refusal)[1]["error"]["code"]
+    finally:
+        checker.cancel()
+    await _write(call, {"type": "end", "code": code}, more=False)
+
+
+async def _keep_checking(call: Call, feed: Feed) -> None:
+    """The feed's own heartbeat pauses during events that the visitor is not shown."""
+    reason = Refusal("The stream could not be kept up.")
+    try:
+        with as_refusals():
+            while True:
+                await asyncio.sleep(CHECK_SECONDS)
+                await call.check_again()
+                await _write(call, {"type": "heartbeat"})
+    except Refusal as refusal:
+        reason = refusal
+    except OSError:
+        pass  # The client has stopped reading.
+    finally:
+        feed.end(reason)
+
+
+async def _write(call: Call, frame: Frame, more: bool = True) -> None:
+    text = json.dumps(frame, cls=DjangoJSONEncoder)
+    await call.exchange.write(f"data: {text}\n\n".encode(), more)

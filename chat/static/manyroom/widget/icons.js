@@ -1,0 +1,30 @@
+// Line icons, drawn in place so that the page's policy need allow no font or image.
+
+import { element } from "../console/elements.js";
+
+const SVG = "http://www.w3.org/2000/svg";
+const PATHS = {
+  chat: "M6 4h12a3 3 0 0 1 3 3v7a3 3 0 0 1-3 3h-6l-5 4v-4H6a3 3 0 0 1-3-3V7a3 3 0 0 1 3-3z",
+  close: "M6 6l12 12M18 6L6 18",
+  anew: "M11 5H7a2 2 0 0 0-2 2v10a2 2 0 0 0 2 2h10a2 2 0 0 0 2-2v-4M10 14l1-4 7-7 3 3-7 7z",
+  send: "M12 19V5M6 11l6-6 6 6",
+  stop: "M7 7h10v10H7z",
+  file: "M12 4v11M7 10l5 5 5-5M5 20h14",
+};
+
+export function icon(name) {
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.ariaHidden = "true";
+  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
+  return svg;
+}
+
+export function iconButton(name, label, onclick) {
+  const naming = { className: `icon ${name}`, ariaLabel: label, title: label };
+  return element("button", { type: "button", ...naming, onclick }, icon(name));
+}
+
+export function textButton(label, onclick) {
+  return element("button", { type: "button", className: "text", onclick }, label);
+}

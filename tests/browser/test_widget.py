@@ -1,0 +1,114 @@
+"""The widget on another origin's page, which has a strict policy and rude styles."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.servers import Gate, Server, streams
+
+RUDE = "* { color: red !important; font-size: 40px !important; display: none !important }"
+NO_STORAGE = "Object.defineProperty(window, 'localStorage', { get() { throw new Error('No') } })"
+MARKDOWN = "**Bold** <img src=x> ![cat](https://pictures.test/c.png) [bad](javascript:alert(1))"
+
+
+@pytest.fixture
+def live_beside_browser(request, monkeypatch):
+    """Django takes playwright's idle event loop for async code, and would refuse every query."""
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    return request.getfixturevalue("live")
+
+
+def host_page(site, script_tag):
+    policy = (
+        f"default-src 'none'; script-src {site}; connect-src {site}; style-src 'nonce-own'; "
+        "require-trusted-types-for 'script'"
+    )
+    page = (
+        '<!doctype html><meta name="viewport" content="width=device-width">'
+        f'<style nonce="own">{RUDE} html, body {{ display: block !important }}</style>{script_tag}'
+    )
+    return lambda exchange: exchange.reply(
+        200, page.encode(), Content_Type="text/html", Content_Security_Policy=policy
+    )
+
+
+def say(page, text):
+    page.get_by_role("textbox").fill(text)
+    page.keyboard.press("Enter")
+
+
+def open_panel(page):
+    page.get_by_role("button", name="Open Shop help").click()
+    expect(page.get_by_role("dialog")).to_be_visible()
+
+
+def test_two_visitors_chat_on_another_origins_page(browser, live_beside_browser, model):
+    live, requested, faults = live_beside_browser, [], []
+    with (
+        Server(lambda exchange: answer(exchange)) as host,
+        browser.new_context() as desktop,
+        browser.new_context(viewport={"width": 360, "height": 700}) as phone,
+    ):
+        config = {"allowed_origins": [host.address], "title": "Shop help", "greeting": "Welcome"}
+        bot = live.create(
+            "/bots",
+            name="Shop",
+            adapter="widget",
+            pipeline=live.new_pipeline(model)["id"],
+            config={**config, "visitor_messages_per_minute": 2},
+        )
+        answer = host_page(live.address, bot["way_in"])
+        phone.add_init_script(NO_STORAGE)
+        first, second = desktop.new_page(), phone.new_page()
+        for page in (first, second):
+            page.on("request", lambda request: requested.append(request.url))
+            page.on("pageerror", lambda error: faults.append(error.stack))
+            page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+            page.goto(host.address)
+            expect(page.get_by_role("button")).to_be_visible()
+        assert not any("markdown" in url for url in requested)
+
+        # A reply is inert, and goes on after a reload.
+        gate = Gate()
+        model.script.append(streams(MARKDOWN, gate, " end"))
+        open_panel(first)
+        first.get_by_role("textbox").fill("Hel")
+        first.get_by_role("textbox").dispatch_event("keydown", {"key": "Enter", "isComposing": 1})
+        say(first, "Hello")
+        expect(first.locator("strong")).to_have_css("font-size", "15px")
+        first.reload()
+        open_panel(first)
+        shown = "Bold <img src=x> Image: cat [bad](javascript:alert(1))"
+        expect(first.locator(".bubble")).to_have_text(["Welcome", "Hello", shown])
+        first.keyboard.press("Escape")
+        expect(first.get_by_role("button")).to_be_focused()
+        gate.open()
+        first.get_by_role("button", name="new message").click()
+        expect(first.locator(".bubble")).to_have_text(["Welcome", "Hello", f"{shown} end"])
+
+        # Without storage: a send whose answer is lost, a stop, and the limit.
+        model.script.append(streams("So far", Gate()))
+        open_panel(second)
+        assert second.get_by_role("dialog").bounding_box()["width"] == 360
+        second.route("**/messages", lambda route: route.fetch() and route.abort(), times=1)
+        say(second, "One")
+        expect(second.locator(".bubble")).to_have_text(["Welcome", "One", "So far"])
+        second.get_by_role("button", name="Stop").click()
+        expect(second.get_by_role("log")).to_contain_text("Stopped")
+        say(second, "Two")
+        expect(second.get_by_role("log")).to_contain_text("Re: Two")
+        say(second, "Three")
+        expect(second.get_by_role("alert")).to_have_text(re.compile(r"try again in \d+ (sec|min)"))
+        texts = ["Welcome", "One", "So far", "Two", "Re: Two", "Three"]
+        expect(second.locator(".bubble")).to_have_text(texts)
+
+        first.get_by_role("button", name="New conversation").click()
+        first.get_by_role("button", name="Start new").click()
+        say(first, "Afresh")
+        expect(first.locator(".bubble")).to_have_text(["Welcome", "Afresh", "Re: Afresh"])
+        assert model.questions == ["Hello", "One", "Two", "Afresh"]
+        assert len(live.all("/sessions")) == 3
+        assert (faults, desktop.cookies()) == ([], [])
+        assert all(url.startswith((live.address, host.address)) for url in requested)
+        assert not any("visitor-" in url for url in requested)
