@@ -1,0 +1,89 @@
+"""Discord: messages come by its gateway, and leave by its HTTP API."""
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+from django import forms
+
+from bots.adapters.discord.gateway import Gateway
+from bots.adapters.discord.rest import Rest, checked, snowflake
+from bots.adapters.network import Line, Network, Sending
+from bots.adapters.pacing import Pace
+from bots.adapters.protocol import SendFailed
+from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
+from bots.markup import Part
+from bots.markup.dialects import DISCORD
+from bots.messages import Chat, OutboundFile
+
+NO_PINGS: dict[str, Any] = {"allowed_mentions": {"parse": []}}
+NONCE_LENGTH = 25
+MAY_NOT_READ_HISTORY = 160002
+
+
+class DiscordConfig(EditingNetworkConfig):
+    token = SecretField(label="Bot token", help_text="From the Bot page of the Developer Portal.")
+    message_content = forms.BooleanField(
+        label="Message Content intent",
+        required=False,
+        initial=False,
+        help_text="Also read what does not mention the bot. Enable it in the Developer Portal too.",
+    )
+    api_base = ServerField(
+        label="API address",
+        initial="https://discord.com/api/v10",
+        help_text="Change it only for a proxy.",
+    )
+
+    field_order = ["token", "message_content"]
+
+
+class DiscordAdapter(Network):
+    label = "Discord"
+    config_form = DiscordConfig
+    dialect = DISCORD
+    pace = Pace(bot=1 / 40)  # Of 50 a second. A channel's limits come in headers.
+    typing_seconds = 8
+
+    async def hold(self, line: Line) -> None:
+        await Gateway(self, self._rest, line).hold()
+
+    async def post(self, chat: Chat, part: Part, sending: Sending) -> str:
+        created = await self._create(chat, {"content": part.text}, sending)
+        if not isinstance(outside_id := created.get("id"), str):
+            raise SendFailed("Discord's answer names no message.")
+        return snowflake(outside_id)
+
+    async def post_file(self, chat: Chat, file: OutboundFile, sending: Sending) -> None:
+        body = {"attachments": [{"id": 0, "filename": file.name}]}
+        await self._create(chat, body, sending, (file.name, await file.read()))
+
+    async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
+        route, body = "/channels/{}/messages/{}", {"content": part.text, **NO_PINGS}
+        checked(await self._rest.ask("PATCH", route, chat.id, outside_id, body=body))
+
+    async def show_typing(self, chat: Chat) -> None:
+        checked(await self._rest.ask("POST", "/channels/{}/typing", chat.id))
+
+    @cached_property
+    def _rest(self) -> Rest:
+        return Rest(self.bot)
+
+    async def _create(
+        self,
+        chat: Chat,
+        body: dict[str, Any],
+        sending: Sending,
+        file: tuple[str, bytes] | None = None,
+    ) -> dict[str, Any]:
+        # A key differs from the next part's only at its end, so cutting it short would not do.
+        nonce = hashlib.sha256(sending.key.encode()).hexdigest()[:NONCE_LENGTH]
+        body = {**body, **NO_PINGS, "nonce": nonce, "enforce_nonce": True}
+        route = "/channels/{}/messages"
+        if sending.reply_to:
+            reference = {"message_id": sending.reply_to, "fail_if_not_exists": False}
+            quoting = {**body, "message_reference": reference}
+            answer = await self._rest.ask("POST", route, chat.id, body=quoting, file=file)
+            if answer.body.get("code") != MAY_NOT_READ_HISTORY:
+                return checked(answer)
+        return checked(await self._rest.ask("POST", route, chat.id, body=body, file=file))

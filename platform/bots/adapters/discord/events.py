@@ -1,0 +1,100 @@
+"""Reading Discord's events. One that cannot be read is as one that means nothing to us."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bots.adapters.discord.rest import snowflake
+from bots.adapters.network import Network, file_segment
+from bots.adapters.protocol import SendFailed
+from bots.messages import Chat, ChatType, Inbound, Quoted, Segment, Sender, text_of
+
+PLAIN, REPLY = 0, 19  # The other types are Discord's own notices, such as of a pin.
+
+_MENTION = re.compile(r"<@([!&]?)([0-9]{1,20})>")
+_CUSTOM_EMOJI = re.compile(r"<a?(:\w{1,32}:)[0-9]{1,20}>")
+_MALFORMED = (LookupError, TypeError, AttributeError, SendFailed)
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """The bot, and the ids by which Discord knows it."""
+
+    network: Network
+    user_id: str
+    role_ids: list[str]
+
+
+def read_message(message: Any, own: Identity) -> tuple[Chat, Inbound] | None:
+    try:
+        return _read(message, own)
+    except _MALFORMED:
+        return None
+
+
+def own_roles_in(kind: str, data: Any, user_id: str) -> list[str]:
+    """A server gives a bot a role of the same name, which people often mention instead."""
+    if kind not in ("GUILD_CREATE", "GUILD_ROLE_CREATE"):
+        return []
+    try:
+        roles = data["roles"] if kind == "GUILD_CREATE" else [data["role"]]
+        own = [role for role in roles if (role.get("tags") or {}).get("bot_id") == user_id]
+        return [snowflake(role["id"]) for role in own]
+    except _MALFORMED:
+        return []
+
+
+def _read(message: Any, own: Identity) -> tuple[Chat, Inbound] | None:
+    author = message["author"]
+    if author["id"] == own.user_id or message["type"] not in (PLAIN, REPLY):
+        return None
+    forwarded = [each["message"] for each in message.get("message_snapshots") or ()]
+    segments = list(_words(message, own))
+    for each in filter(None, (each.get("content") for each in forwarded)):
+        segments.append({"type": "text", "text": ("\n" if segments else "") + each})
+    for each in (message, *forwarded):
+        segments += map(_file, each.get("attachments") or ())
+    if not segments:  # As are most in a server, without the Message Content intent.
+        return None
+    is_bot = bool(author.get("bot") or message.get("webhook_id"))
+    chat_type = ChatType.GROUP if message.get("guild_id") else ChatType.PERSON
+    return Chat(chat_type, snowflake(message["channel_id"])), Inbound(
+        text=text_of(segments),
+        segments=segments,
+        sender=Sender(snowflake(author["id"]), _name(author, message.get("member")), is_bot),
+        reply_to=_quoted(message, own),
+        id=snowflake(message["id"]),
+        outside_id=message["id"],
+    )
+
+
+def _words(message: Any, own: Identity) -> Iterator[Segment]:
+    names = {user["id"]: _name(user, user.get("member")) for user in message.get("mentions") or ()}
+    content, start = _CUSTOM_EMOJI.sub(r"\1", message.get("content") or ""), 0
+    for found in _MENTION.finditer(content):
+        if before := content[start : found.start()]:
+            yield {"type": "text", "text": before}
+        is_role, target, start = found[1] == "&", found[2], found.end()
+        if target in (own.role_ids if is_role else [own.user_id]):
+            yield own.network.mention_of_the_bot(names.get(own.user_id) or own.network.bot.name)
+        else:
+            yield {"type": "mention", "id": target, "name": names.get(target, "")}
+    if rest := content[start:]:
+        yield {"type": "text", "text": rest}
+
+
+def _file(attachment: Any) -> Segment:
+    is_image = (attachment.get("content_type") or "").startswith("image/")
+    return file_segment(attachment["url"], str(attachment.get("filename") or ""), is_image=is_image)
+
+
+def _quoted(message: Any, own: Identity) -> Quoted | None:
+    if message["type"] != REPLY or not (quoted := message.get("referenced_message")):
+        return None
+    sender_id = snowflake(quoted["author"]["id"])
+    return Quoted(sender_id=str(own.network.bot.id) if sender_id == own.user_id else sender_id)
+
+
+def _name(user: Any, member: Any) -> str:
+    return str((member or {}).get("nick") or user.get("global_name") or user.get("username") or "")

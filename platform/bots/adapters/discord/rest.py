@@ -1,0 +1,87 @@
+"""Requests to Discord's HTTP API. One that is sure to be refused is not made."""
+
+import hashlib
+import io
+import json
+import re
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+from django.conf import settings
+
+from bots.adapters.calls import Answer, call
+from bots.adapters.discord import limits
+from bots.adapters.protocol import SendFailed
+
+if TYPE_CHECKING:
+    from bots.models import Bot
+
+UPLOAD_SECONDS = 120
+BAD_TOKEN = "The token is not valid. Reset it in the Developer Portal, and enter the new one."
+
+
+class Rest:
+    def __init__(self, bot: "Bot") -> None:
+        self.base: str = bot.config["api_base"]
+        self.token: str = bot.config["token"]
+        self.account = hashlib.sha256(f"{self.base} {self.token}".encode()).hexdigest()[:32]
+        """Stands for the token on its server, wherever that is remembered."""
+        self._bot = bot
+
+    async def ask(
+        self,
+        method: str,
+        route: str,
+        *ids: str,
+        body: dict[str, Any] | None = None,
+        file: tuple[str, bytes] | None = None,
+    ) -> Answer:
+        """`ids` fill the route, and the first is the channel's. The answer's body is a dict."""
+        url = self.base + route.format(*map(snowflake, ids))
+        request = limits.Request(self.account, method + route, ids[:1], frozenset(body or ()))
+        if refusal := limits.standing_refusal(request):
+            return refusal
+        limits.require_free(request)
+        headers = {"Authorization": f"Bot {self.token}", "User-Agent": user_agent()}
+        options = _upload(body, *file) if file else {"json": body}
+        with limits.budget.risking(self._bot.workspace_id, self._bot.id) as spend:
+            answer = await call("Discord", method, url, [self.token], headers=headers, **options)
+            if limits.is_invalid(answer):
+                spend()
+        if not isinstance(answer.body, dict):
+            answer = replace(answer, body={})
+        limits.learn(request, answer)
+        return answer
+
+
+def checked(answer: Answer) -> dict[str, Any]:
+    """The body of a success."""
+    if 200 <= answer.status < 300:
+        return dict(answer.body)
+    reason = BAD_TOKEN if answer.status == 401 else answer.body.get("message")
+    failure = answer.failure(reason, retry_after=answer.body.get("retry_after"))
+    failure.holds_all_chats = limits.is_global(answer)
+    raise failure
+
+
+def snowflake(text: str) -> str:
+    """A chat's id may come from our own API, and must not steer the token to another route."""
+    if not re.fullmatch(r"[0-9]{1,20}", text):
+        raise SendFailed("Discord knows channels and messages only by number.", permanent=True)
+    return text
+
+
+@cache
+def user_agent() -> str:
+    """Discord may block a request whose agent has another form."""
+    return f"DiscordBot ({settings.PUBLIC_URL or 'http://localhost'}, {version('manyroom')})"
+
+
+def _upload(body: Any, name: str, content: bytes) -> dict[str, Any]:
+    form = aiohttp.FormData(quote_fields=False)
+    form.add_field("payload_json", json.dumps(body), content_type="application/json")
+    form.add_field("files[0]", io.BytesIO(content), filename=re.sub(r"[^\w.-]", "_", name))
+    return {"data": form, "seconds": UPLOAD_SECONDS}
