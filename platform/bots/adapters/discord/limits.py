@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-
 from bots.adapters.calls import Answer
 from bots.adapters.protocol import SendFailed
 
