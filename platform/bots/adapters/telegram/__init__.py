@@ -1,0 +1,3 @@
+from bots.adapters.telegram.adapter import TelegramAdapter
+
+__all__ = ["TelegramAdapter"]

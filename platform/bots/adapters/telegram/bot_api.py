@@ -1,0 +1,76 @@
+"""Calling the Bot API's methods."""
+
+import json
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from bots.adapters import calls
+from bots.adapters.protocol import SendFailed
+
+UPLOAD_SECONDS = 120
+NO_SUCH_METHOD = (404, 405, 501)
+# Another poller, such as the last holder's, or a webhook that connecting again removes.
+CONFLICT = 409
+
+
+class Refused(SendFailed):
+    def __init__(self, answer: calls.Answer) -> None:
+        body = fields_of(answer.body)
+        self.status, self.parameters = answer.status, fields_of(body.get("parameters"))
+        failure = answer.failure(
+            body.get("description"),
+            permanent=False if answer.status == CONFLICT else None,
+            retry_after=self.parameters.get("retry_after"),
+        )
+        super().__init__(str(failure), permanent=failure.permanent, retry_after=failure.retry_after)
+
+
+@dataclass(frozen=True, slots=True)
+class BotApi:
+    """Each call returns the method's `result`, or raises `SendFailed`."""
+
+    base: str
+    token: str = field(repr=False)
+    webhook_secret: str = field(repr=False)
+
+    async def call(self, method: str, seconds: float = calls.TIMEOUT_SECONDS, **fields: Any) -> Any:
+        return await self._request(method, seconds, json=fields)
+
+    async def call_if_known(self, method: str, **fields: Any) -> Any:
+        """None from a server that has only part of the API."""
+        try:
+            return await self.call(method, **fields)
+        except Refused as refusal:
+            if refusal.status not in NO_SUCH_METHOD:
+                raise
+            return None
+
+    async def upload(self, kind: str, name: str, content: bytes, **fields: Any) -> Any:
+        form = aiohttp.FormData(quote_fields=False)
+        for key, value in fields.items():
+            form.add_field(key, value if isinstance(value, str) else json.dumps(value))
+        form.add_field(kind, BytesIO(content), filename=name)
+        return await self._request(f"send{kind.title()}", UPLOAD_SECONDS, data=form)
+
+    def file_url(self, path: str) -> str:
+        return f"{self.base}/file/{self._account}/{quote(path)}"
+
+    @property
+    def _account(self) -> str:
+        return f"bot{quote(self.token, safe=':')}"
+
+    async def _request(self, method: str, seconds: float, **body: Any) -> Any:
+        url = f"{self.base}/{self._account}/{method}"
+        secrets = [self.token, quote(self.token, safe=""), self._account, self.webhook_secret]
+        answer = await calls.call("Telegram", "POST", url, secrets, seconds, **body)
+        if answer.status != 200 or not fields_of(answer.body).get("ok"):
+            raise Refused(answer)
+        return answer.body.get("result")
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,132 @@
+"""From Telegram's updates to our messages."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bots.adapters.network import file_segment
+from bots.messages import Chat, ChatType, Inbound, Quoted, Segment, Sender, text_of
+
+Json = dict[str, Any]
+
+TOPIC_MARK = ":"
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# With a name for a file that has none. An animation comes as a document too.
+FILE_KINDS = {
+    "document": "document",
+    "audio": "audio",
+    "voice": "voice.ogg",
+    "video": "video.mp4",
+    "video_note": "video.mp4",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    series: str
+    """Whose updates these are, since another account's may have the same ids."""
+    user_id: str
+    """The bot's, on Telegram."""
+    username: str
+    """Empty while Telegram has not told it."""
+    bot_id: str
+    mention_of_the_bot: Callable[[str], Segment]
+
+    def read(self, update: Any) -> tuple[Chat, Inbound] | None:
+        """None for all but a well-formed new message from somebody else."""
+        try:
+            chat, inbound = self._message(int(update["update_id"]), update["message"])
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
+            return None
+        return None if inbound.sender.id == self.user_id else (chat, inbound)
+
+    def _message(self, update_id: int, message: Json) -> tuple[Chat, Inbound]:
+        chat = _chat(message)
+        segments = [*self._words(message, chat), *_files(message)]
+        return chat, Inbound(
+            text=text_of(segments),
+            segments=segments,
+            sender=_sender(message),
+            reply_to=self._quoted(message.get("reply_to_message")),
+            id=f"{self.series}:{update_id}",
+            outside_id=str(message["message_id"]),
+            album=str(message.get("media_group_id") or ""),
+        )
+
+    def _quoted(self, quoted: Json | None) -> Quoted | None:
+        # In a topic, a message that replies to nothing is given as a reply to its creation.
+        if not quoted or "forum_topic_created" in quoted:
+            return None
+        author = str(quoted.get("from", {}).get("id"))
+        return Quoted(sender_id=self.bot_id if author == self.user_id else author)
+
+    def _words(self, message: Json, chat: Chat) -> list[Segment]:
+        text = message.get("text") or message.get("caption")
+        text = text or message.get("sticker", {}).get("emoji", "")
+        entities = message.get("entities") or message.get("caption_entities") or []
+        units, at, is_commanded = text.encode("utf-16-le", "surrogatepass"), 0, False
+        segments: list[Segment] = []
+        for entity in sorted(entities, key=lambda each: each["offset"]):
+            start, end = 2 * entity["offset"], 2 * (entity["offset"] + entity["length"])
+            if start >= at and (segment := self._marked(entity, _decoded(units[start:end]))):
+                segments += [_text(_decoded(units[at:start])), segment]
+                at, is_commanded = end, is_commanded or entity["type"] == "bot_command"
+        segments.append(_text(_decoded(units[at:])))
+        if is_commanded and chat.type == ChatType.GROUP:  # A trigger takes it off again.
+            segments.insert(0, self.mention_of_the_bot(self.username or "bot"))
+        return [each for each in segments if each.get("text") != ""]
+
+    def _marked(self, entity: Json, words: str) -> Segment | None:
+        """What takes the place of an entity's words, if anything does."""
+        name, _, username = words.partition("@")
+        is_the_bot = bool(username) and username.lower() == self.username.lower()
+        match entity["type"]:
+            case "mention" if is_the_bot:
+                return self.mention_of_the_bot(username)
+            case "text_mention" if str(entity["user"]["id"]) == self.user_id:
+                return self.mention_of_the_bot(words)
+            case "text_mention":
+                return {"type": "mention", "id": str(entity["user"]["id"]), "name": words}
+            case "bot_command" if is_the_bot or not (username or entity["offset"]):
+                return _text(name)
+            case "text_link":
+                return _text(f"{words} ({entity['url']})")
+        return None
+
+
+def _chat(message: Json) -> Chat:
+    kind = ChatType.PERSON if message["chat"]["type"] == "private" else ChatType.GROUP
+    chat_id = str(message["chat"]["id"])
+    # Outside a forum, a chain of replies has a thread id too.
+    if message.get("is_topic_message"):
+        chat_id += f"{TOPIC_MARK}{message['message_thread_id']}"
+    return Chat(kind, chat_id)
+
+
+def _sender(message: Json) -> Sender:
+    # For a channel or an anonymous admin, `from` is a placeholder that is marked as a bot.
+    if chat := message.get("sender_chat"):
+        return Sender(
+            str(chat["id"]), str(message.get("author_signature") or chat.get("title", ""))
+        )
+    user = message["from"]
+    name = " ".join(user[part] for part in ("first_name", "last_name") if user.get(part))
+    return Sender(str(user["id"]), name, bool(user.get("is_bot")))
+
+
+def _files(message: Json) -> Iterator[Segment]:
+    if sizes := message.get("photo"):
+        largest = max(reversed(sizes), key=lambda size: size.get("width", 0))
+        yield file_segment(largest["file_id"], "photo.jpg", is_image=True)
+    for kind, usual_name in FILE_KINDS.items():
+        if file := message.get(kind):
+            name = str(file.get("file_name") or usual_name)
+            yield file_segment(file["file_id"], name, is_image=file.get("mime_type") in IMAGE_TYPES)
+
+
+def _text(text: str) -> Segment:
+    return {"type": "text", "text": text}
+
+
+def _decoded(units: bytes) -> str:
+    return units.decode("utf-16-le", "replace")
