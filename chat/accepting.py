@@ -11,6 +11,7 @@ from bots.messages import Chat, Inbound
 from bots.models import Bot
 from bots.segments import ATTACHMENT_TYPES
 from chat import aggregation, commands, quotas, sessions, turns
+from chat.activity import Outcome, count_activity
 from chat.attachments.linking import attach
 from chat.log import append_message, lock_row, locked, logging_events, next_seq
 from chat.models import Message, Receipt, Session
@@ -139,6 +140,8 @@ def accept(session: Session, inbound: Inbound, handling: Handling = USUAL) -> Ac
         "sender_name": inbound.sender.name,
         "outside_id": inbound.outside_id,
         "routed_by_rule": bool(way.rule),
+        "pipeline_id": way.pipeline and way.pipeline.id,
+        "rule": way.rule,
     }
     if not wants_answer:
         fields["turn"] = next_seq(session) if is_heard else None
@@ -176,6 +179,7 @@ def _keep_unanswered(
     else:
         why = {"stopped_by": "request", "stop_reason": "It was sent with `respond: false`."}
     message = append_message(session, **fields, **why)
+    count_activity(session, Outcome.STOPPED, messages=1)
     if isinstance(screened.stop, Command) and handling.respond:
         commands.obey(session, screened.stop, message)
     elif screened.stage == "busy":

@@ -58,7 +58,7 @@ def add(
     if album and len(buffer.message_ids) < 2 * MAX_MESSAGES:  # The rest of it is on its way.
         buffer.due_at = now + (delay or ALBUM_DELAY)
     elif delay is None or _is_full(buffer):
-        buffer.due_at = None
+        buffer.due_at, buffer.flushed_at = None, None if is_new else now
     else:
         buffer.due_at = min(now + delay, buffer.created_at + LONGEST_WAIT)
     buffer.save()
@@ -81,7 +81,7 @@ def flush(buffer: Buffer) -> None:
     """Close a buffer, which then waits its turn. Needs its session's lock."""
     if buffer.workspace_id != current_workspace_id():
         raise WrongWorkspace("A buffer can be flushed only under its own workspace's context.")
-    Buffer.objects.filter(id=buffer.id).update(due_at=None)
+    Buffer.objects.filter(id=buffer.id).update(due_at=None, flushed_at=database_now())
 
 
 def flush_when_due(context: ExecutionContext, buffer_id: UUID) -> None:

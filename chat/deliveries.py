@@ -11,6 +11,7 @@ from django.core.files.storage import default_storage
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.configuring import note_error
 from bots.messages import Chat, Outbound, OutboundFile, Progress, Segment
+from chat.activity import Outcome, count_activity
 from chat.log import locked
 from chat.models import Delivery, Message, Session
 from chat.models.messages import attachment_path
@@ -81,6 +82,7 @@ def send_again(delivery: Delivery) -> Delivery:
             delivery.tries, delivery.delivered_at = 0, None
         elif delivery.due_at is None or delivery.lease_token:
             raise StillPending("This delivery is being sent, or waits for an earlier one.")
+        delivery.error = ""
         if delivery.due_at or not _has_head(session):
             delivery.due_at = database_now()
             wake(delivery)
@@ -94,8 +96,8 @@ def claim_to_send(delivery_id: UUID) -> Job | None:
 
 
 def _claim(delivery: Delivery) -> Job:
-    delivery.tries += 1
-    claim = take(delivery, "tries")
+    delivery.tries, delivery.tried_at = delivery.tries + 1, database_now()
+    claim = take(delivery, "tries", "tried_at")
     adapter = adapter_of(delivery.session)
     return Job(claim, partial(_send, claim, delivery, adapter, _outside_ids(delivery, adapter)))
 
@@ -142,6 +144,7 @@ def _record_success(claim: Claim, delivery: Delivery) -> None:
 
 def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> None:
     with locked(id=delivery.session_id) as session:
+        count_activity(session, Outcome.UNDELIVERED)
         if failure.permanent or database_now() - delivery.queued_at >= GIVE_UP_AFTER:
             claim.settle(status=Delivery.Status.FAILED, error=str(failure))
             _advance_queue(session)

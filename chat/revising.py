@@ -19,6 +19,7 @@ _CARRIED_OVER = (
     "sender_name",
     "outside_id",
     "routed_by_rule",
+    "rule",
     "envelope",
 )
 

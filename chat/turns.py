@@ -1,5 +1,6 @@
 """Whose turn it is: a session runs one attempt at a time. All of this needs the session's lock."""
 
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
@@ -28,7 +29,7 @@ def start_next(session: Session) -> Attempt | None:
     buffer = in_line.first()
     if buffer is None:
         return None
-    attempt = _create_attempt(session, buffer.pipeline_id, buffer.message_ids)
+    attempt = _create_attempt(session, buffer.pipeline_id, buffer.message_ids, buffer.flushed_at)
     Message.objects.filter(id__in=buffer.message_ids).update(attempt=attempt, turn=attempt.turn)
     buffer.delete()
     session.buffer_count -= 1
@@ -41,12 +42,18 @@ def record_attempt(session: Session, event_type: str, attempt: Attempt, **more: 
     record(session, event_type, data, about=attempt.id)
 
 
-def _create_attempt(session: Session, pipeline_id: UUID | None, message_ids: list[UUID]) -> Attempt:
+def _create_attempt(
+    session: Session,
+    pipeline_id: UUID | None,
+    message_ids: list[UUID],
+    flushed_at: datetime | None = None,
+) -> Attempt:
     attempt = Attempt(
         session_id=session.id,
         pipeline_id=pipeline_id,
         turn=next_seq(session),
         message_ids=message_ids,
+        flushed_at=flushed_at,
         due_at=database_now(),
     )
     session.active_attempt_id = insert(attempt).id

@@ -1,7 +1,5 @@
 """Attempts and tokens by day, bot and model. Deleting a session or a bot does not change them."""
 
-import csv
-import io
 import uuid
 from datetime import date
 from typing import Any
@@ -10,6 +8,8 @@ from uuid import UUID
 from django.db import connection
 from django.db.models import Max, Sum
 
+from chat import spreadsheets
+from chat.activity import ADD_ACTIVITY, activity_of
 from chat.models import Attempt, DailyUsage, Session
 from tenants.unit_of_work import current_unit
 
@@ -36,10 +36,9 @@ def count_attempt(session: Session, attempt: Attempt) -> None:
         str(session.bot or ""),
     ]
     tokens = [attempt.input_tokens, attempt.output_tokens]
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _ADD, [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
-        )
+    usage = [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
+    with connection.cursor() as cursor:  # One statement for both, since every reply pays for it.
+        cursor.execute(f"WITH _ AS ({_ADD}) {ADD_ACTIVITY}", usage + activity_of(session, attempt))
 
 
 def read_usage(since: date, until: date, bot: UUID | None = None) -> list[dict[str, Any]]:
@@ -54,13 +53,4 @@ def read_usage(since: date, until: date, bot: UUID | None = None) -> list[dict[s
 
 
 def as_csv(rows: list[dict[str, Any]]) -> str:
-    output = io.StringIO()
-    output.write("\N{BYTE ORDER MARK}")  # Without it, spreadsheets misread names.
-    csv.writer(output).writerows([COLUMNS, *([*map(_inert, row.values())] for row in rows)])
-    return output.getvalue()
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would take a name that begins like this for a formula."""
-    is_risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))  # noqa: RUF001
-    return f"'{value}" if is_risky else value
+    return "".join(spreadsheets.as_csv(COLUMNS, (row.values() for row in rows)))

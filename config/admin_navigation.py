@@ -9,10 +9,17 @@ from django.urls import reverse
 
 from tenants.admin_scope import scopes_in
 from tenants.scopes import Scope
+from tenants.workspaces import is_operator
 
-# Each page is a model's label, or else a URL's name with the scope that it needs.
-_SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
-    "": [("Console", "forum", ("console", Scope.SESSIONS_READ))],
+# Each page is a model's label, or else a URL's name with the scope that it needs: None for
+# an operator's page.
+_SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope | None]]]] = {
+    "": [
+        ("Home", "home", ("admin:index", Scope.USAGE_READ)),
+        ("Inbox", "inbox", "chat.session"),
+        ("Approvals", "approval", ("approvals", Scope.SESSIONS_READ)),
+        ("Console", "forum", ("console", Scope.SESSIONS_READ)),
+    ],
     "Set up": [
         ("Providers", "neurology", "providers.provider"),
         ("MCP servers", "handyman", "toolbox.mcpserver"),
@@ -27,7 +34,6 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
         ("Search engines", "travel_explore", "research.searchengine"),
     ],
     "Activity": [
-        ("Sessions", "chat", "chat.session"),
         ("Messages", "sms", "chat.message"),
         ("Attempts", "bolt", "chat.attempt"),
         ("Attachments", "attach_file", "chat.attachment"),
@@ -45,6 +51,7 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope]]]] = {
     ],
     "Deployment": [
         ("Workspaces", "domain", "tenants.workspace"),
+        ("Cells", "dns", ("cells", None)),
         ("Users", "person", "auth.user"),
         ("Operator keys", "vpn_key", "tenants.operatorkey"),
     ],
@@ -63,9 +70,10 @@ def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     return [{"title": heading, "items": items} for heading, items in sections.items() if items]
 
 
-def _link(request: HttpRequest, page: str | tuple[str, Scope]) -> str | None:
+def _link(request: HttpRequest, page: str | tuple[str, Scope | None]) -> str | None:
     if isinstance(page, tuple):
-        return reverse(page[0]) if page[1] in scopes_in(request) else None
+        may_open = page[1] in scopes_in(request) if page[1] else is_operator(request.user)
+        return reverse(page[0]) if may_open else None
     if admin.site.get_model_admin(apps.get_model(page)).has_view_permission(request):
         return reverse(f"admin:{page.replace('.', '_')}_changelist")
     return None

@@ -8,6 +8,7 @@ UNFOLD = {
     "SITE_URL": None,
     "SITE_DROPDOWN": "tenants.admin_scope.workspace_switcher",
     "ENVIRONMENT": "tenants.admin_scope.workspace_badge",
+    "STYLES": ["/static/manyroom/admin.css"],
     "SHOW_HISTORY": False,
     "SIDEBAR": {"navigation": "config.admin_navigation.navigation"},
 }

@@ -13,22 +13,28 @@ from chat.api.bot_messages import BotMessageViewSet
 from chat.api.deliveries import DeliveryViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.events import EventViewSet
+from chat.api.insight import ActivityViewSet, TraceViewSet, TranscriptViewSet
 from chat.api.outbound import OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
 from chat.api.takeover import TakeoverViewSet
 from chat.api.usage import UsageViewSet
+from chat.approvals_page import approvals_page
 from chat.console import console
 from chat.erasure_page import erasure_page
+from chat.trace_page import trace_page
+from chat.trial_page import try_bot
 from chat.usage_page import usage_page
 from config import health
 from config.error_pages import unavailable
+from config.home_page import home_page
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
 from research.api.documents import DocumentViewSet
 from research.api.knowledge_bases import KnowledgeBaseViewSet
 from research.api.reports import ReportViewSet
 from research.api.search_engines import SearchEngineViewSet
+from tenants.admin.cells import cells_page, drain_page
 from tenants.api.keys import KeyViewSet
 from tenants.api.members import InvitationViewSet, MemberViewSet
 from tenants.api.operators import CellViewSet, WorkspaceViewSet
@@ -43,6 +49,8 @@ api.register("bots/<uuid:bot_id>/outbound-messages", OutboundViewSet)
 api.register("sessions", sessions.SessionViewSet)
 api.register("sessions", TakeoverViewSet, "takeover")
 api.register("sessions/<uuid:session_id>/messages", sessions.MessageViewSet)
+api.register("sessions", TranscriptViewSet, "transcript")
+api.register("sessions/<uuid:session_id>/messages", TraceViewSet, "trace")
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
 api.register("sessions/<uuid:session_id>/attempts", ReportViewSet, "report")
 api.register("sessions/<uuid:session_id>/events", EventViewSet)
@@ -74,12 +82,19 @@ urlpatterns = [
     path("api/v1/workspace", own_workspace),
     path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
     path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),
+    path("api/v1/activity", ActivityViewSet.as_view({"get": "report"})),
     path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("api/v1/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("invitations/<token>", invitation_page, name="invitation"),
     path("readyz", health.ready),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
+    path("admin/", home_page),
+    path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
+    path("admin/approvals/", approvals_page, name="approvals"),
+    path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),
+    path("admin/cells/", cells_page, name="cells"),
+    path("admin/cells/<name>/drain/", drain_page, name="drain"),
     path("admin/console/", console, name="console"),
     path("admin/usage/", usage_page, name="usage"),
     path("admin/erase/", erasure_page, name="erase"),

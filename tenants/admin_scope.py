@@ -5,14 +5,17 @@ from functools import wraps
 from typing import Any
 
 from django.contrib import messages
+from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.urls import URLPattern, reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from unfold.admin import ModelAdmin, TabularInline
 
 from tenants.access import enter
+from tenants.admin_lists import CappedPaginator, RowButtons
 from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.context import Actor
 from tenants.errors import Invalid, Refusal
@@ -77,7 +80,10 @@ def reporting_refusals(view: View) -> View:
             messages.error(request, str(refusal))
         except ValidationError as error:
             messages.error(request, " ".join(error.messages))
-        return redirect(request.path if request.method == "POST" else "admin:index")
+        came_from = request.headers.get("Referer", "")
+        is_ours = url_has_allowed_host_and_scheme(came_from, request.get_host())
+        back = came_from if is_ours else request.path
+        return HttpResponseRedirect(back if request.method == "POST" else reverse("admin:index"))
 
     return wrapper
 
@@ -158,12 +164,15 @@ class OwnUnitsMixin(_WithoutHistory):
         return self._changeform_view(request, object_id, form_url, extra_context)
 
 
-class TenantAdmin(_WithoutHistory, ModelAdmin):
+class TenantAdmin(RowButtons, _WithoutHistory, ModelAdmin):
     reads: Scope
     writes: Scope
     change_form_before_template = "tenants/workspace_field.html"
     ordering = ["-created_at"]
+    paginator = CappedPaginator
+    list_per_page = 50
     show_full_result_count = False
+    show_facets = ShowFacets.NEVER
 
     def get_urls(self) -> list[URLPattern]:
         urls: list[URLPattern] = super().get_urls()

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from tenants.context import Actor
 from tenants.errors import Invalid, NotFound
 from tenants.heartbeats import alive
+from tenants.lookups import find_oldest_due
 from tenants.models import Heartbeat, Workspace
 from tenants.placement import move_workspace, require_workers
 from tenants.unit_of_work import WorkspaceGone
+from tenants.work.models import kinds_of_work
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +19,21 @@ class Cell:
     name: str
     workers: int
     workspaces: int
+    gateways: int = 0
+    oldest_due_seconds: float = 0
 
 
 def list_cells() -> list[Cell]:
-    workers = Counter(alive(Heartbeat.Role.WORKER).values_list("cell", flat=True))
+    workers, gateways = (
+        Counter(alive(role).values_list("cell", flat=True))
+        for role in (Heartbeat.Role.WORKER, Heartbeat.Role.GATEWAY)
+    )
     placed = Counter(Workspace.objects.values_list("cell", flat=True))
-    return [Cell(name, workers[name], placed[name]) for name in sorted({*workers, *placed})]
+    overdue = find_oldest_due(kinds_of_work())
+    return [
+        Cell(name, workers[name], placed[name], gateways[name], overdue.get(name, 0))
+        for name in sorted({*workers, *placed})
+    ]
 
 
 def drain_cell(cell: str, to: str, actor: Actor, *, force: bool = False) -> Iterator[Workspace]:

@@ -1,5 +1,7 @@
 """An admin page that is one form and one button."""
 
+from collections.abc import Sequence
+
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
@@ -14,6 +16,7 @@ def show_form(
     button: str,
     *,
     is_final: bool = False,
+    hidden: Sequence[tuple[str, str]] = (),
 ) -> HttpResponse:
     context = {
         **admin.site.each_context(request),
@@ -21,6 +24,7 @@ def show_form(
         "about": about,
         "form": form,
         "button": button,
+        "hidden": hidden,
         "variant": "danger" if is_final else "primary",
     }
     return TemplateResponse(request, "tenants/form.html", context)

@@ -1,4 +1,4 @@
-"""Every query that crosses workspaces. Each returns ids only."""
+"""Every query that crosses workspaces. Each returns ids only, or a figure for a whole cell."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -54,6 +54,23 @@ def find_overdue(
         [by, cell, limit],
     )
     return [(ExecutionContext(space, cell, generation), work) for space, generation, work in rows]
+
+
+def find_oldest_due(kinds: Sequence[type[DueWork]]) -> dict[str, float]:
+    """For each cell, how many seconds ago its longest overdue work fell due."""
+    due = " UNION ALL ".join(
+        f"SELECT workspace_id, due_at FROM {kind._meta.db_table} WHERE due_at <= now()"
+        for kind in kinds
+    )
+    rows = _across_workspaces(
+        f"""
+        SELECT cell, date_part('epoch', now() - min(due_at)) FROM ({due}) work
+        JOIN tenants_workspace workspace ON workspace.id = work.workspace_id
+        WHERE state = 'active' GROUP BY cell
+        """,
+        [],
+    )
+    return dict(rows)
 
 
 def find_unwanted_claims(

@@ -18,3 +18,10 @@ def storable_json(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return storable(value) if isinstance(value, str) else value
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"

@@ -1,5 +1,5 @@
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
-from chat.models.bookkeeping import DailyUsage, Retention
+from chat.models.bookkeeping import Activity, DailyUsage, Retention
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
@@ -8,6 +8,7 @@ from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
 __all__ = [
     "LIVE_STATUSES",
     "MAX_ID_LENGTH",
+    "Activity",
     "Attachment",
     "Attempt",
     "Buffer",

@@ -48,6 +48,8 @@ class Attempt(LeasedWork):
     model = models.CharField(max_length=200, blank=True)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
+    flushed_at = models.DateTimeField(null=True)
+    """When its messages left their buffer, if they were in one."""
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -62,7 +64,10 @@ class Attempt(LeasedWork):
                 name="one_live_attempt",
             ),
         ]
-        indexes = [due_index()]
+        indexes = [
+            due_index(),
+            models.Index(fields=["workspace", "created_at"], name="attempt_listing"),
+        ]
 
     def __str__(self) -> str:
         return f"Attempt {self.id.hex[:8]}"

@@ -48,3 +48,36 @@ class DailyUsage(TenantModel):
                 name="one_usage_row",
             ),
         ]
+
+
+class Activity(TenantModel):
+    """A part of one hour's total for one outcome: see `chat.activity`."""
+
+    class Outcome(models.TextChoices):
+        COMPLETED = "completed"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+        STOPPED = "stopped", "Stopped before any attempt"
+        UNDELIVERED = "undelivered", "A try to deliver failed"
+
+    hour = models.DateTimeField()
+    outcome = models.CharField(max_length=20, choices=Outcome)
+    bot_id = models.UUIDField(null=True)
+    speed = models.PositiveSmallIntegerField()
+    """The class of its replies' times."""
+    shard = models.PositiveSmallIntegerField()
+    count = models.PositiveBigIntegerField()
+    messages = models.PositiveBigIntegerField()
+    milliseconds = models.PositiveBigIntegerField()
+    input_tokens = models.PositiveBigIntegerField()
+    output_tokens = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(),
+            models.UniqueConstraint(
+                fields=["workspace", "hour", "outcome", "bot_id", "speed", "shard"],
+                nulls_distinct=False,
+                name="one_activity_row",
+            ),
+        ]

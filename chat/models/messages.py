@@ -37,6 +37,9 @@ class Message(TenantModel):
     outside_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     """The id by which a reply can quote it on its network."""
     routed_by_rule = models.BooleanField(default=False)
+    pipeline_id = models.UUIDField(null=True)
+    rule = models.PositiveSmallIntegerField(default=0)
+    """The pipeline that it was routed to, and the number of the rule that chose that, if any."""
     partial = models.BooleanField(default=False)
     stopped_by = models.CharField(max_length=50, blank=True)
     """The stage that left it without an answer."""
@@ -89,6 +92,8 @@ class Buffer(DueWork):
     """Its place in line: that of its last message."""
     steers = models.BooleanField(default=False)
     """Whether the running attempt may take it up."""
+    flushed_at = models.DateTimeField(null=True)
+    """NULL unless it was open for a while."""
     album = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     """That of its last message."""
 
@@ -129,6 +134,7 @@ class Delivery(LeasedWork):
     """The network's id of the message that its first part takes the place of."""
     error = models.TextField(blank=True)
     queued_at = models.DateTimeField(default=database_now)
+    tried_at = models.DateTimeField(null=True)
     delivered_at = models.DateTimeField(null=True)
 
     class Meta:

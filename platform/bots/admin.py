@@ -78,7 +78,7 @@ class BotAdmin(ConfigurationAdmin):
     list_select_related = ["pipeline"]
     search_fields = ["name"]
     actions = ["connect_again", "rotate_secret"]
-    change_form_outer_before_template = "bots/way_in.html"
+    panel_template = "bots/way_in.html"
 
     @property
     def conditional_fields(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ class KnowledgeBaseAdmin(ConfigurationAdmin):
     list_display = ["name", "language", "embedding_model", "passage_count"]
     search_fields = ["name"]
     fields = ["name", "language", "embedding_provider", "embedding_model"]
-    change_form_outer_before_template = "research/contents.html"
+    panel_template = "research/contents.html"
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
         if base := options.get("obj"):

@@ -8,28 +8,21 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from unfold.admin import ModelAdmin
-from unfold.widgets import UnfoldAdminTextInputWidget, UnfoldBooleanWidget
+from unfold.widgets import UnfoldAdminTextInputWidget
 
 from tenants import placement
+from tenants.admin.cells import MoveForm
+from tenants.admin_lists import Button, RowButtons
 from tenants.admin_scope import OwnUnitsMixin, show_secret
 from tenants.context import Actor
 from tenants.deletion import delete_workspace
 from tenants.form_page import show_form
-from tenants.heartbeats import live_cells
-from tenants.models import Workspace, validate_short_name
+from tenants.models import Workspace
 from tenants.unit_of_work import Quotas
 from tenants.workspaces import ENTERED, change_workspace, create_workspace, workspaces_open_to
-
-
-class MoveForm(forms.Form):
-    cell = forms.CharField(validators=[validate_short_name], widget=UnfoldAdminTextInputWidget)
-    force = forms.BooleanField(
-        label="Even if no worker serves it", required=False, widget=UnfoldBooleanWidget
-    )
 
 
 class DeletionForm(forms.Form):
@@ -37,7 +30,7 @@ class DeletionForm(forms.Form):
 
 
 @admin.register(Workspace)
-class WorkspaceAdmin(OwnUnitsMixin, ModelAdmin):
+class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
     list_display = ["slug", "name", "cell", "state", "generation", "entrance"]
     list_filter = ["cell", "state"]
     search_fields = ["slug", "name"]
@@ -101,32 +94,46 @@ class WorkspaceAdmin(OwnUnitsMixin, ModelAdmin):
         url = reverse("admin:tenants_workspace_enter", args=[workspace.id])
         return format_html('<a class="text-primary-600" href="{}">Enter</a>', url)
 
+    def buttons_for(self, request: HttpRequest, row: Workspace) -> list[Button]:
+        entrance = reverse("admin:tenants_workspace_enter", args=[row.id])
+        return [Button("Enter", entrance, is_main=True)]
+
+    def suits(self, action: str, row: Workspace) -> bool:
+        return action != ("suspend" if row.state == Workspace.State.SUSPENDED else "resume")
+
     @admin.action(description="Move to another cell", permissions=["change"])
     def move(self, request: HttpRequest, workspaces: Any) -> HttpResponse | None:
         form = MoveForm(request.POST if "cell" in request.POST else None)
-        if form.is_valid():
-            for workspace in workspaces:
-                placement.move_workspace(
-                    workspace, **form.cleaned_data, actor=Actor.of(request.user)
-                )
-            messages.success(request, f"Moved to {form.cleaned_data['cell']}.")
-            return None
-        form.fields["cell"].help_text = f"With live workers: {', '.join(sorted(live_cells()))}"
-        context = {
-            **self.admin_site.each_context(request),
-            "title": "Move to another cell",
-            "opts": self.opts,
-            "form": form,
-            "workspaces": workspaces,
-        }
-        return TemplateResponse(request, "tenants/move.html", context)
+        if not form.is_valid():
+            about = "Replies that are being written begin again in the new cell."
+            return _ask(request, "Move", workspaces, about, form)
+        for workspace in workspaces:
+            placement.move_workspace(workspace, **form.cleaned_data, actor=Actor.of(request.user))
+        messages.success(request, f"Moved to {form.cleaned_data['cell']}.")
+        return None
 
     @admin.action(description="Suspend", permissions=["change"])
-    def suspend(self, request: HttpRequest, workspaces: Any) -> None:
+    def suspend(self, request: HttpRequest, workspaces: Any) -> HttpResponse | None:
+        if "_confirmed" not in request.POST:
+            about = "Its members and keys are refused, and its bots fall silent. Nothing is lost."
+            return _ask(request, "Suspend", workspaces, about, forms.Form())
         for workspace in workspaces:
             placement.suspend_workspace(workspace, Actor.of(request.user))
+        messages.success(request, "Suspended.")
+        return None
 
     @admin.action(description="Resume", permissions=["change"])
     def resume(self, request: HttpRequest, workspaces: Any) -> None:
         for workspace in workspaces:
             placement.resume_workspace(workspace, Actor.of(request.user))
+        messages.success(request, "Resumed.")
+
+
+def _ask(request: HttpRequest, verb: str, workspaces: Any, about: str, form: Any) -> HttpResponse:
+    """Confirming sends the same action again, for the same rows."""
+    names = [workspace.slug for workspace in workspaces]
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    carried = ("action", "_selected_action", "select_across", "_from_row")
+    hidden = [(name, value) for name in carried for value in request.POST.getlist(name)]
+    title = f"{verb} {', '.join(names[:10])}{more}?"
+    return show_form(request, title, about, form, verb, is_final=True, hidden=hidden)

@@ -60,6 +60,8 @@ class CellSerializer(serializers.Serializer):
     name = serializers.CharField()
     workers = serializers.IntegerField(help_text="Those that are alive.")
     workspaces = serializers.IntegerField()
+    gateways = serializers.IntegerField(help_text="Those that are alive.")
+    oldest_due_seconds = serializers.FloatField(help_text="0 if no work is due.")
 
 
 @extend_schema_serializer(many=False)

@@ -2,39 +2,44 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.http import HttpRequest
-from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.text import Truncator
+from unfold.decorators import display
 
 from chat.deliveries import send_again
-from chat.models import Attachment, Attempt, Delivery, Link, Message, OutboundMessage, Session
+from chat.models import Attachment, Attempt, Delivery, Link, Message, OutboundMessage
 from chat.outbound import call_off, reschedule
+from chat.trace_page import show_trace
 from tenants.admin_scope import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.scopes import Scope
 
-TRANSCRIPT_LENGTH = 100
-
-
-def _transcript(rows: Any) -> str:
-    newest = list(rows.order_by("-position")[:TRANSCRIPT_LENGTH])
-    return render_to_string("chat/transcript.html", {"transcript": newest[::-1]})
+_COLOURS = {
+    **dict.fromkeys(("completed", "delivered", "sent", "ready"), "success"),
+    **dict.fromkeys(("queued", "running", "pending", "scheduled"), "info"),
+    "failed": "danger",
+}
 
 
 class ChatAdmin(ReadOnlyMixin, TenantAdmin):
     reads, writes = Scope.SESSIONS_READ, Scope.SESSIONS_WRITE
 
+    @display(description="Status", ordering="status", label=_COLOURS)
+    def state(self, row: Any) -> tuple[str, str]:
+        return row.status, row.get_status_display()
 
-@admin.register(Session)
-class SessionAdmin(ChatAdmin):
-    list_display = ["__str__", "bot", "chat_type", "message_count", "status", "created_at"]
-    list_filter = ["status", "chat_type"]
-    list_select_related = ["bot"]
-    search_fields = ["title", "chat_id"]
-    fields = ["id", "bot", "pipeline", "chat_type", "chat_id", "status", "latest_messages"]
 
-    def latest_messages(self, session: Session) -> str:
-        return _transcript(Message.objects.filter(session=session))
+class TracedAdmin(ChatAdmin):
+    """Its rows' own page is the trace of a message."""
+
+    def traced(self, row: Any) -> object:
+        return row.message_id
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
+        row = self.get_object(request, object_id)
+        if row is None or request.method == "POST":
+            return super().change_view(request, object_id, *args, **kwargs)
+        return show_trace(request, self.traced(row))
 
 
 class UnansweredFilter(admin.SimpleListFilter):
@@ -48,18 +53,20 @@ class UnansweredFilter(admin.SimpleListFilter):
 
 
 @admin.register(Message)
-class MessageAdmin(ChatAdmin):
-    list_display = ["beginning", "role", "stopped_by", "reason", "created_at"]
+class MessageAdmin(TracedAdmin):
+    list_display = ["beginning", "role", "session", "reason", "created_at"]
     list_filter = [UnansweredFilter, "role"]
-    fields = [
-        *("id", "session", "attempt", "role", "sender_id", "sender_name", "text"),
-        *("stopped_by", "stop_reason", "created_at"),
-    ]
+    list_select_related = ["session"]
+    when_empty = "Every message appears here, each with a trace of its way."
+
+    def traced(self, row: Message) -> object:
+        return row.id
 
     @admin.display(description="Message")
     def beginning(self, message: Message) -> str:
         return Truncator(message.text[:200]).chars(40) or "(no text)"
 
+    @admin.display(description="Why it got no answer")
     def reason(self, message: Message) -> str:
         return Truncator(message.stop_reason).chars(60)
 
@@ -67,45 +74,37 @@ class MessageAdmin(ChatAdmin):
 @admin.register(Link)
 class LinkAdmin(ConfigurationAdmin):
     list_display = ["from_workspace", "created_at"]
+    when_empty = "A link lets another workspace's sessions write to this one's."
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
 
 @admin.register(Attempt)
-class AttemptAdmin(ChatAdmin):
-    list_display = ["__str__", "session", "status", "reason", "created_at"]
+class AttemptAdmin(TracedAdmin):
+    list_display = ["__str__", "session", "state", "reason", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]
-    fields = [
-        *("id", "session", "pipeline", "status", "error", "progress", "transcript"),
-        *("model", "input_tokens", "output_tokens", "created_at", "started_at", "finished_at"),
-    ]
+    when_empty = "An attempt is one run of a pipeline, to answer a message."
+
+    def traced(self, row: Attempt) -> object:
+        return row.message_ids[-1]
 
     def reason(self, attempt: Attempt) -> str:
         return Truncator(attempt.error).chars(80)
 
-    def progress(self, attempt: Attempt) -> str:
-        return "\n".join(f"{step.kind}: {step.text}" for step in attempt.steps.all()) or "-"
-
-    def transcript(self, attempt: Attempt) -> str:
-        return _transcript(Message.objects.filter(attempt=attempt))
-
 
 @admin.register(Delivery)
-class DeliveryAdmin(ChatAdmin):
-    list_display = ["__str__", "session", "status", "tries", "error", "next_try", "created_at"]
+class DeliveryAdmin(TracedAdmin):
+    list_display = ["__str__", "session", "state", "tries", "error", "next_try", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]
-    fields = ["id", "session", "status", "tries", "error", "next_try", "delivered_at", "text"]
     actions = ["send_selected_again"]
+    when_empty = "Each reply that is sent to a network or a callback appears here."
 
     @admin.display(ordering="due_at")
     def next_try(self, delivery: Delivery) -> Any:
         return delivery.due_at
-
-    def text(self, delivery: Delivery) -> str:
-        return str(delivery.message.text)
 
     @admin.action(description="Send again", permissions=["write"])
     def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:
@@ -116,12 +115,16 @@ class DeliveryAdmin(ChatAdmin):
 
 @admin.register(OutboundMessage)
 class OutboundMessageAdmin(ChatAdmin):
-    list_display = ["beginning", "session", "send_at", "status", "error"]
+    list_display = ["beginning", "session", "send_at", "state", "error"]
     list_filter = ["status"]
     list_select_related = ["session"]
     fields = ["id", "session", "text", "send_at", "status", "error", "message"]
     actions = ["send_now", "call_selected_off"]
+    when_empty = "Messages that a bot sends unasked, now or later, are made through the REST API."
     beginning = MessageAdmin.beginning
+
+    def suits(self, action: str, row: OutboundMessage) -> bool:
+        return row.status != OutboundMessage.Status.SENT
 
     @admin.action(description="Send now", permissions=["write"])
     def send_now(self, request: HttpRequest, rows: Any) -> None:
@@ -136,10 +139,11 @@ class OutboundMessageAdmin(ChatAdmin):
 
 @admin.register(Attachment)
 class AttachmentAdmin(ChatAdmin):
-    list_display = ["name", "session", "content_type", "size", "status", "created_at"]
+    list_display = ["name", "session", "content_type", "size", "state", "created_at"]
     list_filter = ["status"]
     list_select_related = ["session"]
     search_fields = ["name"]
+    when_empty = "The images and files of messages appear here."
     fields = ["id", "name", "session", "content_type", "size", "status", "error", "content"]
 
     def get_queryset(self, request: HttpRequest) -> Any:

@@ -1,0 +1,129 @@
+"""Counts by the hour, added to as things happen, so that a chart reads no message."""
+
+import math
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import DateTimeField, Func, Sum, Value
+
+from chat.models import Activity, Attempt, Session
+from tenants.unit_of_work import current_unit, database_now
+
+Outcome = Activity.Outcome
+
+PERIODS = {
+    "day": (timedelta(hours=1), 24),
+    "week": (timedelta(hours=6), 28),
+    "month": (timedelta(days=1), 30),
+}
+# One row for a busy workspace would make all of its replies commit one after another.
+SHARDS = 8
+
+ADD_ACTIVITY = """
+    INSERT INTO chat_activity AS activity (id, workspace_id, created_at, hour, outcome, bot_id,
+        speed, shard, count, messages, milliseconds, input_tokens, output_tokens)
+    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, 1, %s, %s, %s, %s)
+    ON CONFLICT ON CONSTRAINT one_activity_row DO UPDATE SET count = activity.count + 1,
+        messages = activity.messages + excluded.messages,
+        milliseconds = activity.milliseconds + excluded.milliseconds,
+        input_tokens = activity.input_tokens + excluded.input_tokens,
+        output_tokens = activity.output_tokens + excluded.output_tokens
+"""
+
+
+def activity_of(session: Session, attempt: Attempt) -> list[Any]:
+    """The parameters of `ADD_ACTIVITY` for an attempt that has ended."""
+    took = max(1, (database_now() - attempt.created_at) // timedelta(milliseconds=1))
+    speed = round(2 * math.log2(took)) if attempt.status == Outcome.COMPLETED else 0
+    amounts = [len(attempt.message_ids), took, attempt.input_tokens, attempt.output_tokens]
+    return [*_key(session, attempt.status, speed), *amounts]
+
+
+def count_activity(session: Session, outcome: Outcome, messages: int = 0) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(ADD_ACTIVITY, [*_key(session, outcome, 0), messages, 0, 0, 0])
+
+
+def _key(session: Session, outcome: str, speed: int) -> list[Any]:
+    unit = current_unit()
+    hour = unit.now.replace(minute=0, second=0, microsecond=0)
+    # Only failures are kept by bot, or a thousand bots would make a thousand times the rows.
+    bot_id = session.bot_id if outcome in (Outcome.FAILED, Outcome.UNDELIVERED) else None
+    shard = session.id.int % SHARDS
+    return [uuid.uuid4(), unit.context.workspace_id, hour, str(outcome), bot_id, speed, shard]
+
+
+@dataclass(slots=True)
+class Span:
+    start: datetime
+    messages: int = 0
+    unanswered_messages: int = 0
+    replies: int = 0
+    failed_attempts: int = 0
+    failed_deliveries: int = 0
+    """Each try counts."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    _times: dict[int, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0]))
+    """For each class of speed, its replies and their milliseconds."""
+
+    @property
+    def median_ms(self) -> int | None:
+        return self._percentile(0.5)
+
+    @property
+    def p95_ms(self) -> int | None:
+        return self._percentile(0.95)
+
+    def add(self, row: dict[str, Any]) -> None:
+        outcome, count = row["outcome"], row["total_count"]
+        self.messages += row["total_messages"]
+        self.input_tokens += row["total_input_tokens"]
+        self.output_tokens += row["total_output_tokens"]
+        self.failed_attempts += count * (outcome == Outcome.FAILED)
+        self.failed_deliveries += count * (outcome == Outcome.UNDELIVERED)
+        if outcome == Outcome.COMPLETED:
+            self.replies += count
+            self._times[row["speed"]][0] += count
+            self._times[row["speed"]][1] += row["total_milliseconds"]
+        else:
+            self.unanswered_messages += row["total_messages"]
+
+    def _percentile(self, share: float) -> int | None:
+        """The mean of the class that it falls in. A class spans a factor of √2."""
+        left = share * self.replies
+        for _, (count, milliseconds) in sorted(self._times.items()):
+            if (left := left - count) <= 0:
+                return milliseconds // count
+        return None
+
+
+def read_activity(period: str) -> tuple[Span, list[Span]]:
+    """The whole period, and its parts, of which the last has not ended."""
+    step, parts = PERIODS[period]
+    now = database_now()
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    since = midnight + ((now - midnight) // step + 1 - parts) * step
+    whole, spans = Span(since), [Span(since + index * step) for index in range(parts)]
+    start = Func(
+        Value(step), "hour", Value(since), function="date_bin", output_field=DateTimeField()
+    )
+    amounts = ("count", "messages", "milliseconds", "input_tokens", "output_tokens")
+    rows = Activity.objects.filter(hour__gte=since, hour__lte=now).values(
+        "outcome", "speed", start=start
+    )
+    for row in rows.annotate(**{f"total_{name}": Sum(name) for name in amounts}):
+        whole.add(row)
+        spans[(row["start"] - since) // step].add(row)
+    return whole, spans
+
+
+def failures_by_bot(since: datetime) -> dict[tuple[UUID | None, str], int]:
+    rows = Activity.objects.filter(hour__gte=since, bot_id__isnull=False)
+    totals = rows.values_list("bot_id", "outcome").annotate(total=Sum("count"))
+    return {(bot_id, outcome): total for bot_id, outcome, total in totals}

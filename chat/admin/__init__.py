@@ -1,0 +1,1 @@
+from chat.admin import inbox, records  # noqa: F401

@@ -1,0 +1,139 @@
+"""The inbox: every session, latest first."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Exists, OuterRef, Q, Subquery
+from django.db.models.functions import Left
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.text import Truncator
+from unfold.decorators import display
+
+from chat import sessions, takeover, transcripts
+from chat.admin.records import ChatAdmin
+from chat.api.takeover import name_of
+from chat.approvals import pending_approvals
+from chat.models import Delivery, Message, Session
+from tenants.admin_lists import Button
+
+TRANSCRIPT_LENGTH = 100
+MESSAGES_SEARCHED = 50_000
+
+
+def _needs() -> dict[str, tuple[str, Q]]:
+    failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
+    return {
+        "approval": ("Awaits approval", Q(id__in=pending_approvals().values("session_id"))),
+        "person": ("Taken over", ~Q(taken_over_by="")),
+        "delivery": ("Not delivering", Q(id__in=failing.values("session_id"))),
+        "busy": ("Answering", Q(active_attempt_id__isnull=False) | Q(buffer_count__gt=0)),
+    }
+
+
+class NeedsFilter(admin.SimpleListFilter):
+    title, parameter_name = "state", "needs"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(name, label) for name, (label, _) in _needs().items()]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(_needs().get(self.value() or "", ("", Q()))[1])
+
+
+@admin.register(Session)
+class SessionAdmin(ChatAdmin):
+    list_display = ["name", "last_message", "bot", "state", "active_at"]
+    list_filter = [NeedsFilter, "bot", "status", "chat_type"]
+    list_select_related = ["bot"]
+    ordering = ["-active_at"]
+    search_fields = ["title", "chat_id", "handle_name"]
+    search_help_text = "Titles, chats and recent messages"
+    fields = ["id", "handle_name", "bot", "pipeline", "chat_type", "chat_id", "message_count"]
+    actions = ["take_over", "hand_back", "archive", "restore"]
+    panel_template = "chat/transcript.html"
+    when_empty = "Each chat with a bot appears here, and so does each session of the console."
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        last = Message.objects.filter(session=OuterRef("id")).order_by("-position")
+        needs = {f"needs_{name}": condition for name, (_, condition) in _needs().items()}
+        words = Subquery(last.values(words=Left("text", 200))[:1])
+        return super().get_queryset(request).annotate(last_words=words, **needs)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        named, _ = super().get_search_results(request, queryset, search_term)
+        if not search_term.strip():
+            return named, False
+        recent = Message.objects.order_by("-created_at").values("id")[:MESSAGES_SEARCHED]
+        said = Message.objects.filter(id__in=recent, text__icontains=search_term.strip())
+        return named | queryset.filter(id__in=said.values("session_id")), False
+
+    def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
+        newest = Message.objects.filter(session=options["obj"]).order_by("-position")
+        undelivered = Delivery.objects.filter(message=OuterRef("id")).exclude(error="")
+        shown = newest.annotate(is_undelivered=Exists(undelivered))[:TRANSCRIPT_LENGTH]
+        context["transcript"] = list(shown)[::-1]
+        return super().render_change_form(request, context, **options)
+
+    def buttons_for(self, request: Any, row: Session) -> list[Button]:
+        def export(ending: str) -> str:
+            query = {"workspace": request.workspace.slug, "format": ending}
+            return reverse("transcript-transcript", args=[row.id], query=query)
+
+        console = reverse("console", query={"session": row.id})
+        exports = (Button(f"Export .{ending}", export(ending)) for ending in transcripts.FORMATS)
+        return [Button("Open in the console", console, is_main=True), *exports]
+
+    def suits(self, action: str, row: Session) -> bool:
+        is_active = row.status == Session.Status.ACTIVE
+        return {
+            "take_over": is_active and bool(row.bot_id) and not row.taken_over_by,
+            "hand_back": bool(row.taken_over_by),
+            "archive": is_active,
+            "restore": not is_active,
+        }.get(action, False)
+
+    @admin.display(description="Session")
+    def name(self, session: Session) -> str:
+        return Truncator(str(session)).chars(40)
+
+    def last_message(self, session: Any) -> str:
+        return Truncator(session.last_words or "-").chars(60)
+
+    @display(
+        label={"approval": "warning", "person": "info", "delivery": "danger", "busy": "primary"}
+    )
+    def state(self, session: Any) -> tuple[str, str]:
+        for name, (label, _) in _needs().items():
+            if getattr(session, f"needs_{name}"):
+                return name, label
+        return "", "Archived" if session.status == Session.Status.ARCHIVED else "Idle"
+
+    @admin.action(description="Take over", permissions=["write"])
+    def take_over(self, request: HttpRequest, selected: Any) -> None:
+        for session_id in _ids(selected):
+            takeover.take_over(session_id, name_of(request.user))
+        messages.success(request, "The bot is paused. Answer in the console, and then hand back.")
+
+    @admin.action(description="Hand back to the bot", permissions=["write"])
+    def hand_back(self, request: HttpRequest, selected: Any) -> None:
+        for session_id in _ids(selected):
+            takeover.hand_back(session_id)
+        messages.success(request, "The bot answers again.")
+
+    @admin.action(description="Archive", permissions=["write"])
+    def archive(self, request: HttpRequest, selected: Any) -> None:
+        for session_id in _ids(selected):
+            sessions.change_session(session_id, status=Session.Status.ARCHIVED)
+        messages.success(request, "Archived. It takes no messages until it is restored.")
+
+    @admin.action(description="Restore", permissions=["write"])
+    def restore(self, request: HttpRequest, selected: Any) -> None:
+        for session_id in _ids(selected):
+            sessions.change_session(session_id, status=Session.Status.ACTIVE)
+        messages.success(request, "Restored.")
+
+
+def _ids(selected: Any) -> Any:
+    """In one order, so that two people's selections cannot deadlock."""
+    return selected.order_by("id").values_list("id", flat=True)

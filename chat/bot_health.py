@@ -1,0 +1,66 @@
+"""How each bot is doing, in a fixed number of queries."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Count, Max, Sum
+
+from bots.models import Bot, Connection
+from chat.activity import Outcome, failures_by_bot
+from chat.models import DailyUsage, Delivery
+from tenants.unit_of_work import database_now
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    bot: Bot
+    attempts_today: int
+    failed_attempts: int
+    failed_deliveries: int
+    """Both are of the last 24 hours."""
+    waiting_chats: int
+    """Those whose next reply has failed to be delivered, and will be tried again."""
+    delivery_error: str
+
+    @property
+    def verdict(self) -> tuple[str, str]:
+        """A word, and how good it is."""
+        connection, status = self.bot.connection, Connection.Status
+        if not self.bot.enabled:
+            return "Off", ""
+        if connection and connection.shown_status != status.CONNECTED:
+            is_bad = connection.shown_status == status.FAILED
+            return connection.shown_status.capitalize(), "danger" if is_bad else "warning"
+        if self.waiting_chats:
+            return "Not delivering", "danger"
+        if self.failed_attempts or self.failed_deliveries:
+            return "Had failures", "warning"
+        return "Healthy", "success"
+
+    @property
+    def error(self) -> str:
+        connection = self.bot.connection
+        is_down = connection and connection.shown_status != Connection.Status.CONNECTED
+        return connection.error if connection and is_down else self.delivery_error
+
+
+def health_of_bots() -> list[Health]:
+    """The worst off come first."""
+    now = database_now()
+    today = DailyUsage.objects.filter(day=now.date()).values_list("bot_id")
+    attempts = dict(today.annotate(total=Sum("attempts")))
+    failures = failures_by_bot(now - timedelta(days=1))
+    failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
+    by_bot = failing.values_list("session__bot_id").annotate(Count("id"), Max("error"))
+    stuck = {bot_id: (count, error) for bot_id, count, error in by_bot}
+    healths = [
+        Health(
+            bot,
+            attempts.get(bot.id, 0),
+            failures.get((bot.id, Outcome.FAILED), 0),
+            failures.get((bot.id, Outcome.UNDELIVERED), 0),
+            *stuck.get(bot.id, (0, "")),
+        )
+        for bot in Bot.objects.order_by("name").prefetch_related("connections")
+    ]
+    return sorted(healths, key=lambda each: {"danger": 0, "warning": 1}.get(each.verdict[1], 2))

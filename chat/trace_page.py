@@ -1,0 +1,61 @@
+"""The admin site's page of one message's way."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+
+from chat.deliveries import send_again
+from chat.models import Delivery, Message
+from chat.revising import retry_attempt
+from chat.tracing import WAITING, trace
+from tenants.admin_scope import in_workspace
+from tenants.scopes import Scope
+from tenants.text import duration
+
+
+def show_trace(request: Any, message_id: Any) -> HttpResponse:
+    rows = Message.objects.select_related("attempt", "session__bot")
+    if (message := rows.filter(id=message_id).first()) is None:
+        messages.warning(request, "This workspace has no such message. It may have been retried.")
+        return redirect("admin:chat_message_changelist")
+    may_write = Scope.SESSIONS_WRITE in request.scopes
+    if request.method == "POST":
+        if not may_write:
+            raise PermissionDenied
+        return redirect("trace", _try_again(request, message))
+
+    stations = trace(message)
+    context = {
+        **admin.site.each_context(request),
+        "title": "Trace",
+        "message": message,
+        "stations": [(each, _since(stations[0].at, each.at)) for each in stations],
+        "is_under_way": stations[-1].state == WAITING,
+        "may_write": may_write,
+    }
+    return TemplateResponse(request, "chat/trace.html", context)
+
+
+trace_page = admin.site.admin_view(in_workspace(Scope.SESSIONS_READ)(show_trace))
+
+
+def _try_again(request: Any, message: Message) -> UUID:
+    """Returns the message to show next, since a retry makes a new one."""
+    if "retry" in request.POST and message.attempt_id:
+        new = retry_attempt(message.session_id, message.attempt_id)
+        messages.success(request, "The question is asked again.")
+        return UUID(str(new.message_ids[-1]))
+    deliveries = Delivery.objects.filter(session_id=message.session_id)
+    send_again(get_object_or_404(deliveries, id=request.POST.get("delivery")))
+    messages.success(request, "The reply is sent again.")
+    return message.id
+
+
+def _since(start: datetime | None, moment: datetime | None) -> str:
+    return f"+{duration((moment - start).total_seconds())}" if start and moment else ""

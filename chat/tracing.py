@@ -1,0 +1,142 @@
+"""A message's way, from its acceptance to its reply's delivery, or to whatever stopped it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from chat.deliveries import adapter_of
+from chat.models import LIVE_STATUSES, Attempt, Buffer, Delivery, Message, Step
+from pipelines.models import Pipeline
+
+DONE, WAITING, STOPPED, FAILED = STATES = ("done", "waiting", "stopped", "failed")
+_STEP_TITLES = {
+    "restart": "Started over",
+    "tool_plan": "The model asked for tools",
+    "tool_call": "Tool called",
+    "tool_result": "Tool answered",
+    "approval": "Approval asked for",
+    "read": "Page not read",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Station:
+    kind: str
+    title: str
+    at: datetime | None
+    """None for what has not happened yet."""
+    detail: str = ""
+    state: str = DONE
+    attempt_id: UUID | None = None
+    delivery_id: UUID | None = None
+    """Each is set if that can be tried again."""
+
+
+def trace(message: Message) -> list[Station]:
+    """For a reply, that is the way of the question that it answers."""
+    attempt = message.attempt
+    if attempt and message.id not in attempt.message_ids:
+        message = Message.objects.get(id=attempt.message_ids[-1])
+    if message.role in (Message.Role.ASSISTANT, Message.Role.NOTICE) and not message.envelope:
+        return list(_reply(message))
+    return [*_arrival(message), *(_answer(attempt) if attempt else _no_attempt(message))]
+
+
+def _arrival(message: Message) -> Iterator[Station]:
+    session, at = message.session, message.created_at
+    sender = message.sender_name or message.sender_id
+    through = f"through the bot {session.bot}" if session.bot and sender else ""
+    origin = "From another session" if message.envelope else f"From {sender}" if sender else ""
+    yield Station("accepted", "Accepted", at, f"{origin} {through}".strip())
+    pipeline_id = message.pipeline_id or (message.attempt and message.attempt.pipeline_id)
+    if pipeline_id:
+        pipeline = Pipeline.objects.filter(id=pipeline_id).first() or "one that is deleted now"
+        why = f", by rule {message.rule}" if message.rule else ""
+        yield Station("routed", "Routed", at, f"To the pipeline {pipeline}{why}")
+
+
+def _no_attempt(message: Message) -> Iterator[Station]:
+    at, in_session = message.created_at, {"session_id": message.session_id}
+    if message.stopped_by:
+        title = f"Stopped by {message.stopped_by.replace('_', ' ')}"
+        yield Station("stopped", title, at, message.stop_reason, STOPPED)
+        # A command, or a busy session, answers with a notice.
+        following = Message.objects.filter(**in_session, position__gt=message.position)
+        notice = following.order_by("position").first()
+        if notice and notice.role == Message.Role.NOTICE and notice.created_at == at:
+            yield from _reply(notice)
+    elif buffer := Buffer.objects.filter(**in_session, message_ids__contains=[message.id]).first():
+        if buffer.due_at:
+            yield Station("buffered", "Buffered", at, "It waits for the rest of a burst.", WAITING)
+            return
+        yield from _buffering(at, buffer.flushed_at, len(buffer.message_ids))
+        yield Station("queued", "In line", None, "An earlier message is being answered.", WAITING)
+
+
+def _buffering(at: datetime, flushed_at: datetime | None, messages: int) -> Iterator[Station]:
+    if flushed_at:
+        yield Station("buffered", "Buffered", at)
+        joined = f"{messages} messages make one turn." if messages > 1 else ""
+        yield Station("flushed", "Flushed", flushed_at, joined)
+
+
+def _answer(attempt: Attempt) -> Iterator[Station]:
+    messages = list(attempt.messages.order_by("position"))
+    yield from _buffering(messages[0].created_at, attempt.flushed_at, len(attempt.message_ids))
+    yield Station("queued", "Attempt queued", attempt.created_at)
+    if attempt.started_at:
+        model = attempt.model and f"With the model {attempt.model}"
+        yield Station("started", "Attempt started", attempt.started_at, model)
+    yield from map(_step, attempt.steps.all())
+    yield _ending(attempt)
+    for reply in messages:
+        if reply.id not in attempt.message_ids:
+            yield from _reply(reply)
+
+
+def _step(step: Step) -> Station:
+    title = _STEP_TITLES.get(step.kind, step.kind.replace("_", " ").capitalize())
+    state = FAILED if step.data.get("failed") else DONE
+    return Station("step", title, step.created_at, step.text, state)
+
+
+def _ending(attempt: Attempt) -> Station:
+    if attempt.status in LIVE_STATUSES:
+        doing = "Being answered" if attempt.lease_token else "Waiting for a worker"
+        title = "Waiting for approval" if attempt.awaited_step_id else doing
+        return Station("attempt", title, None, state=WAITING)
+    tokens = f"{attempt.input_tokens:,} tokens in, {attempt.output_tokens:,} out"
+    detail = f"{attempt.error} ({attempt.error_code})" if attempt.error else ""
+    detail = detail or (tokens if attempt.input_tokens or attempt.output_tokens else "")
+    state = {"completed": DONE, "failed": FAILED}.get(attempt.status, STOPPED)
+    title = f"Attempt {attempt.status}"
+    return Station("attempt", title, attempt.finished_at, detail, state, attempt_id=attempt.id)
+
+
+def _reply(reply: Message) -> Iterator[Station]:
+    title = "Partial reply" if reply.partial else "Reply" if reply.role == "assistant" else "Notice"
+    author = reply.sender_name and f" by {reply.sender_name}"
+    yield Station("reply", title + author, reply.created_at, reply.text)
+    deliveries = list(reply.deliveries.all())
+    yield from map(_delivery, deliveries)
+    if not (deliveries or reply.partial or adapter_of(reply.session)):
+        how = "It is read in the session: nothing here sends replies out."
+        yield Station("delivery", "No delivery needed", reply.created_at, how)
+
+
+def _delivery(delivery: Delivery) -> Station:
+    tries = f"{delivery.tries} {'try' if delivery.tries == 1 else 'tries'}"
+    if delivery.status == Delivery.Status.DELIVERED:
+        title, state, detail = "Delivered", DONE, f"After {tries}" if delivery.tries > 1 else ""
+    elif delivery.status == Delivery.Status.FAILED:
+        title, state, detail = "Delivery given up", FAILED, f"{delivery.error} After {tries}."
+    elif delivery.due_at is None:
+        return Station("delivery", "In the outbox", None, "An earlier reply goes first.", WAITING)
+    elif not delivery.error:
+        return Station("delivery", "Being delivered", None, state=WAITING)
+    else:
+        again = f"After {tries}. The next is at {delivery.due_at:%H:%M:%S} UTC."
+        title, state, detail = "Delivery is failing", FAILED, f"{delivery.error} {again}"
+    at = delivery.delivered_at or delivery.tried_at
+    return Station("delivery", title, at, detail, state, delivery_id=delivery.id)

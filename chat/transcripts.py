@@ -1,0 +1,69 @@
+"""A whole transcript as a file."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from textwrap import indent
+
+from django.core.serializers.json import DjangoJSONEncoder
+
+from chat.models import Message, Session
+from chat.shapes import describe_message
+from chat.spreadsheets import as_csv
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    content_type: str
+    write: Callable[[Iterable[Message]], Iterable[str]]
+
+
+def messages_of(session: Session) -> Iterator[Message]:
+    """In batches, so that a long session is never in memory at once."""
+    rows, after = Message.objects.filter(session=session).order_by("position"), 0
+    while batch := list(rows.filter(position__gt=after)[:1000]):
+        yield from batch
+        after = batch[-1].position
+
+
+def _files(message: Message) -> list[str]:
+    return [each["name"] for each in message.segments if "attachment_id" in each]
+
+
+def _text(messages: Iterable[Message]) -> Iterator[str]:
+    for each in messages:
+        who = " ".join((each.sender_name or each.sender_id).split())
+        lines = [each.text, *(f"[file: {name}]" for name in _files(each))]
+        # Indented, so that no text can pass for another message's heading.
+        body = indent("\n".join(filter(None, lines)), "    ")
+        yield f"{each.created_at:%Y-%m-%d %H:%M:%S} UTC {each.role} {who}".strip() + f"\n{body}\n\n"
+
+
+def _json(messages: Iterable[Message]) -> Iterator[str]:
+    yield "["
+    for index, each in enumerate(messages):
+        row = json.dumps(describe_message(each), cls=DjangoJSONEncoder, ensure_ascii=False)
+        yield f"{',' if index else ''}\n{row}"
+    yield "\n]\n"
+
+
+def _csv(messages: Iterable[Message]) -> Iterator[str]:
+    def row(each: Message) -> list[str]:
+        who = [each.role, each.sender_id, each.sender_name]
+        return [
+            each.created_at.isoformat(),
+            *who,
+            each.text,
+            ", ".join(_files(each)),
+            each.stop_reason,
+        ]
+
+    columns = ["time", "role", "sender_id", "sender_name", "text", "files", "unanswered"]
+    return as_csv(columns, map(row, messages))
+
+
+FORMATS = {
+    "txt": Format("text/plain; charset=utf-8", _text),
+    "json": Format("application/json", _json),
+    "csv": Format("text/csv; charset=utf-8", _csv),
+}

@@ -1,0 +1,158 @@
+"""The admin site's first page: the way to a working bot, and then the dashboard."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpResponse
+from django.template.defaultfilters import filesizeformat
+from django.template.response import TemplateResponse
+from django.urls import reverse
+
+from bots.models import Bot
+from chat.activity import PERIODS, Span, read_activity
+from chat.api.insight import SpanShape
+from chat.api.usage import describe_quotas
+from chat.approvals import pending_approvals
+from chat.bot_health import Health, health_of_bots
+from chat.models import DailyUsage, Delivery
+from pipelines.models import Pipeline
+from providers.models import Provider
+from tenants.admin_scope import entered_workspace, in_workspace
+from tenants.heartbeats import live_cells
+from tenants.models import Workspace
+from tenants.scopes import Scope
+from tenants.text import duration
+from tenants.workspaces import is_operator
+
+BOTS_SHOWN = 20
+
+
+@dataclass(slots=True)
+class SetUpStep:
+    title: str
+    about: str
+    is_done: bool
+    button: str
+    url: str
+    posts: bool = False
+    is_next: bool = False
+
+
+@admin.site.admin_view
+def home_page(request: Any) -> HttpResponse:
+    workspace = entered_workspace(request)
+    if workspace and (workspace.state == Workspace.State.ACTIVE or is_operator(request.user)):
+        return _dashboard(request)
+    context = {**admin.site.each_context(request), "title": "Home", "workspace": workspace}
+    return TemplateResponse(request, "config/no_workspace.html", context)
+
+
+@in_workspace(Scope.USAGE_READ)
+def _dashboard(request: Any) -> HttpResponse:
+    period = request.GET["period"] if request.GET.get("period") in PERIODS else "day"
+    total, spans = read_activity(period)
+    quotas, bots = describe_quotas(), health_of_bots()
+    used = {each["name"]: each["used"] for each in quotas}
+    steps = _way_to_a_bot(bots)
+    next((step for step in steps if not step.is_done), steps[-1]).is_next = True
+    context = {
+        **admin.site.each_context(request),
+        "title": "Home",
+        "steps": [] if all(step.is_done for step in steps) else steps,
+        "may_configure": Scope.CONFIG_WRITE in request.scopes,
+        "has_activity": bool(bots or total.messages),
+        "has_no_worker": request.workspace.cell not in live_cells(),
+        "period": period,
+        "periods": {"day": "24 hours", "week": "7 days", "month": "30 days"},
+        "figures": _figures(total),
+        "series": {"period": period, "spans": SpanShape(spans, many=True).data},
+        "backlog": used["backlog"],
+        "running": used["concurrent_attempts"],
+        "undelivered": Delivery.objects.filter(due_at__isnull=False).count(),
+        "approvals": pending_approvals().count(),
+        "quotas": [_quota(**each) for each in quotas if each["used"] is not None or each["limit"]],
+        "bots": bots[:BOTS_SHOWN],
+        "more_bots": max(0, len(bots) - BOTS_SHOWN),
+    }
+    return TemplateResponse(request, "config/home.html", context)
+
+
+def _way_to_a_bot(bots: list[Health]) -> list[SetUpStep]:
+    def add(page: str, **choices: Any) -> str:
+        query = {name: row.id for name, row in choices.items() if row}
+        return reverse(f"admin:{page}_add", query=query)
+
+    provider, pipeline = (k.objects.order_by("created_at").last() for k in (Provider, Pipeline))
+    newest: Bot | None = max((each.bot for each in bots), key=lambda b: b.created_at, default=None)
+    return [
+        SetUpStep(
+            "Add a model",
+            "Name the server that runs it, and test it. Skip this to answer from documents alone.",
+            bool(provider or pipeline),
+            "Add a provider",
+            add("providers_provider"),
+        ),
+        SetUpStep(
+            "Make a pipeline",
+            "It says how messages are answered: by which model, with which tools or documents.",
+            bool(pipeline),
+            "Add a pipeline",
+            add("pipelines_pipeline", provider=provider),
+        ),
+        SetUpStep(
+            "Connect a bot",
+            "Put the pipeline on a chat network, on your website, or behind your own code.",
+            bool(newest),
+            "Add a bot",
+            add("bots_bot", pipeline=pipeline),
+        ),
+        SetUpStep(
+            "Try it",
+            "Write to the bot in the console, and watch it answer.",
+            bool(newest) and DailyUsage.objects.exists(),
+            "Try it in the console",
+            reverse("try-bot", args=[newest.id]) if newest else "",
+            posts=True,
+        ),
+    ]
+
+
+def _figures(total: Span) -> list[dict[str, str]]:
+    median, p95 = (duration(ms / 1000) if ms else "-" for ms in (total.median_ms, total.p95_ms))
+    messages = reverse("admin:chat_message_changelist")
+    return [
+        {
+            "chart": "messages",
+            "title": "Messages",
+            "value": f"{total.messages:,}",
+            "note": f"{total.unanswered_messages:,} unanswered",
+            "url": f"{messages}?unanswered=yes",
+        },
+        {"chart": "latency", "title": "Median reply time", "value": median, "note": f"p95 {p95}"},
+        {
+            "chart": "failures",
+            "title": "Failures",
+            "value": f"{total.failed_attempts + total.failed_deliveries:,}",
+            "note": f"{total.failed_attempts:,} in answering",
+            "url": reverse("admin:chat_attempt_changelist", query={"status__exact": "failed"}),
+        },
+        {
+            "chart": "tokens",
+            "title": "Tokens",
+            "value": f"{total.input_tokens + total.output_tokens:,}",
+            "note": "By bot and model",
+            "url": reverse("usage"),
+        },
+    ]
+
+
+def _quota(name: str, limit: int | None, used: int | None) -> dict[str, Any]:
+    spell = filesizeformat if name == "stored_bytes" else "{:,}".format
+    amounts = [spell(amount) for amount in (used, limit) if amount is not None]
+    return {
+        "title": name.replace("_", " ").capitalize(),
+        "amount": " of ".join(amounts) if used is not None else f"up to {amounts[0]}",
+        "used": used,
+        "limit": limit,
+    }

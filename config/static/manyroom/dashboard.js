@@ -1,0 +1,61 @@
+// The dashboard's charts, drawn by the Chart.js that comes with the admin theme.
+
+const { period, spans } = JSON.parse(document.getElementById("series").textContent);
+const [PURPLE, LIGHT, RED, ORANGE, GREY] = ["#9333ea", "#c084fc", "#dc2626", "#f59e0b", "#94a3b8"];
+
+// For each chart, its lines or bars: a label, a colour, and a span's value.
+const SERIES = {
+  messages: [
+    ["Answered", PURPLE, (span) => span.messages - span.unanswered_messages],
+    ["Unanswered", GREY, (span) => span.unanswered_messages],
+  ],
+  latency: [
+    ["Median", PURPLE, (span) => span.median_ms && span.median_ms / 1000],
+    ["p95", ORANGE, (span) => span.p95_ms && span.p95_ms / 1000],
+  ],
+  failures: [
+    ["Attempts", RED, (span) => span.failed_attempts],
+    ["Tries to deliver", ORANGE, (span) => span.failed_deliveries],
+  ],
+  tokens: [
+    ["In", PURPLE, (span) => span.input_tokens],
+    ["Out", LIGHT, (span) => span.output_tokens],
+  ],
+};
+const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const LABELS = { day: time, week: { weekday: "short", ...time }, month: { day: "numeric", month: "short" } };
+const labelOf = new Intl.DateTimeFormat([], { ...LABELS[period], timeZone: "UTC" }).format;
+
+for (const canvas of document.querySelectorAll("canvas[data-series]")) {
+  const isLine = canvas.dataset.series === "latency";
+  const datasets = SERIES[canvas.dataset.series].map(([label, colour, valueOf]) => ({
+    label,
+    data: spans.map(valueOf),
+    backgroundColor: colour,
+    borderColor: colour,
+    borderWidth: isLine ? 2 : 0,
+    pointRadius: 2,
+  }));
+  const amounts = isLine ? { callback: (seconds) => `${+seconds.toPrecision(3)} s` } : { precision: 0 };
+  const color = "#8b92a0"; // It reads on both themes.
+  new Chart(canvas, {
+    type: isLine ? "line" : "bar",
+    data: { labels: spans.map((span) => labelOf(new Date(span.start))), datasets },
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      interaction: { mode: "index", intersect: false },
+      plugins: { legend: { position: "bottom", labels: { boxWidth: 10, boxHeight: 10, color } } },
+      scales: {
+        x: { stacked: true, grid: { display: false }, ticks: { color, maxRotation: 0, maxTicksLimit: 6 } },
+        y: {
+          stacked: !isLine,
+          beginAtZero: true,
+          border: { display: false },
+          grid: { color: `${color}26` },
+          ticks: { color, maxTicksLimit: 5, ...amounts },
+        },
+      },
+    },
+  });
+}

@@ -1,0 +1,69 @@
+"""The operators' page of cells, and draining one."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from unfold.widgets import UnfoldAdminTextInputWidget, UnfoldBooleanWidget
+
+from tenants.admin_scope import reporting_refusals
+from tenants.cells import drain_cell, list_cells
+from tenants.context import Actor
+from tenants.form_page import show_form
+from tenants.heartbeats import alive, live_cells
+from tenants.models import Heartbeat, Workspace, validate_short_name
+from tenants.text import duration
+from tenants.workspaces import is_operator
+
+
+class MoveForm(forms.Form):
+    cell = forms.CharField(
+        label="To the cell", validators=[validate_short_name], widget=UnfoldAdminTextInputWidget
+    )
+    force = forms.BooleanField(
+        label="Even if no worker serves it", required=False, widget=UnfoldBooleanWidget
+    )
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        live = ", ".join(sorted(live_cells())) or "none"
+        self.fields["cell"].help_text = f"With live workers: {live}"
+
+
+@admin.site.admin_view
+def cells_page(request: Any) -> HttpResponse:
+    if not is_operator(request.user):
+        raise PermissionDenied
+    context = {
+        **admin.site.each_context(request),
+        "title": "Cells",
+        "cells": [
+            (cell, duration(cell.oldest_due_seconds) if cell.oldest_due_seconds else "")
+            for cell in list_cells()
+        ],
+        "has_scheduler": alive(Heartbeat.Role.SCHEDULER).exists(),
+    }
+    return TemplateResponse(request, "tenants/cells.html", context)
+
+
+@admin.site.admin_view
+@reporting_refusals
+def drain_page(request: Any, name: str) -> HttpResponse:
+    if not is_operator(request.user):
+        raise PermissionDenied
+    form = MoveForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        to, force = form.cleaned_data["cell"], form.cleaned_data["force"]
+        moved = sum(1 for _ in drain_cell(name, to, Actor.of(request.user), force=force))
+        messages.success(request, f"Workspaces moved to {to}: {moved:,}.")
+        return redirect("cells")
+    about = (
+        f"This moves every workspace of the cell “{name}”, one by one: "
+        f"{Workspace.objects.filter(cell=name).count():,} in all. Replies that are being written "
+        "begin again in the other cell, and no message is lost."
+    )
+    return show_form(request, f"Drain {name}", about, form, "Drain", is_final=True)

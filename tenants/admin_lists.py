@@ -1,0 +1,65 @@
+"""What the admin site's lists and detail pages share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from django.contrib.admin.utils import quote
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponseRedirect
+from django.shortcuts import redirect
+from django.urls import reverse
+
+MOST_COUNTED = 10_000
+
+
+class CappedPaginator(Paginator):
+    """Counting a million rows would take longer than all else on the page."""
+
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return int(rows.order_by().values("pk")[:MOST_COUNTED].count())
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    url: str
+    posts: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)
+    is_main: bool = False
+
+
+class RowButtons:
+    """Puts a list's actions on each row's own page too, after any `buttons_for` that row."""
+
+    change_form_outer_before_template = "tenants/before_form.html"
+    panel_template = ""
+    """Shown between the buttons and the form."""
+    when_empty = ""
+    """What an empty list says that it is for."""
+
+    def buttons_for(self, request: HttpRequest, row: Any) -> list[Button]:
+        return []
+
+    def suits(self, action: str, row: Any) -> bool:
+        return action != "delete_selected"
+
+    def render_change_form(self: Any, request: HttpRequest, context: Any, **options: Any) -> Any:
+        if row := options.get("obj"):
+            listing = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+            chosen = {"_selected_action": row.pk, "index": 0, "_from_row": row.pk}
+            context["buttons"] = self.buttons_for(request, row) + [
+                Button(label, listing, True, {"action": name, **chosen})
+                for _, name, label in self.get_actions(request).values()
+                if self.suits(name, row)
+            ]
+        return super().render_change_form(request, context, **options)  # type: ignore[misc]
+
+    def response_action(self: Any, request: HttpRequest, queryset: Any) -> Any:
+        response = super().response_action(request, queryset)  # type: ignore[misc]
+        row_id, page = request.POST.get("_from_row"), self.opts.label_lower.replace(".", "_")
+        if isinstance(response, HttpResponseRedirect) and row_id:
+            return redirect(f"admin:{page}_change", quote(row_id))
+        return response
