@@ -45,7 +45,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "deployment" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("deployment"))
-        elif item.path.name in ("test_every_door.py", "test_archives.py"):  # Costly fixtures.
+        elif "pair" in item.fixturenames:  # This and the next have costly fixtures.
+            item.add_marker(pytest.mark.xdist_group("pair"))
+        elif item.path.name == "test_archives.py":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 

@@ -1,4 +1,4 @@
-"""Every route, socket and admin page, with each role and with another workspace's ids.
+"""Every route, with each role and with another workspace's ids.
 
 They are read from the OpenAPI schema and the URL tables, so a new one is walked by itself. Who
 may use it is written out here, apart from the code, and a route that no rule covers fails.
@@ -9,75 +9,40 @@ import re
 from functools import cache
 
 import pytest
-from django.contrib import admin
-from django.contrib.auth.models import User
 from django.test import Client
-from django.urls import URLResolver, get_resolver, resolve
+from django.urls import resolve
 from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
 from chat.models import Session
 from research.models import KnowledgeBase
-from tenants.models import TenantModel
-from tests.support.furnishing import TENANT_MODELS, furnish
-from tests.support.servers import CallbackServer, ModelServer
-from tests.support.tenant import Tenant
-
-MARKUP = "<script>alert(1)</script>"
-THEIRS = "text-of-the-other-workspace"
-RANKS = ["nobody", "viewer", "operator", "admin", "owner", "deployment"]
+from tests.config.walking import RANKS, THEIRS, all_routes, browser_of, may, snapshot
 
 # The first pattern that matches "METHOD path" gives the lowest rank that may.
 API_RULES = [
     (r"\w+ /operator/.*", "deployment"),
     (r"PATCH /workspace", "owner"),
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
-    (r"GET /(sessions|messages|attachments|deliveries|approvals|usage|quotas)\b.*", "viewer"),
+    (
+        r"GET /(sessions|messages|attachments|deliveries|approvals|usage|quotas|activity)\b.*",
+        "viewer",
+    ),
     (r"GET /(workspace|providers|pipelines|bots|mcp-servers|links)\b.*", "viewer"),
     (r"GET /(knowledge-bases|search-engines)\b.*", "viewer"),
     (r"\w+ /(knowledge-bases|search-engines)\b.*", "admin"),
     (r"POST /sessions/{id}/tickets", "viewer"),
     (
-        r"\w+ /(sessions|attachments|deliveries|approvals)\b.*|POST /bots/{bot_id}/messages",
+        r"\w+ /(sessions|attachments|deliveries|approvals)\b.*|"
+        r"\w+ /bots/{bot_id}/(outbound-)?messages.*",
         "operator",
     ),
     (r"\w+ /(providers|links|mcp-servers|pipelines|bots)\b.*", "admin"),
 ]
 # A key for one bot may use these, on that bot's rows.
 BOT_KEY_ROUTES = (
-    r"(GET|POST) /bots/{bot_id}/messages|POST /attachments|POST /sessions/{id}/tickets"
+    r"\w+ /bots/{bot_id}/(outbound-)?messages.*|POST /attachments|POST /sessions/{id}/tickets"
     r"|GET /(sessions|messages|attachments|deliveries)\b.*"
 )
-PAGE_RULES = [
-    (r"/admin/(login/|logout/|password_change/.*|jsi18n/|search/|)", "nobody"),
-    (r"/admin/tenants/workspace/.*/enter/", "viewer"),
-    (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
-    (r"/admin/chat/link/.*(add|delete)/", "admin"),
-    (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
-    (r"/admin/settings/", "owner"),
-    (
-        r"/admin/(tenants|erase)/.*"
-        r"|/admin/(bots|pipelines|providers|research|toolbox)/.*/(add|delete)/",
-        "admin",
-    ),
-    (r"/admin/(console|usage|chat|bots|pipelines|providers|research|toolbox)/.*", "viewer"),
-]
-
-
-def may(rank, rules, subject):
-    lowest = [lowest for pattern, lowest in rules if re.fullmatch(pattern, subject)]
-    assert lowest, f"Write down who may use {subject}"
-    return lowest[0] is not None and RANKS.index(rank) >= RANKS.index(lowest[0])
-
-
-@pytest.fixture(scope="module")
-def pair(servers):
-    both = Tenant(), Tenant()
-    with ModelServer() as model, CallbackServer() as callback:
-        for tenant, text in zip(both, (MARKUP, THEIRS), strict=True):
-            tenant.bot = furnish(tenant, model, callback, text)
-            tenant.first = {kind: tenant.rows(kind)[0] for kind in TENANT_MODELS}
-        yield both
 
 
 @cache
@@ -112,24 +77,8 @@ def ask(client, method, path, body=None):
     return response
 
 
-def browser_of(tenant, rank):
-    if rank in RANKS[1:5]:
-        return tenant.browser(rank)
-    name, browser = f"{rank}-{User.objects.count()}", Client(headers={"X-Workspace": tenant.slug})
-    browser.force_login(
-        User.objects.create(username=name, is_staff=True, is_superuser=rank != "nobody")
-    )
-    browser.get(f"/admin/tenants/workspace/{tenant.workspace.id}/enter/")
-    return browser
-
-
 def with_key(key):
     return Client(headers={"Authorization": f"Bearer {key}"})
-
-
-def snapshot(tenant):
-    with tenant.unit():
-        return {kind: list(kind.objects.order_by("id").values()) for kind in TENANT_MODELS}
 
 
 def admitted(client, method, path, ours, theirs):
@@ -249,77 +198,8 @@ def test_another_workspaces_ids_are_unknown_in_paths_bodies_and_filters(pair):
     assert snapshot(theirs) == before
 
 
-def all_routes(patterns=None, prefix="/"):
-    for each in get_resolver().url_patterns if patterns is None else patterns:
-        route = prefix + str(each.pattern).lstrip("^")
-        if isinstance(each, URLResolver):
-            yield from all_routes(each.url_patterns, route)
-        else:
-            yield route
-
-
-def admin_routes():
-    pages = (route for route in all_routes() if route.startswith("/admin/"))
-    return [route for route in pages if not re.search(r"\(|/r/|autocomplete|id>/$", route)]
-
-
 def test_every_other_route_is_meant_to_be_public():
     walked = {re.sub("{.*?}", "*", path) for path in schema()["paths"]}
     others = {re.sub("<.*?>", "*", route) for route in all_routes() if "/admin/" not in route}
     public = {"/", "/admin", "/favicon.ico", "/readyz", "/invitations/*"}
     assert others - walked == {*public, "/api/v1/schema", "/api/v1/docs"}
-
-
-def page_url(route, tenant):
-    """With the id of one of the tenant's rows, or None for a page of the deployment's."""
-    for kind in admin.site._registry:
-        if route.startswith(f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"):
-            if issubclass(kind, TenantModel):
-                return re.sub("<.*>", str(tenant.first[kind].id), route)
-            row = tenant.workspace if "workspace" in route else kind.objects.first()
-            return re.sub("<.*>", str(row.pk) if row else "0", route)
-    return route
-
-
-@pytest.mark.parametrize("rank", RANKS)
-def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank):
-    ours, theirs = pair
-    browser, before = browser_of(ours, rank), snapshot(theirs)
-    for route in admin_routes():
-        if route.endswith(("/history/", "/login/", "/logout/")):
-            continue
-        url = page_url(route, ours)
-        page = browser.get(url)
-        is_open = page.status_code == 200 or (route.endswith("/enter/") and page.status_code == 302)
-        if rank != "deployment" or not re.search("/(auth|workspace|operatorkey)/.*<", route):
-            assert is_open == may(rank, PAGE_RULES, url), (route, page.status_code)
-        assert page.status_code < 500
-        assert "<script>alert" not in page.text, route
-        assert THEIRS not in page.text, route
-
-        if (foreign := page_url(route, theirs)) != url and rank != "deployment":
-            body = {"post": "yes", "name": "Taken", "role": "owner", "_workspace": theirs.slug}
-            for response in (browser.get(foreign), browser.post(foreign, body)):
-                assert response.status_code in (302, 403, 404), route
-    for url in (
-        "/admin/autocomplete/?app_label=bots&model_name=bot&field_name=pipeline",
-        "/admin/r/1/1/",
-    ):
-        assert browser.get(url).status_code == 404
-    assert snapshot(theirs) == before
-
-
-@pytest.mark.parametrize("rank", ["viewer", "operator"])
-def test_a_role_that_may_not_configure_can_run_no_admin_action_or_form(pair, rank):
-    ours = pair[0]
-    browser = ours.browser(rank)
-    before = snapshot(ours)
-    for kind, page in admin.site._registry.items():
-        if issubclass(kind, TenantModel):
-            listing = f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"
-            row_id = ours.first[kind].id
-            allowed = {"send_selected_again"} if rank == "operator" else set()
-            for action in {"delete_selected", *page.actions} - allowed:
-                browser.post(listing, {"action": action, "_selected_action": row_id, "post": "yes"})
-            assert browser.post(f"{listing}{row_id}/change/", {"name": "x"}).status_code == 403
-    assert snapshot(ours) == before

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.config.walking import MARKUP, THEIRS
+from tests.support.furnishing import TENANT_MODELS, furnish
+from tests.support.servers import CallbackServer, ModelServer
+from tests.support.tenant import Tenant
+
+
+@pytest.fixture(scope="session")
+def pair(servers):
+    both = Tenant(), Tenant()
+    with ModelServer() as model, CallbackServer() as callback:
+        for tenant, text in zip(both, (MARKUP, THEIRS), strict=True):
+            tenant.bot = furnish(tenant, model, callback, text)
+            tenant.first = {kind: tenant.rows(kind)[0] for kind in TENANT_MODELS}
+        yield both
