@@ -1,0 +1,169 @@
+"""Slack, by the Events API or by Socket Mode."""
+
+import hashlib
+import json
+from functools import cached_property, partial
+from typing import Any
+
+from django import forms
+
+from bots.adapters.calls import call
+from bots.adapters.network import Download, Hook, Line, Network, Sending
+from bots.adapters.pacing import Pace
+from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
+from bots.adapters.slack import socket_mode
+from bots.adapters.slack.events import Account, Posted, read_message
+from bots.adapters.slack.names import names_of
+from bots.adapters.slack.signature import require_signature
+from bots.adapters.slack.web_api import WebApi
+from bots.markup import Part
+from bots.markup.dialects import SLACK
+from bots.messages import Chat, Inbound, OutboundFile, Quoted, Segment, Sender
+
+REMEMBERED_THREADS = 200
+UPLOAD_SECONDS = 120
+# `chat.update` has other defaults than `chat.postMessage`, so none is relied on.
+AS_WRITTEN = {"parse": "none"} | dict.fromkeys(
+    ("link_names", "unfurl_links", "unfurl_media"), "false"
+)
+
+
+class SlackConfig(EditingNetworkConfig):
+    mode = forms.ChoiceField(
+        label="Mode",
+        choices=[("socket", "Socket Mode"), ("webhook", "Events API")],
+        initial="socket",
+        help_text="The Events API needs a public HTTPS address. Socket Mode needs none.",
+    )
+    token = SecretField(label="Bot token", help_text="From OAuth & Permissions: xoxb-…")
+    app_token = SecretField(
+        label="App-level token",
+        required=False,
+        help_text="For Socket Mode: xapp-…, with the scope connections:write.",
+    )
+    signing_secret = SecretField(
+        label="Signing secret",
+        required=False,
+        help_text="For the Events API. It is under Basic Information.",
+    )
+    api_base = ServerField(
+        label="API address",
+        initial="https://slack.com/api",
+        help_text="Change it only for GovSlack or a proxy.",
+    )
+
+    def clean(self) -> None:
+        mode = self.cleaned_data.get("mode", "")
+        needed = {"socket": "app_token", "webhook": "signing_secret"}.get(mode)
+        if needed and not self.data.get(needed):
+            self.add_error(needed, f"The mode {mode} needs this.")
+
+
+class SlackAdapter(Network):
+    label = "Slack"
+    config_form = SlackConfig
+    dialect = SLACK
+    pace = Pace(person=1, group=1)
+
+    @cached_property
+    def _api(self) -> WebApi:
+        return WebApi(self.bot.config["api_base"], self.bot.config["token"])
+
+    def way_in(self, site: str) -> str:
+        return f"{site}/hooks/{self.bot.id}" if self.bot.config.get("mode") == "webhook" else ""
+
+    async def post(self, chat: Chat, part: Part, sending: Sending) -> str:
+        channel, thread = _place_of(chat)
+        posted = await self._api.ask(
+            "chat.postMessage", channel=channel, thread_ts=thread, text=part.text, **AS_WRITTEN
+        )
+        return posted["ts"]
+
+    async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
+        await self._api.ask(
+            "chat.update", channel=_place_of(chat)[0], ts=outside_id, text=part.text, **AS_WRITTEN
+        )
+
+    async def post_file(self, chat: Chat, file: OutboundFile, sending: Sending) -> None:
+        content, (channel, thread) = await file.read(), _place_of(chat)
+        slot = await self._api.ask(
+            "files.getUploadURLExternal", filename=file.name, length=str(len(content))
+        )
+        answer = await call("Slack", "POST", slot["upload_url"], (), UPLOAD_SECONDS, data=content)
+        if answer.status != 200:
+            raise answer.failure("The upload was not taken.")
+        files = json.dumps([{"id": slot["file_id"], "title": file.name}])
+        await self._api.ask(
+            "files.completeUploadExternal", files=files, channel_id=channel, thread_ts=thread
+        )
+
+    async def locate(self, reference: str) -> Download:
+        if "://" not in reference:  # In a channel that is shared, an event has only the file's id.
+            described = await self._api.ask("files.info", file=reference)
+            reference = described.within("file")["url_private"]
+        return Download(reference, self._api.headers_for(reference))
+
+    async def hold(self, line: Line) -> None:
+        account = await self._ask_account()
+        await line.save(account=account._asdict(), account_of=self._fingerprint())
+        if self.bot.config["mode"] == "socket":
+            api = WebApi(self.bot.config["api_base"], self.bot.config["app_token"])
+            await socket_mode.listen(api, line.connected, partial(self._take, line, account))
+        else:
+            await line.connected()
+
+    async def receive(self, hook: Hook, line: Line) -> Any:
+        if self.bot.config["mode"] != "webhook":
+            return await super().receive(hook, line)
+        require_signature(hook, self.bot.config["signing_secret"])
+        payload = json.loads(hook.body)
+        if payload["type"] == "url_verification":
+            return {"challenge": payload["challenge"]}
+        is_known = line.state.get("account_of") == self._fingerprint()
+        account = Account(**line.state["account"]) if is_known else await self._ask_account()
+        await self._take(line, account, payload)
+        return None
+
+    async def _ask_account(self) -> Account:
+        found = await self._api.ask("auth.test")
+        return Account(found["user_id"], found.get("bot_id"), found["user"])
+
+    def _fingerprint(self) -> str:
+        return hashlib.sha256(self._api.token.encode()).hexdigest()[:16]
+
+    async def _take(self, line: Line, account: Account, payload: Any) -> None:
+        if (posted := read_message(payload, account)) is None:
+            return
+        threads, thread = line.state.get("threads", []), posted.chat.id
+        is_joined = thread in threads
+        inbound = await self._inbound(posted, account, is_joined or posted.is_under_the_bot)
+        joins = posted.mentions_the_bot and not is_joined
+        changes = {"threads": [*threads, thread][-REMEMBERED_THREADS:]} if joins else {}
+        await line.accept(posted.chat, inbound, **changes)
+
+    async def _inbound(self, posted: Posted, account: Account, is_reply: bool) -> Inbound:
+        sender = posted.sender
+        people = [sender.id] if not sender.name else []
+        people += [each["id"] for each in posted.segments if each["type"] == "mention"]
+        names = await names_of(self._api, [each for each in people if each != account.user_id])
+
+        def named(segment: Segment) -> Segment:
+            if segment["type"] != "mention":
+                return segment
+            if segment["id"] == account.user_id:
+                return self.mention_of_the_bot(account.name)
+            return segment | {"name": names.get(segment["id"]) or segment["name"]}
+
+        return Inbound(
+            text="",
+            segments=[named(each) for each in posted.segments],
+            sender=Sender(sender.id, sender.name or names.get(sender.id, ""), sender.is_bot),
+            reply_to=Quoted(sender_id=str(self.bot.id)) if is_reply else None,
+            id=posted.ts,  # A retry has the same, and so have both events of a mention.
+            outside_id=posted.ts,
+        )
+
+
+def _place_of(chat: Chat) -> tuple[str, str]:
+    channel, _, thread = chat.id.partition(":")
+    return channel, thread

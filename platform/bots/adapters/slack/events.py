@@ -1,0 +1,111 @@
+"""Reading a message out of an event. `message` and `app_mention` must read alike."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from bots.adapters.network import file_segment
+from bots.adapters.slack.web_api import Fields
+from bots.messages import Chat, ChatType, Segment, Sender
+
+# The other subtypes are edits, deletions and a channel's own notices.
+SPOKEN = ("", "file_share", "thread_broadcast", "me_message", "bot_message")
+SLACKBOT = "USLACKBOT"
+_CONTROL = re.compile(r"<([^<>]+)>")
+
+
+class Account(NamedTuple):
+    """The bot, as Slack knows it."""
+
+    user_id: str
+    bot_id: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Posted:
+    chat: Chat
+    ts: str
+    sender: Sender
+    segments: list[Segment]
+    mentions_the_bot: bool
+    """In a channel. A direct message needs no mention."""
+    is_under_the_bot: bool
+    """In the thread of a message that the bot posted."""
+
+
+def read_message(payload: Any, account: Account) -> Posted | None:
+    """None for anything but a well-formed new message from someone else."""
+    event = Fields(payload).within("event")
+    channel, ts, user, bot_id = map(event.get, ("channel", "ts", "user", "bot_id"))
+    is_new = event.get("subtype") in SPOKEN and not event.within("edited").body
+    is_own = user == account.user_id or (bot_id and bot_id == account.bot_id)
+    if event.get("type") not in ("message", "app_mention") or is_own:
+        return None
+    if not (is_new and channel and ts and (user or bot_id)):
+        return None
+
+    segments = _joined([*_words(event.get("text")), *_files(event.within("files").body)])
+    is_direct = event.get("channel_type") == "im" or channel.startswith("D")
+    mentions_the_bot = not is_direct and any(each.get("id") == account.user_id for each in segments)
+    thread = event.get("thread_ts") or (ts if mentions_the_bot else "")
+    kind = ChatType.PERSON if is_direct else ChatType.GROUP
+    name = event.get("username") or event.within("bot_profile").get("name")
+    return Posted(
+        chat=Chat(kind, f"{channel}:{thread}" if thread else channel),
+        ts=ts,
+        sender=Sender(user or bot_id, name, is_bot=bool(bot_id) or user == SLACKBOT),
+        segments=segments,
+        mentions_the_bot=mentions_the_bot,
+        is_under_the_bot=event.get("parent_user_id") == account.user_id,
+    )
+
+
+def _words(text: str) -> Iterator[Segment]:
+    for index, piece in enumerate(_CONTROL.split(text)):
+        target, _, label = map(_unescaped, piece.partition("|"))
+        if index % 2 == 0:
+            yield _text(_unescaped(piece))
+        elif target.startswith("@"):
+            yield {"type": "mention", "id": target[1:], "name": label}
+        else:
+            yield _text(_spelled_out(target, label))
+
+
+def _spelled_out(target: str, label: str) -> str:
+    if target.startswith("#"):
+        return f"#{label}" if label else target
+    if target.startswith("!"):  # Such as `!here`, a user group or a date.
+        return label or f"@{target[1:]}"
+    if label and label == re.sub(r"^\w+:(//)?", "", target):  # Slack linked what was typed.
+        return label
+    return f"{label} ({target})" if label not in ("", target) else target
+
+
+def _unescaped(text: str) -> str:
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def _files(files: Any) -> Iterator[Segment]:
+    for file in map(Fields, files if isinstance(files, list) else ()):
+        name, address = file.get("name"), file.get("url_private")
+        if file.within("is_external").body:  # A link to another service, behind its own login.
+            yield _text(f"\n{_spelled_out(address, name)}" if address else "")
+        elif reference := address or file.get("id"):
+            yield file_segment(reference, name, is_image=file.get("mimetype").startswith("image/"))
+
+
+def _joined(segments: list[Segment]) -> list[Segment]:
+    joined: list[Segment] = []
+    for is_text, run in groupby(segments, lambda each: each["type"] == "text"):
+        if not is_text:
+            joined.extend(run)
+        elif text := "".join(each["text"] for each in run):
+            joined.append(_text(text))
+    return joined
+
+
+def _text(text: str) -> Segment:
+    return {"type": "text", "text": text}

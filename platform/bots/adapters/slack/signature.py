@@ -1,0 +1,22 @@
+"""Telling Slack's requests from forged and replayed ones."""
+
+import hmac
+import re
+import time
+
+from bots.adapters.network import Hook
+from tenants.errors import Unauthenticated
+
+SKEW_SECONDS = 300
+
+
+def require_signature(hook: Hook, secret: str) -> None:
+    timestamp = hook.headers.get("x-slack-request-timestamp", "")
+    if not re.fullmatch("[0-9]{1,12}", timestamp) or (
+        abs(time.time() - int(timestamp)) > SKEW_SECONDS
+    ):
+        raise Unauthenticated("The request's timestamp is missing, or over five minutes off.")
+    digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + hook.body, "sha256")
+    offered = hook.headers.get("x-slack-signature", "")
+    if not hmac.compare_digest(offered.encode(), f"v0={digest.hexdigest()}".encode()):
+        raise Unauthenticated("The request's signature is not valid.")

@@ -1,0 +1,59 @@
+"""Socket Mode: events come in envelopes, over a websocket that Slack renews every few hours."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import aiohttp
+
+from bots.adapters.calls import unreachable
+from bots.adapters.protocol import SendFailed
+from bots.adapters.slack.web_api import Fields, WebApi
+from tenants import outbound
+
+Greet = Callable[[], Awaitable[None]]
+Take = Callable[[Any], Awaitable[None]]
+
+PING_SECONDS = 30
+LEAST_SECONDS_BETWEEN_SOCKETS = 2
+
+
+async def listen(api: WebApi, greet: Greet, take: Take) -> None:
+    """Ends only by raising. An envelope is acknowledged once `take` has returned."""
+    timeout = aiohttp.ClientWSTimeout(ws_close=1)  # Slack may leave a closed socket standing.
+    while True:
+        next_at = time.monotonic() + LEAST_SECONDS_BETWEEN_SOCKETS
+        url = (await api.ask("apps.connections.open"))["url"]
+        try:
+            async with outbound.websocket(url, heartbeat=PING_SECONDS, timeout=timeout) as socket:
+                reason = await _until_disconnect(socket, greet, take)
+        except outbound.Unreachable as error:
+            raise unreachable("Slack", error) from None
+        if reason == "link_disabled":
+            raise SendFailed("Socket Mode was turned off for this Slack app.", permanent=True)
+        if reason == "too_many_websockets":
+            raise SendFailed("This Slack app has too many sockets open.")
+        await asyncio.sleep(max(0, next_at - time.monotonic()))
+
+
+async def _until_disconnect(
+    socket: aiohttp.ClientWebSocketResponse, greet: Greet, take: Take
+) -> str:
+    """Returns the reason that Slack gives."""
+    async for received in socket:
+        try:
+            frame = Fields(json.loads(received.data))
+        except (TypeError, ValueError, RecursionError):
+            continue
+        match frame.get("type"):
+            case "hello":
+                await greet()
+            case "disconnect":
+                return frame.get("reason")
+            case "events_api":
+                await take(frame.within("payload").body)
+        if envelope_id := frame.get("envelope_id"):
+            await socket.send_json({"envelope_id": envelope_id})
+    raise SendFailed("The socket to Slack broke.")

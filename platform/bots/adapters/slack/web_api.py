@@ -1,0 +1,68 @@
+"""Slack's Web API, which reports most failures inside a 200."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from yarl import URL
+
+from bots.adapters.calls import call
+from bots.adapters.protocol import SendFailed
+
+PASSING_ERRORS = (
+    *("ratelimited", "rate_limited", "request_timeout", "service_unavailable"),
+    *("internal_error", "fatal_error", "team_added_to_org", "org_login_required"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Fields:
+    """The texts in an answer. To need one that is missing is a passing failure."""
+
+    body: Any
+
+    def __getitem__(self, name: str) -> str:
+        if text := self.get(name):
+            return text
+        raise SendFailed(f"Slack's answer has no `{name}`.")
+
+    def get(self, name: str) -> str:
+        value = self.within(name).body
+        return value if isinstance(value, str) else ""
+
+    def within(self, name: str) -> "Fields":
+        return Fields(self.body.get(name) if isinstance(self.body, dict) else None)
+
+
+@dataclass(frozen=True, slots=True)
+class WebApi:
+    base: str
+    token: str = field(repr=False)
+
+    async def ask(self, method: str, **arguments: str) -> Fields:
+        """Arguments go as a form, which every method takes. Empty ones are left out."""
+        form = {name: value for name, value in arguments.items() if value}
+        url, headers = f"{self.base}/{method}", self._authorization()
+        answer = await call("Slack", "POST", url, [self.token], data=form, headers=headers)
+        fields = Fields(answer.body)
+        if answer.status == 200 and fields.within("ok").body is True:
+            return fields
+        error, needed = fields.get("error"), fields.get("needed")
+        raise answer.failure(
+            f"{method}: {error or 'no reason given'}" + (needed and f" (it needs {needed})"),
+            permanent=error not in PASSING_ERRORS if error and answer.status == 200 else None,
+        )
+
+    def headers_for(self, address: str) -> dict[str, str]:
+        """The token, if the address is Slack's own or the configured server's."""
+        try:
+            url = URL(address)
+            is_slacks = f".{url.host}".endswith((".slack.com", ".slack-gov.com"))
+            is_trusted = url.origin() == URL(self.base).origin() or (
+                is_slacks and url.scheme == "https"
+            )
+        except ValueError:
+            return {}
+        return self._authorization() if is_trusted else {}
+
+    def _authorization(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
