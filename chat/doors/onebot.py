@@ -1,3 +1,49 @@
-from typing import Any
+"""`/ws/v1/onebot/{bot id}`: a OneBot implementation dials in, and takes the bot's lease."""
 
-SOCKETS: list[Any] = []
+import hmac
+from typing import Any
+from uuid import UUID
+
+from django.urls import path
+
+from bots.adapters.network import Line
+from bots.adapters.onebot import OneBotAdapter
+from chat.accepting import find_bot
+from chat.doors.bots import bot_at
+from chat.doors.exchange import Exchange
+from chat.doors.onebot_socket import OneBotSocket
+from chat.gateway.holding import hold_dialled
+from tenants.api.errors import Unavailable, as_refusals
+from tenants.errors import Invalid, Refusal, Unauthenticated
+from tenants.loop import in_unit
+
+
+async def _dialled(scope: Any, receive: Any, send: Any) -> None:
+    await receive()
+    headers, socket = Exchange(scope, receive, send).headers, OneBotSocket(receive, send)
+    try:
+        with as_refusals():
+            await _hold(scope["url_route"]["kwargs"]["bot_id"], headers, socket)
+    except Refusal as refusal:
+        await socket.close(refusal)
+    else:
+        await socket.close(Unavailable("The bot cannot be held now. Connect again."))
+
+
+async def _hold(bot_id: UUID, headers: dict[str, str], socket: OneBotSocket) -> None:
+    workspace_id, bot = await bot_at(bot_id, OneBotAdapter)
+    offered = headers.get("authorization", "").partition(" ")[2]
+    if not hmac.compare_digest(offered.encode(), bot.config["access_token"].encode()):
+        raise Unauthenticated("Send the bot's access token as `Authorization: Bearer TOKEN`.")
+    if headers.get("x-client-role", "").lower() != "universal":
+        raise Invalid("Connect as one Universal client, with `X-Client-Role: Universal`.")
+
+    async def holding(line: Line) -> None:
+        # A change between the token's check and the taking of the lease would fence nothing.
+        if (await in_unit(workspace_id, find_bot, bot_id)).config == bot.config:
+            await socket.serve(OneBotAdapter(bot), line, headers.get("x-self-id", ""))
+
+    await hold_dialled(workspace_id, bot_id, holding)
+
+
+SOCKETS: list[Any] = [path("ws/v1/onebot/<uuid:bot_id>", _dialled)]  # type: ignore[arg-type]

@@ -1,0 +1,128 @@
+"""An open OneBot socket. Reading, writing and committing are three tasks, so none holds up another.
+
+OneBot never repeats an event. So the reader takes every frame at once, and a message that is
+refused is dropped, since closing the socket would only lose more.
+"""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any
+
+from django.conf import settings
+
+from bots.adapters.network import Line, Network
+from bots.adapters.onebot.events import read_message, sent_id_in
+from bots.adapters.onebot.relay import Inbox, OpenCalls, new_inbox
+from bots.adapters.protocol import SendFailed
+from bots.configuring import note_error
+from chat.live.admission import deny
+from tenants.errors import Fenced, Refusal
+from tenants.loop import in_unit
+
+REMEMBERED_MESSAGES = 500
+MAX_BACKLOG_BYTES = 16 * 2**20
+FRAME_TOO_LARGE = 1009
+
+
+class OneBotSocket:
+    def __init__(self, receive: Any, send: Any) -> None:
+        self._receive, self._send = receive, send
+        self._is_accepted = self._has_overflowed = False
+        self._close_code: int | None = None
+        self._calls = OpenCalls()
+        self._backlog: asyncio.Queue[tuple[dict[str, Any], int] | None] = asyncio.Queue()
+        self._backlog_bytes = 0
+
+    async def serve(self, network: Network, line: Line, account: str) -> None:
+        """Returns once the socket has ended, and all that came over it is committed."""
+        async with new_inbox() as inbox:
+            sent = line.state.get("sent", []) if line.state.get("account") == account else []
+            await line.save(channel=inbox.channel, account=account, sent=sent)
+            await line.connected()
+            self._is_accepted = True
+            if not await self._write({"type": "websocket.accept"}):
+                return
+            tasks = [asyncio.create_task(each) for each in (self._read(), self._forward(inbox))]
+            for task in tasks:
+                task.add_done_callback(self._end)
+            try:
+                await self._commit_backlog(network, line)
+            finally:
+                for task in tasks:
+                    task.cancel()
+        if self._close_code == FRAME_TOO_LARGE:
+            raise SendFailed("The socket closed on a frame that was too large for one side.")
+
+    async def close(self, why: Refusal) -> None:
+        if not self._is_accepted:
+            with suppress(OSError):
+                await deny(self._send, why, "websocket.")
+        elif self._close_code is None:
+            await self._write(
+                {"type": "websocket.close", "code": 4000 + why.status, "reason": why.code}
+            )
+
+    def _end(self, _: object) -> None:
+        self._calls.abandon()
+        self._backlog.put_nowait(None)
+
+    async def _read(self) -> None:
+        while (message := await self._receive())["type"] == "websocket.receive":
+            raw = message.get("text") or message.get("bytes") or ""
+            with suppress(ValueError, RecursionError):
+                if isinstance(frame := json.loads(raw), dict):
+                    self._sort(frame, raw)
+        self._close_code = message.get("code", 1005)
+
+    def _sort(self, frame: dict[str, Any], raw: str | bytes) -> None:
+        if is_answer := "post_type" not in frame:
+            self._calls.answer(str(frame.get("echo")), raw)
+        if not (sent_id_in(frame) if is_answer else frame["post_type"] == "message"):
+            return
+        if self._backlog_bytes + len(raw) > MAX_BACKLOG_BYTES:
+            self._has_overflowed = True
+        else:
+            self._backlog_bytes += len(raw)
+            self._backlog.put_nowait((frame, len(raw)))
+
+    async def _forward(self, inbox: Inbox) -> None:
+        while True:
+            self._calls.open(call := await inbox.letters.get())
+            if not await self._write({"type": "websocket.send", "text": call["frame"]}):
+                return
+
+    async def _write(self, message: dict[str, Any]) -> bool:
+        # The server raises `RuntimeError` if it has begun to close the socket itself.
+        with suppress(OSError, RuntimeError):
+            async with asyncio.timeout(settings.SLOW_READER_SECONDS):
+                await self._send(message)
+            return True
+        return False
+
+    async def _commit_backlog(self, network: Network, line: Line) -> None:
+        while waiting := await self._backlog.get():
+            frame, size = waiting
+            try:
+                await _commit(frame, network, line)
+            except Fenced:
+                raise
+            except Refusal as refusal:
+                await _tell(network, f"A message was dropped. {refusal}")
+            self._backlog_bytes -= size
+            if self._has_overflowed:
+                self._has_overflowed = False
+                await _tell(network, "Messages were dropped: too many waited to be stored.")
+
+
+async def _commit(frame: dict[str, Any], network: Network, line: Line) -> None:
+    """A reply names only the id of what it quotes, so the ids of the bot's messages are kept."""
+    sent = line.state["sent"]
+    if "post_type" not in frame:
+        await line.save(sent=[*sent, sent_id_in(frame)][-REMEMBERED_MESSAGES:])
+    elif message := read_message(frame, network, sent):
+        await line.accept(*message)
+
+
+async def _tell(network: Network, error: str) -> None:
+    await in_unit(network.bot.workspace_id, note_error, network.bot, error)
