@@ -183,7 +183,9 @@ def _outbound(claim: Claim, delivery: Delivery, outside_ids: list[str]) -> Outbo
         created_at=message.created_at,
         outside_ids=outside_ids,
         files=[_file(claim, each) for each in message.segments if "attachment_id" in each],
-        progress=Progress(delivery.parts_sent, delivery.preview_id, note),
+        progress=Progress(
+            delivery.parts_sent, delivery.preview_id, note, f"{delivery.queued_at:%j%H%M%S%f}"
+        ),
     )
 
 

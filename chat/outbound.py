@@ -25,7 +25,7 @@ FURTHEST = timedelta(days=366)
 MAX_SCHEDULED = 1000
 
 
-class UnknownChat(NotFound):
+class UnknownChat(Invalid):
     code = "unknown_chat"
 
 
@@ -58,7 +58,8 @@ def say(
 def schedule(bot: Bot, chat: Chat, content: Inbound, send_at: datetime | None) -> OutboundMessage:
     session = lock_row(bot_id=bot.id, chat_type=chat.type, chat_id=chat.id)
     if session is None:
-        raise UnknownChat("This bot knows no such chat. Someone must write to it there first.")
+        problem = "chat: This bot knows no such chat. Someone must write to it there first."
+        raise UnknownChat(problem, field="chat")
     with logging_events(session):
         rows = OutboundMessage.objects.filter(session=session)
         if content.id and (first := rows.filter(client_id=content.id).first()):

@@ -244,6 +244,8 @@ SPECTACULAR_SETTINGS = {
         "OutboundStatus": "chat.models.OutboundMessage.Status",
         "ProviderKind": "providers.models.Provider.Kind",
         "SearchEngineKind": "research.models.engine_kinds",
+        "StationState": "chat.tracing.STATES",
+        "WorkspaceState": "tenants.models.Workspace.State",
         "SessionStatus": "chat.models.Session.Status",
     },
 }

@@ -75,10 +75,12 @@ api.register("audit-log", AuditViewSet)
 api.register("operator/workspaces", WorkspaceViewSet)
 api.register("operator/cells", CellViewSet, "cell")
 
+takeover = TakeoverViewSet.as_view({"post": "take_over", "delete": "hand_back"})
 own_workspace = OwnWorkspaceViewSet.as_view({"get": "retrieve", "patch": "partial_update"})
 
 urlpatterns = [
     path("api/v1/", include(api.urls)),
+    path("api/v1/sessions/<uuid:pk>/takeover", takeover),
     path("api/v1/workspace", own_workspace),
     path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
     path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),

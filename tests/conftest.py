@@ -15,6 +15,7 @@ from config.runtime.servers import private_servers
 from tenants.connections import close_pool
 from tenants.loop import run_on_loop
 from tenants.outbound import close_clients
+from tenants.work.running import until_idle
 from tests.support.deployment import Deployment
 from tests.support.live import LiveTenant, serving
 from tests.support.migrated import put_migrated_database
@@ -64,6 +65,7 @@ def servers(django_db_blocker):
     put_migrated_database(settings.DATA_DIR)
     with private_servers(settings.DATA_DIR) as supervisor, django_db_blocker.unblock():
         yield supervisor
+        run_on_loop(until_idle(even_endless=True)).result(30)  # Fenced holders notice within 1 s.
         run_on_loop(close_clients()).result()
         run_on_loop(close_layer()).result()
         close_pool()

@@ -27,13 +27,12 @@ class TakeoverViewSet(ChatViewSet):
     opens_own_units = {"replies"}
 
     @extend_schema(request=TakeoverSerializer, responses=SessionShape)
-    @action(["POST"], detail=True, url_path="takeover")
     def take_over(self, request: Request, pk: UUID) -> Response:
         """Pause the bot in this session. Messages are then stored, but not answered."""
         name = TakeoverSerializer().run_validation(request.data).get("name")
         return Response(SessionShape(takeover.take_over(pk, name or name_of(request.user))).data)
 
-    @take_over.mapping.delete
+    @extend_schema(responses={204: None})
     def hand_back(self, request: Request, pk: UUID) -> Response:
         """Let the bot answer again, from the next message on."""
         takeover.hand_back(pk)

@@ -76,6 +76,8 @@ class Progress:
     """The network's id of the message that showed the reply while it was written."""
     note: Callable[[int], Awaitable[None]] = _forget
     """Commits a new `parts_sent`."""
+    series: str = ""
+    """Changes when a person has it sent again, which a network must not take for a repeat."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,7 +69,7 @@ def test_an_outbound_message_goes_once_to_a_known_chat_and_enters_the_history(
 ):
     bot = tenant.new_bot(model, callback)
     path, body = f"/bots/{bot['id']}/outbound-messages", {"chat": CHAT, "id": 1, "text": "Shipped"}
-    assert tenant.refusal(404, "POST", path, body)["code"] == "unknown_chat"
+    assert tenant.refusal(400, "POST", path, body)["code"] == "unknown_chat"
     tenant.say(bot, "hi")
     tenant.work()
 

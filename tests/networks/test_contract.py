@@ -59,6 +59,8 @@ def test_a_repeated_a_forged_and_an_unknown_event_change_nothing(live, rig):
     rig.say("two")
     until_delivered(live, 2)
     assert rig.heard() == rig.sent == ["one", "two"]
+    live.expect(202, "POST", f"/deliveries/{live.all('/deliveries')[0]['id']}/retry")
+    eventually(lambda: rig.sent == ["one", "two", "one"])
     if rig.is_network:
         assert rig.connection() == {"status": "connected", "error": "", "error_at": None}
 

@@ -112,7 +112,9 @@ class Network(Adapter):
         pieces: list[Part | OutboundFile] = [*parts, *message.files]
         for index in range(progress.parts_sent, len(pieces)):
             piece, quoted = pieces[index], message.outside_ids[-1:] if index == 0 else []
-            sending = sending_to(chat, f"{message.delivery_id.hex}-{index}", *quoted)
+            sending = sending_to(
+                chat, f"{message.delivery_id.hex}{progress.series}-{index}", *quoted
+            )
             if isinstance(piece, OutboundFile):
                 await self.paced(chat, partial(self.post_file, chat, piece, sending))
             elif index or not await self._replace_preview(chat, progress.preview_id, piece):
