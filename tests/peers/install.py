@@ -1,4 +1,4 @@
-"""Fetching llama.cpp and a small model into `.peers/`, once. Delete that folder to start over."""
+"""Fetching the peers and a small model into `.peers/`, once. Delete that folder to start over."""
 
 import asyncio
 import fcntl
@@ -18,6 +18,10 @@ MODEL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.
 
 def llama_programs():
     return _made_once("llama.cpp", _install_llama_cpp) / "bin"
+
+
+def synapse_python():
+    return _made_once("synapse", _install_synapse) / "bin" / "python"
 
 
 def small_model():
@@ -54,6 +58,11 @@ def _run(*command):
 def _install_converter(folder):
     _run(sys.executable, "-m", "venv", folder)
     _run(folder / "bin" / "pip", "install", "--quiet", "gguf", "numpy", "huggingface_hub>=1")
+
+
+def _install_synapse(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    _run(folder / "bin" / "pip", "install", "--quiet", "matrix-synapse")
 
 
 def _install_llama_cpp(folder):

@@ -1,5 +1,0 @@
-from bots.adapters.http import HttpAdapter
-
-
-class MatrixAdapter(HttpAdapter):
-    label = "Matrix"

@@ -1,0 +1,3 @@
+from bots.adapters.matrix.adapter import MatrixAdapter
+
+__all__ = ["MatrixAdapter"]

@@ -1,0 +1,142 @@
+"""A Matrix account, as a client of its homeserver. Rooms must be unencrypted."""
+
+import mimetypes
+import re
+import uuid
+from contextlib import suppress
+from functools import cached_property
+
+from django import forms
+
+from bots.adapters.matrix.events import MEDIA_ADDRESS, room_and_thread
+from bots.adapters.matrix.homeserver import Homeserver, Json, object_at, required
+from bots.adapters.matrix.syncing import Listener
+from bots.adapters.network import Download, Line, Network, Sending
+from bots.adapters.protocol import SendFailed
+from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
+from bots.markup import Part
+from bots.markup.dialects import MATRIX
+from bots.messages import Chat, Outbound, OutboundFile
+from pipelines.stages.protocol import LinesField
+
+UPLOAD_SECONDS = 120
+TYPING_LASTS_SECONDS = 8
+MOST_ACCOUNTS = 10_000
+
+_users: dict[Homeserver, str] = {}
+
+
+def validate_inviter(entry: str) -> None:
+    if not re.fullmatch(r"\*|(@[^\s:]+:)?[\w.:\[\]-]+", entry):
+        raise forms.ValidationError("Give ids like @user:example.org, servers' names, or *.")
+
+
+class MatrixConfig(EditingNetworkConfig):
+    homeserver = ServerField(
+        label="Homeserver",
+        initial="https://matrix-client.matrix.org",
+        help_text="The address of its client API, which may differ from the name in a user's id.",
+    )
+    access_token = SecretField(label="Access token", help_text="Of the bot's own account.")
+    invited_by = LinesField(
+        most=200,
+        each=validate_inviter,
+        label="Accept invitations from",
+        help_text="Users' ids, servers' names, or * for anyone. If empty, the bot's own server.",
+    )
+    as_notices = forms.BooleanField(
+        label="Reply with notices",
+        required=False,
+        initial=True,
+        help_text="Other bots do not answer a notice, but it also makes no phone ring.",
+    )
+    answer_bots = None  # type: ignore[assignment]  # Matrix does not say who is a bot.
+
+
+class MatrixAdapter(Network):
+    label = "Matrix"
+    config_form = MatrixConfig
+    dialect = MATRIX
+    typing_seconds = TYPING_LASTS_SECONDS / 2
+
+    @cached_property
+    def _server(self) -> Homeserver:
+        return Homeserver(self.bot.config["homeserver"], self.bot.config["access_token"])
+
+    async def hold(self, line: Line) -> None:
+        await Listener(self, self._server, await self._server.whoami(), line).listen()
+
+    async def send(self, message: Outbound) -> None:
+        await super().send(message)
+        with suppress(SendFailed):  # A message does not end it by itself.
+            await self._set_typing(message.chat, {"typing": False})
+
+    async def post(self, chat: Chat, part: Part, sending: Sending) -> str:
+        return await self._post(chat, self._content(part), sending)
+
+    async def post_file(self, chat: Chat, file: OutboundFile, sending: Sending) -> None:
+        data = await file.read()
+        kind = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        uploaded = await self._server.ask(
+            "POST",
+            "upload",
+            api="media/v3",
+            params={"filename": file.name},
+            headers={"Content-Type": kind},
+            data=data,
+            seconds=UPLOAD_SECONDS,
+        )
+        content = {
+            "msgtype": "m.image" if file.is_image else "m.file",
+            "body": file.name,
+            "url": required(uploaded, "content_uri"),
+            "info": {"mimetype": kind, "size": len(data)},
+        }
+        await self._post(chat, content, sending)
+
+    async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
+        room, content = room_and_thread(chat)[0], self._content(part)
+        # The server takes an edit of a deleted message, but no client shows it.
+        if not object_at(await self._server.look_up(room, "event", outside_id), "content"):
+            raise SendFailed("The message was deleted.", permanent=True)
+        replacement = {
+            "m.new_content": content | {"m.mentions": {}},
+            "m.relates_to": {"rel_type": "m.replace", "event_id": outside_id},
+        }
+        # Under an id that was used before, the new text would be dropped.
+        await self._server.send(room, uuid.uuid4().hex, content | replacement)
+
+    async def show_typing(self, chat: Chat) -> None:
+        await self._set_typing(chat, {"typing": True, "timeout": TYPING_LASTS_SECONDS * 1000})
+
+    async def locate(self, reference: str) -> Download:
+        if not (media := MEDIA_ADDRESS.fullmatch(reference)):
+            raise SendFailed("It is not a file on Matrix.", permanent=True)
+        url = self._server.url("media", "download", *media.groups(), api="client/v1")
+        return Download(url, self._server.authorization)
+
+    def _content(self, part: Part) -> Json:
+        return {
+            "msgtype": "m.notice" if self.bot.config["as_notices"] else "m.text",
+            "body": part.plain,
+            "format": "org.matrix.custom.html",
+            "formatted_body": part.text,
+        }
+
+    async def _post(self, chat: Chat, content: Json, sending: Sending) -> str:
+        room, root = room_and_thread(chat)
+        relation: Json = {"m.in_reply_to": {"event_id": sending.reply_to or root}}
+        if root:
+            relation |= {"rel_type": "m.thread", "event_id": root}
+            relation["is_falling_back"] = not sending.reply_to
+        if root or sending.reply_to:
+            content = content | {"m.relates_to": relation}
+        return await self._server.send(room, sending.key, content)
+
+    async def _set_typing(self, chat: Chat, typing: Json) -> None:
+        if not (user := _users.get(self._server)):
+            if len(_users) >= MOST_ACCOUNTS:
+                _users.clear()
+            user = _users[self._server] = await self._server.whoami()
+        path = "rooms", room_and_thread(chat)[0], "typing", user
+        await self._server.ask("PUT", *path, json=typing, seconds=self.typing_seconds)

@@ -1,0 +1,88 @@
+"""Requests to a homeserver's client API."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+from bots.adapters.calls import Answer, call
+from bots.adapters.protocol import SendFailed
+from tenants.text import storable
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Homeserver:
+    address: str
+    token: str = field(repr=False)
+
+    @property
+    def authorization(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
+
+    def url(self, *path: str, api: str = "client/v3") -> str:
+        return "/".join([self.address, "_matrix", api, *(quote(each, safe="") for each in path)])
+
+    async def request(
+        self, method: str, *path: str, api: str = "client/v3", **options: Any
+    ) -> Answer:
+        options["headers"] = self.authorization | options.get("headers", {})
+        return await call("Matrix", method, self.url(*path, api=api), [self.token], **options)
+
+    async def ask(self, method: str, *path: str, **options: Any) -> Json:
+        return body_of(await self.request(method, *path, **options))
+
+    async def look_up(self, room: str, *path: str, **query: str) -> Json:
+        """Empty if the bot may not see it, which must not end its connection."""
+        answer = await self.request("GET", "rooms", room, *path, params=query)
+        return {} if answer.status in (400, 403, 404, 414) else body_of(answer)
+
+    async def whoami(self) -> str:
+        return required(await self.ask("GET", "account", "whoami"), "user_id")
+
+    async def send(self, room: str, transaction: str, content: Json) -> str:
+        """Without `m.mentions`, any name in the body would notify its owner."""
+        path = "rooms", room, "send", "m.room.message", transaction
+        return required(await self.ask("PUT", *path, json=content | {"m.mentions": {}}), "event_id")
+
+
+def body_of(answer: Answer) -> Json:
+    if answer.status == 200 and isinstance(answer.body, dict):
+        return answer.body
+    body = object_at(answer.body)
+    reason = f"{text_at(body, 'errcode')} {text_at(body, 'error')}".strip()
+    old_wait = body.get("retry_after_ms")
+    wait = answer.retry_after or (old_wait / 1000 if isinstance(old_wait, int) else None)
+    failure = answer.failure(reason or "It is not a homeserver's answer.", retry_after=wait)
+    failure.holds_all_chats = answer.status == 429  # Limits are by account.
+    raise failure
+
+
+def required(body: Json, name: str) -> str:
+    if value := text_at(body, name):
+        return value
+    raise SendFailed(f"Matrix answered without `{name}`.")
+
+
+# Anyone in a room may send any JSON, so these give an empty value for what has another shape.
+
+
+def object_at(value: Any, *path: str) -> Json:
+    found = _at(value, path)
+    return found if isinstance(found, dict) else {}
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    found = _at(value, path)
+    return found if isinstance(found, list) else []
+
+
+def text_at(value: Any, *path: str) -> str:
+    found = _at(value, path)
+    return storable(found) if isinstance(found, str) else ""
+
+
+def _at(value: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
