@@ -84,8 +84,10 @@ def _create_all(data_dir: DataDir) -> None:
     """The admin commits last, so a start that is killed before then simply does this again."""
     workspace, _ = Workspace.objects.get_or_create(slug=WORKSPACE, defaults={"name": "Default"})
     password = secrets.token_urlsafe(18)
+    admin = User(username=ADMIN, is_staff=True, is_superuser=True)
+    admin.set_password(password)  # Hashing is slow, and a unit of work may not stand idle.
     with unit_of_work(workspace.id):
-        admin = User.objects.create_superuser(ADMIN, password=password)
+        admin.save()
         Member.objects.create(user=admin, role=Role.OWNER)
         bot, _ = Bot.objects.get_or_create(name="first-bot", defaults={"pipeline": _first_pipeline})
         credentials = {

@@ -42,12 +42,12 @@ class HeldLine(HookLine):
         super().__init__(claim.context, connection)
         self.claim, self.connection = claim, connection
 
-    async def connected(self) -> None:
-        await super().connected()
-        self.connection.status = Status.CONNECTED
+    async def _commit(self, write: Callable[[], object]) -> None:
+        def fenced() -> None:
+            write()
+            self.claim.renew()
 
-    def _write(self, **changes: Any) -> None:
-        self.claim.renew(**changes)
+        await commit(self.claim, fenced)
 
 
 def claim_to_hold(connection_id: UUID) -> Job | None:

@@ -1,10 +1,16 @@
 """Taking in a network's message. Nobody is there to read a refusal, or to mend the message."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import F, JSONField, QuerySet, Value
+from django.db.models.expressions import CombinedExpression
+from django.db.models.functions import Cast
 
 from bots.configuring import note_error
 from bots.messages import Chat, Inbound, Sender, text_of
@@ -43,28 +49,33 @@ class HookLine:
         self._scope, self._connection = scope, connection
 
     async def accept(self, chat: Chat, inbound: Inbound, **state: Any) -> None:
-        await self._commit(lambda: take_in(self._connection.bot_id, chat, inbound), state)
+        def write() -> None:
+            take_in(self._connection.bot_id, chat, inbound)
+            self._write_state(state)
+
+        await self._commit(write)
+        self.state = self.state | state
 
     async def save(self, **state: Any) -> None:
-        await self._commit(lambda: None, state)
+        await self._commit(partial(self._write_state, state))
+        self.state = self.state | state
 
     async def connected(self) -> None:
         if self._connection.status != Connection.Status.CONNECTED:
-            await in_unit(self._scope, lambda: self._write(status=Connection.Status.CONNECTED))
+            await self._commit(partial(self._row.update, status=Connection.Status.CONNECTED))
+            self._connection.status = Connection.Status.CONNECTED
 
-    async def _commit(self, work: Any, changes: dict[str, Any]) -> None:
-        state = self.state | storable_json(changes)
+    async def _commit(self, write: Callable[[], object]) -> None:
+        await in_unit(self._scope, write)
 
-        def commit() -> None:
-            work()
-            self._write(**{"state": state} if changes else {})
+    @property
+    def _row(self) -> QuerySet[Connection]:
+        return Connection.objects.filter(id=self._connection.id)
 
-        await in_unit(self._scope, commit)
-        self.state = state
-
-    def _write(self, **changes: Any) -> None:
-        if changes:
-            Connection.objects.filter(id=self._connection.id).update(**changes)
+    def _write_state(self, changes: dict[str, Any]) -> None:
+        if changes:  # Merged by the database, since webhooks and a holder may write at once.
+            new = Cast(Value(json.dumps(storable_json(changes))), JSONField())
+            self._row.update(state=CombinedExpression(F("state"), "||", new, JSONField()))
 
 
 def _storable(inbound: Inbound) -> Inbound:

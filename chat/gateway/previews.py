@@ -59,7 +59,7 @@ class _Preview:
         network, attempt = self._network, self._run.attempt
         with suppress(SendFailed, Fenced):
             while network.bot.config.get("stream"):
-                await asyncio.sleep(EDIT_SECONDS)
+                await asyncio.sleep(EDIT_SECONDS * (network.edit_spacing if self._shown else 1))
                 # The first part alone is shown, and more than this cannot change it much.
                 text = self._draft.text[: 2 * network.dialect.limit]
                 if text == self._shown or not text.strip():

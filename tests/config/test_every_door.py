@@ -185,6 +185,8 @@ def test_another_workspaces_ids_are_unknown_in_paths_bodies_and_filters(pair):
             url = filled(path, ours, **dict.fromkeys(foreign, theirs))
             assert ask(key, method, url, body).status_code == 404, (method, path, foreign)
 
+        if path.endswith("/replies"):
+            ours.expect(200, "POST", filled("/sessions/{id}/takeover", ours), {})
         for foreign in foreign_ids if takes_an_id(shape) else ():
             refusal = ask(key, method, filled(path, ours), example(shape, lambda: foreign))  # noqa: B023
             assert (refusal.status_code, "no such" in refusal.text) == (400, True), refusal.text
@@ -194,6 +196,7 @@ def test_another_workspaces_ids_are_unknown_in_paths_bodies_and_filters(pair):
                 for kind in (Bot, Session):
                     url = f"{filled(path, ours)}?{query['name']}={theirs.first[kind].id}"
                     assert THEIRS not in ask(key, method, url).text
+    ours.expect(204, "DELETE", filled("/sessions/{id}/takeover", ours))
     assert bodies
     assert snapshot(theirs) == before
 

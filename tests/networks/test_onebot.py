@@ -101,6 +101,7 @@ def test_files_come_by_address_and_go_as_base64(live, qq, monkeypatch):
             "asked.txt": b"/asked",
             "image": "OneBot gave no web address for it.",
         }
+    eventually(lambda: qq.sent)
     picture = bytes(range(256)) * 2**13  # More than a frame may hold on its way in.
     post_file(qq, PRIVATE, "dot.png", picture, is_image=True)
     post_file(qq, Chat("group", str(GROUP)), "notes.txt", b"Notes")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import uvicorn
+from django.conf import settings
 from django.db.models import F
 
 from tenants.loop import run_on_loop
@@ -22,6 +23,7 @@ def serving():
     from config.asgi import application
 
     options = {"lifespan": "off", "log_config": None, "timeout_graceful_shutdown": 1}
+    options["ws_max_size"] = settings.MAX_BODY_BYTES
     server = uvicorn.Server(uvicorn.Config(application, interface="asgi3", **options))
     listener = socket.create_server(("127.0.0.1", 0))
     running = run_on_loop(server.serve([listener]))

@@ -65,6 +65,8 @@ class Network(Adapter):
     pace: ClassVar[Pace] = Pace()
     typing_seconds: ClassVar[float] = 0
     """How often to call `show_typing`, if at all."""
+    edit_spacing: ClassVar[float] = 1
+    """How many times the usual pause there is between a preview's edits."""
     reads_outside_ids, signs_with_its_secret = True, False
 
     @abstractmethod

@@ -57,6 +57,7 @@ class MatrixAdapter(Network):
     label = "Matrix"
     config_form = MatrixConfig
     dialect = MATRIX
+    edit_spacing = 4  # Synapse lets an account send an event every 5 s, edits included.
     typing_seconds = TYPING_LASTS_SECONDS / 2
 
     @cached_property

@@ -15,6 +15,7 @@ from bots.adapters.protocol import SendFailed
 from tenants.loop import run_on_loop
 
 BROKER_SECONDS = 5
+TAKEN = {"taken": True}
 BROKER_DOWN = "The broker, through which replies reach OneBot's socket, is not available."
 
 
@@ -48,7 +49,10 @@ async def ask(channel: str, action: str, params: dict[str, Any], seconds: float)
         call = {"frame": frame, "echo": echo, "answer_to": inbox.channel, "seconds": seconds}
         await _post(channel, call)
         try:
-            letter = await asyncio.wait_for(inbox.letters.get(), seconds)
+            # A holder that has gone says nothing, so a living one says at once that it is there.
+            letter = await asyncio.wait_for(inbox.letters.get(), min(seconds, BROKER_SECONDS))
+            if letter == TAKEN:
+                letter = await asyncio.wait_for(inbox.letters.get(), seconds)
         except TimeoutError:
             raise SendFailed("The OneBot implementation did not answer in time.") from None
     if letter["frame"] is None:
@@ -64,6 +68,7 @@ class OpenCalls:
 
     def open(self, call: dict[str, Any]) -> None:
         self._askers[call["echo"]] = call["answer_to"]
+        run_on_loop(_post_if_possible(call["answer_to"], TAKEN))
         loop = asyncio.get_running_loop()
         loop.call_later(call["seconds"], self._askers.pop, call["echo"], None)
 
