@@ -4,7 +4,7 @@ from uuid import UUID
 from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
-from unfold.widgets import UnfoldAdminCheckboxSelectMultiple, UnfoldAdminTextInputWidget
+from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldAdminTextInputWidget
 
 from pipelines.models import LINKED, MAX_FALLBACKS, MAX_TOOLS, Fallback, Pipeline
 from pipelines.settings_forms import admin_field
@@ -98,7 +98,7 @@ class PipelineAdmin(ConfigurationAdmin):
                 coerce=UUID,
                 choices=[(row.id, str(row)) for row in kind.objects.order_by("created_at")],
                 required=False,
-                widget=UnfoldAdminCheckboxSelectMultiple,
+                widget=UnfoldAdminCheckboxSelectMultipleWidget,
                 help_text=getattr(Pipeline, name).field.help_text,
             )
         form = type("PipelineForm", (PipelineForm,), fields)

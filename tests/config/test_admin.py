@@ -9,6 +9,13 @@ from providers.models import Provider
 from tenants.models import Workspace
 from tests.support.servers import status
 
+RESEARCH = {
+    "research_mode": "quick",
+    "research_rounds": 3,
+    "research_seconds": 300,
+    "research_tokens": 100_000,
+}
+
 
 def url(kind, page, *arguments):
     return reverse(f"admin:{kind._meta.app_label}_{kind._meta.model_name}_{page}", args=arguments)
@@ -31,7 +38,7 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
 
     pipeline = {"name": "P", "runner": "agent", "provider": stored.id, "model": "m"}
     defaults = {"aggregation_delay": 1.5, "when_busy": "queue", **no_rows("fallbacks")}
-    defaults |= {"context_tokens": 32_000, "max_tool_rounds": 10}
+    defaults |= {"context_tokens": 32_000, "max_tool_rounds": 10, **RESEARCH}
     operator.post("/admin/pipelines/pipeline/add/", pipeline | defaults)
     bot = {"name": "B", "adapter": "http", "pipeline": tenant.all("/pipelines")[0]["id"]}
     bot |= no_rows("rules")
@@ -106,7 +113,7 @@ def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator,
         "provider": provider,
         "model": "m",
     }
-    form |= {"context_tokens": 8000, "max_tool_rounds": 3, "aggregation_delay": 2}
+    form |= {"context_tokens": 8000, "max_tool_rounds": 3, "aggregation_delay": 2, **RESEARCH}
     form |= {"stage_commands": "on", "stage_commands__mark": "!", "tools": "fetch_url\r\nread_file"}
     form |= {
         "stage_trigger": "on",
