@@ -41,7 +41,7 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     defaults |= {"context_tokens": 32_000, "max_tool_rounds": 10, **RESEARCH}
     operator.post("/admin/pipelines/pipeline/add/", pipeline | defaults)
     bot = {"name": "B", "adapter": "http", "pipeline": tenant.all("/pipelines")[0]["id"]}
-    bot |= no_rows("rules")
+    bot |= {"enabled": "on", **no_rows("rules")}
     refused = operator.post(url(Bot, "add"), bot | {"callback_url": "http://127.0.0.2/"})
     assert "private address" in refused.text
     made = operator.post(url(Bot, "add"), bot | {"callback_url": callback.url})
@@ -87,7 +87,7 @@ def test_a_workspace_can_be_made_limited_moved_and_suspended(tenant, operator):
     assert "No worker serves" in operator.post(listing, move | {"cell": "eu"}, follow=True).text
     operator.post(listing, move | {"cell": "eu", "force": "on"})
     for action in ("suspend", "resume"):
-        operator.post(listing, move | {"action": action})
+        operator.post(listing, move | {"action": action, "_confirmed": "yes"})
     stored = Workspace.objects.get(id=tenant.workspace.id)
     assert (stored.name, stored.backlog, stored.cell, stored.generation) == ("Renamed", 7, "eu", 4)
     tenant.key = secret_on(made)
@@ -135,6 +135,7 @@ def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator,
     assert "fetch_url\nread_file" in operator.get(page).text
 
     form = {"name": "B", "adapter": "http", "pipeline": pipeline, **no_rows("rules")}
+    form |= {"enabled": "on"}
     form |= {"rules-TOTAL_FORMS": 1, "rules-0-position": 1, "rules-0-discard": "on"}
     assert operator.post(url(Bot, "change", bot["id"]), form).status_code == 302
     assert tenant.say(bot, "hi")["unanswered"]["stage"] == "routing"

@@ -257,7 +257,8 @@ def test_the_admin_site_takes_several_files_and_links_a_base_to_a_pipeline(tenan
     tenant.work()
     told = {"a.txt": "ready", "b.txt": "The file is empty.", "Untitled": "ready"}
     assert outcomes(tenant, base) == told
-    page = operator.get(f"/admin/research/document/{tenant.documents(base)[2]['id']}/change/")
+    (typed,) = tenant.rows(Document, title="Untitled")
+    page = operator.get(f"/admin/research/document/{typed.id}/change/")
     assert "&lt;b&gt;gamma" in page.text
 
     form = operator.get("/admin/pipelines/pipeline/add/").context["adminform"].form
