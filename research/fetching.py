@@ -1,12 +1,11 @@
 """Fetching a page or a document through the outbound guard."""
 
-import aiohttp
 from django.core.exceptions import ValidationError
 
 from research.knowledge.documents import File
 from tenants import outbound
+from toolbox.builtin.fetching import open_page
 
-MAX_REDIRECTS = 5
 _ACCEPT = "text/html, application/pdf, text/*, */*;q=0.1"
 
 
@@ -21,15 +20,7 @@ class FetchFailed(Exception):
 async def fetch(url: str, most_bytes: int, seconds: float) -> tuple[File, str]:
     """Also returns the URL that the redirects ended at."""
     try:
-        outbound.validate_http_url(url)
-        async with outbound.request(
-            "GET",
-            url,
-            headers={"Accept": _ACCEPT},
-            allow_redirects=True,
-            max_redirects=MAX_REDIRECTS + 1,  # aiohttp counts the one that it refuses.
-            timeout=aiohttp.ClientTimeout(total=seconds),
-        ) as response:
+        async with open_page(url, _ACCEPT, seconds) as response:
             if response.status != 200:
                 passing = response.status in (408, 429) or response.status >= 500
                 raise FetchFailed(f"Its server answered {response.status}.", passing=passing)

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 from django.core.exceptions import ValidationError
@@ -17,18 +18,24 @@ _HTML = ("text/html", "application/xhtml+xml")
 _ACCEPT = "text/html, text/*, application/json, */*;q=0.1"
 
 
+def open_page(
+    url: str, accept: str, seconds: float
+) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    """Raises `ValidationError` or `outbound.Unreachable`."""
+    outbound.validate_http_url(url)
+    return outbound.request(
+        "GET",
+        url,
+        headers={"Accept": accept},
+        allow_redirects=True,
+        max_redirects=MAX_REDIRECTS + 1,  # aiohttp counts the one that it refuses.
+        timeout=aiohttp.ClientTimeout(total=seconds),
+    )
+
+
 async def _fetch_url(call: Call) -> str:
-    url = call.arguments["url"]
     try:
-        outbound.validate_http_url(url)
-        async with outbound.request(
-            "GET",
-            url,
-            headers={"Accept": _ACCEPT},
-            allow_redirects=True,
-            max_redirects=MAX_REDIRECTS + 1,  # aiohttp counts the one that it refuses.
-            timeout=aiohttp.ClientTimeout(total=FETCH_SECONDS),
-        ) as response:
+        async with open_page(call.arguments["url"], _ACCEPT, FETCH_SECONDS) as response:
             _require_text(response)
             body = await outbound.read_at_most(response, MAX_BYTES + 1)
     except ValidationError as error:
