@@ -1,11 +1,15 @@
+from pathlib import PurePosixPath
+
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
 from django.db import models
+from yarl import URL
 
 from providers.models import Provider, require_same_server, validate_api_key
 from research.engines.web import KINDS
 from research.knowledge.local_model import check_local_model
+from research.reading.extensions import BY_EXTENSION, BY_MEDIA_TYPE
 from research.reading.protocol import Section
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField
@@ -109,6 +113,13 @@ class Document(LeasedWork):
 
     def __str__(self) -> str:
         return self.title
+
+    @property
+    def is_markdown(self) -> bool:
+        """Whether its passages are Markdown's source. Any other format's are plain words."""
+        extension = PurePosixPath(self.name or URL(self.url).name).suffix.lower()
+        kind = BY_MEDIA_TYPE.get(self.content_type.partition(";")[0].strip().lower(), "text")
+        return (BY_EXTENSION.get(extension) if kind == "text" else kind) == "markdown"
 
 
 class Piece(TenantModel):

@@ -30,4 +30,5 @@ def _hit(passage: Passage) -> Hit:
         document_id=str(passage.document_id),
         passage_id=str(passage.id),
         place=passage.place,
+        is_markdown=passage.document.is_markdown,
     )

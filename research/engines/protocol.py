@@ -17,6 +17,7 @@ class Hit:
     passage_id: str = ""
     place: str = ""
     """Where in a document the passage is: its heading or its page."""
+    is_markdown: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ def save_base(base: KnowledgeBase) -> None:
         before = lock_base(base.id)
         for name in _KEPT_BY_THE_INDEX:
             setattr(base, name, getattr(before, name))
-        has_new_model = _model_of(base) != _model_of(before)
+        has_new_model = model_of(base) != model_of(before)
         if has_new_model or base.language != before.language:
             _index_all_again(base)
         if has_new_model:
@@ -60,5 +60,5 @@ def _drop_graphs_of(base: KnowledgeBase) -> None:
     current_unit().after_commit.append(partial(drop_graphs, current_workspace_id(), base.id))
 
 
-def _model_of(base: KnowledgeBase) -> tuple[object, str]:
+def model_of(base: KnowledgeBase) -> tuple[object, str]:
     return base.embedding_provider_id, base.embedding_model

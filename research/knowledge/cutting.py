@@ -17,6 +17,8 @@ SHORT_PASSAGE, LONGEST_PASSAGE = 400, 1500
 MAX_PASSAGES = 20_000
 LONGEST_HEADING = 300
 
+_FENCE = re.compile(r"^ *```", re.MULTILINE)
+
 ENTRY = struct.Struct("<3H")
 """A passage's number within its document or its block, the term's count, and all terms' count."""
 
@@ -28,6 +30,14 @@ class Cut:
     entries: dict[str, bytes]
     """By term."""
     term_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpts:
+    title: str
+    best: list[Section]
+    is_whole: bool
+    """Whether the page has no other passage."""
 
 
 def cut_document(
@@ -51,20 +61,20 @@ def in_context(title: str, heading: str, text: str) -> str:
     return "\n".join(filter(None, ["" if title in heading else title, heading, text]))
 
 
-def best_passages(reading: Reading, query: str, language: str, most: int) -> list[Section]:
-    """Those that fit the query best, in the order of the page."""
+def excerpts_of(
+    name: str, content: bytes, content_type: str, queries: list[str], language: str, most: int
+) -> Excerpts:
+    """The `most` passages that fit each query best."""
+    reading = read(name, content, content_type, language)
     passages = _passages_in(reading)
     counts = [Counter(terms_in(f"{each.heading}\n{each.text}", language)) for each in passages]
-    scores = scores_among(counts, set(terms_in(query, language)))
-    ranked = sorted(range(len(passages)), key=lambda index: -scores[index])[:most]
-    return [passages[index] for index in sorted(ranked) if scores[index] or index == ranked[0]]
-
-
-def excerpts_of(
-    name: str, content: bytes, content_type: str, query: str, language: str, most: int
-) -> Reading:
-    reading = read(name, content, content_type, language)
-    return Reading(reading.title, best_passages(reading, query, language, most))
+    kept: dict[int, Section] = {}
+    for query in queries:
+        scores = scores_among(counts, set(terms_in(query, language)))
+        ranked = sorted(range(len(passages)), key=scores.__getitem__, reverse=True)[:most]
+        kept |= {index: passages[index] for index in ranked if scores[index]}
+    best = list(kept.values()) or passages[:1]
+    return Excerpts(reading.title, best, len(best) == len(passages))
 
 
 def _passages_in(reading: Reading) -> list[Section]:
@@ -93,7 +103,8 @@ def _pieces_of(text: str) -> Iterator[str]:
         else:
             *whole, piece = TextSplitter(LONGEST_PASSAGE).chunks(joined) or [""]
             yield from whole
-        if len(piece) >= SHORT_PASSAGE:
+        ends_inside_code = len(_FENCE.findall(piece)) % 2
+        if len(piece) >= SHORT_PASSAGE and not ends_inside_code:
             yield piece
             piece = ""
     if piece:

@@ -15,6 +15,7 @@ from providers.protocol import ModelError
 from research import apart
 from research.fetching import FetchFailed, fetch
 from research.knowledge import documents
+from research.knowledge.bases import model_of
 from research.knowledge.cutting import Cut, cut_document, in_context
 from research.knowledge.embedding import check_size, embed_for
 from research.knowledge.searching import load_bases
@@ -63,6 +64,10 @@ def _claim(document_id: UUID) -> "_Indexing | None":
     return _Indexing(claim, base, document)
 
 
+class _Outdated(Exception):
+    """The base's language or model changed in a transaction that could not see this document."""
+
+
 class _Indexing:
     def __init__(self, claim: Claim, base: KnowledgeBase, document: Document) -> None:
         self.claim, self.base, self.document = claim, base, document
@@ -77,6 +82,8 @@ class _Indexing:
                 await self._read()
             if self.document.stage == Stage.EMBED:
                 await self._embed()
+        except _Outdated:
+            await self._commit(self._begin_again)
         except (Unreadable, OverQuota) as error:
             await self._commit(self._fail, str(error))
         except apart.Aborted as error:
@@ -124,8 +131,18 @@ class _Indexing:
             documents.title_by_default(document),
         )
 
-    def keep_passages(self, cut: Cut) -> None:
+    def _lock_base(self) -> KnowledgeBase:
         base = documents.lock_base(self.base.id)
+        if (base.language, model_of(base)) != (self.base.language, model_of(self.base)):
+            raise _Outdated
+        return base
+
+    def _begin_again(self) -> None:
+        self._go_on(Stage.READ)
+        self.claim.hand_back()
+
+    def keep_passages(self, cut: Cut) -> None:
+        base = self._lock_base()
         self._go_on(Stage.EMBED if self.base.embedding_model else "")
         documents.put_passages(base, self.document, cut)
         self.base.passage_count = base.passage_count
@@ -138,7 +155,7 @@ class _Indexing:
         return list(rows.order_by("number")[:EMBEDDED_AT_ONCE])
 
     def _keep_vectors(self, passages: list[Passage], vectors: list[list[float]]) -> None:
-        base = documents.lock_base(self.base.id)
+        base = self._lock_base()
         self._go_on(Stage.EMBED)
         check_size(base, size := len(vectors[0]))
         if not base.dimensions:

@@ -4,6 +4,7 @@ It is an ordinary B-tree on the workspace and the base, so row-level security do
 and every statistic is the base's own.
 """
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -118,13 +119,15 @@ def rank_by_keywords(base: KnowledgeBase, query: str, limit: int) -> dict[int, f
 
 
 def _telling_terms(query: str, language: str) -> list[str]:
-    """Without its stop words, unless it has no others."""
+    """Without its stop words, unless it has no others. WHO, US and SQL's WHERE are none."""
     words = words_in(query, language)
     if words and language in _STOP_WORDS:
+        capitals = [] if query.isupper() else filter(str.isupper, re.findall(r"\w{2,}", query))
         with connection.cursor() as cursor:
             cursor.execute(
-                "SELECT word FROM unnest(%s::text[]) word WHERE ts_lexize(%s, word) <> '{}'",
-                [words, f"{_STOP_WORDS[language]}_stem"],
+                "SELECT word FROM unnest(%s::text[]) word"
+                " WHERE ts_lexize(%s, word) <> '{}' OR word = ANY(%s::text[])",
+                [words, f"{_STOP_WORDS[language]}_stem", words_in(" ".join(capitals), language)],
             )
             words = [word for (word,) in cursor] or words
     return list(dict.fromkeys(terms_of(words, language)))[:MAX_QUERY_TERMS]

@@ -9,7 +9,7 @@ from uuid import UUID
 from providers.protocol import ModelError
 from research.knowledge.embedding import embed_for
 from research.knowledge.keywords import rank_by_keywords
-from research.knowledge.vectors import rank_by_meaning
+from research.knowledge.vectors import NO_PGVECTOR, has_pgvector, rank_by_meaning
 from research.models import KnowledgeBase, Passage
 from tenants.context import ExecutionContext
 from tenants.loop import in_unit
@@ -44,7 +44,9 @@ async def search(
     for base in bases:
         vector = None
         try:
-            if base.dimensions:
+            if base.dimensions and not await in_unit(scope, has_pgvector):  # It was imported.
+                warning = f"Only keywords were searched. {NO_PGVECTOR}"
+            elif base.dimensions:
                 async with asyncio.timeout(EMBEDDING_SECONDS):
                     (vector,) = await embed_for(base, [query], bulk=False)
         except (ModelError, TimeoutError) as error:

@@ -18,8 +18,11 @@ _WORD = regex.compile(rf"(?V1)[{_LETTER}&&[{_UNSPACED}]]+|{_SPACED}(?:_+{_SPACED
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]").match
 _IS_A_WORD_ALONE = regex.compile(r"[\p{Han}\p{Hangul}]").match
 _CHARACTERS = regex.compile(r"\X").findall
-# Soft hyphens, joiners, and the vowel marks that Arabic and Hebrew mostly leave out.
-_IGNORED = regex.compile(r"[\p{Cf}\u0591-\u05bd\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
+# Soft hyphens, joiners, and the marks that Hebrew, Arabic and Hindi often leave out.
+_IGNORED = regex.compile(r"[\p{Cf}\u0591-\u05bd\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670\u093c]")
+_OTHER_DIGIT = regex.compile(r"(?V1)[\p{Nd}--[0-9]]")
+# Vietnamese has two customs for where the tone goes: hoà and hòa, thuỷ and thủy.
+_EARLY_TONE = regex.compile(r"([ou])([\u0300\u0301\u0303\u0309\u0323])([aey])$")
 _ACCENT = regex.compile(r"(?<=\p{Latin})\p{Mn}+")
 _DOTLESS = str.maketrans("Iİ", "ıi")  # noqa: RUF001
 _STEMMED_AS = {"nb": "no", "nn": "no", "hr": "sr", "bs": "sr", "ms": "id"}
@@ -30,6 +33,7 @@ def words_in(text: str, language: str) -> list[str]:
     text = _IGNORED.sub("", unicodedata.normalize("NFKC", text))
     if language in ("tr", "az"):
         text = text.translate(_DOTLESS)
+    text = _OTHER_DIGIT.sub(lambda digit: str(unicodedata.decimal(digit[0], digit[0])), text)
     return list(_WORD.findall(text.lower()))
 
 
@@ -40,6 +44,8 @@ def terms_of(words: Iterable[str], language: str) -> list[str]:
             terms += _fragments(word)
         else:
             terms += _stems(word[:LONGEST_TERM], language)
+    if language == "vi":  # Its spaces part syllables, and most words have two.
+        terms += [f"{first} {second}" for first, second in pairwise(terms)]
     return terms
 
 
@@ -60,6 +66,9 @@ def _stems(word: str, language: str) -> tuple[str, ...]:
         return (word, *(_stems(part, language)[0] for part in word.split("_") if part))
     if language == "en":  # Other stemmers need their accents.
         word = _unaccented(word)
+    elif language == "vi":
+        decomposed = unicodedata.normalize("NFD", word)
+        word = unicodedata.normalize("NFC", _EARLY_TONE.sub(r"\1\3\2", decomposed))
     try:
         # A new one each time, since threads cannot share one.
         word = Stemmer(_STEMMED_AS.get(language, language), 0).stemWord(word) or word

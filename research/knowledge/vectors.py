@@ -19,6 +19,7 @@ from tenants.connections import borrowed_connection
 
 GRAPH_FROM_PASSAGES = 2000
 CANDIDATES_IN_GRAPH = 200
+NO_PGVECTOR = "A database superuser must first run `CREATE EXTENSION vector` (0.7 or newer)."
 
 _GRAPHS = """
     SELECT indexrelid::regclass::text, indisvalid FROM pg_index
@@ -31,14 +32,15 @@ _IS_BEING_BUILT = """
 logger = logging.getLogger(__name__)
 
 
-def require_pgvector() -> None:
+def has_pgvector() -> bool:
     with connection.cursor() as cursor:
         cursor.execute("SELECT to_regtype('halfvec') IS NOT NULL")
-        if not cursor.fetchone()[0]:
-            problem = (
-                "A database superuser must first run `CREATE EXTENSION vector` (0.7 or newer)."
-            )
-            raise ValidationError({"embedding_model": problem})
+        return bool(cursor.fetchone()[0])
+
+
+def require_pgvector() -> None:
+    if not has_pgvector():
+        raise ValidationError({"embedding_model": NO_PGVECTOR})
 
 
 def nearest_query(base: KnowledgeBase, vector: list[float], limit: int) -> tuple[str, list[Any]]:

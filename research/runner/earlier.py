@@ -1,5 +1,7 @@
 """What a session's earlier answers found."""
 
+from dataclasses import dataclass
+
 from chat.models import Attempt, Step
 from research.models import Passage
 from research.sources import Source, sources_in
@@ -8,11 +10,17 @@ from toolbox.protocol import Caller
 ANSWERS_REMEMBERED = 10
 
 
-def earlier_findings(caller: Caller) -> tuple[dict[str, int], dict[int, Source]]:
-    """The numbers that are taken, by key, and the sources that may still be cited.
+@dataclass(frozen=True, slots=True)
+class Findings:
+    numbers: dict[str, int]
+    """Those that are taken, by key."""
+    sources: list[Source]
+    """Without the passages of documents that were deleted or replaced since."""
+    whole: set[int]
+    """The pages that have no other passages."""
 
-    A passage whose document was deleted or replaced since is not among those.
-    """
+
+def earlier_findings(caller: Caller) -> Findings:
     answers = Attempt.objects.filter(
         session_id=caller.session_id, status=Attempt.Status.COMPLETED, turn__gt=caller.epoch
     )
@@ -24,9 +32,11 @@ def earlier_findings(caller: Caller) -> tuple[dict[str, int], dict[int, Source]]
     stored = {
         str(each) for each in Passage.objects.filter(id__in=cited).values_list("id", flat=True)
     }
-    return numbers, sources_in(
+    kept = [
         step
         for step in steps
         if newest[step.data["number"]] == step.attempt_id
-        and step.data["passage_id"] in ("", *stored)
-    )
+        and (not step.data["passage_id"] or step.data["passage_id"] in stored)
+    ]
+    whole = {step.data["number"] for step in kept if step.data.get("_is_whole")}
+    return Findings(numbers, list(sources_in(kept).values()), whole)

@@ -10,10 +10,10 @@ from pipelines.runners.protocol import Step
 from research import apart
 from research.engines.protocol import Engine, Found, Hit, SearchFailed
 from research.fetching import FetchFailed, fetch
-from research.knowledge.cutting import excerpts_of
-from research.knowledge.documents import typed
+from research.knowledge.cutting import Excerpts, excerpts_of
+from research.knowledge.documents import File, typed
 from research.reading.protocol import Unreadable
-from research.runner.journal import Journal, key_of
+from research.runner.journal import Journal
 from research.sources import canonical
 
 T = TypeVar("T")
@@ -24,19 +24,22 @@ PASSAGES_PER_PAGE = 2
 PAGE_BYTES = 10 * 2**20
 PAGE_SECONDS = 15
 PAGES_AT_ONCE = 6
+BYTES_KEPT = 8 * 2**20
+"""Of fetched pages, which a later round may read for its own queries."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Lead:
     hit: Hit
-    query: str
     engine: str
+    queries: list[str]
 
 
 class Gatherer:
     def __init__(self, journal: Journal, engines: dict[str, Engine], language: str) -> None:
         self._journal, self._engines, self._language = journal, engines, language
         self._room = asyncio.Semaphore(PAGES_AT_ONCE)
+        self._fetched: dict[str, tuple[File, str]] = {}
 
     async def round(self, seconds: float) -> AsyncGenerator[Step, None]:
         """Do what is left of the last plan. Past `seconds` of the whole run, it stops short."""
@@ -48,33 +51,30 @@ class Gatherer:
                 yield journal.search(query, key, self._engines[key].name, outcome)
 
         pages: dict[str, _Lead] = {}
-        for lead in self._leads(pairs):
-            if lead.hit.passage_id and not journal.has_read(lead.hit):
-                yield journal.source(lead.hit, lead.engine)
-            elif not lead.hit.passage_id:
-                pages.setdefault(key_of(lead.hit.url, ""), lead)
-        reads = [self._read(lead) for lead in pages.values() if not journal.has_read(lead.hit)]
+        for hit, query, engine in self._worth_reading(pairs):
+            if hit.passage_id:
+                if not journal.holds(hit):
+                    yield journal.source(hit, engine)
+            elif not journal.has_read(hit.url, query):
+                pages.setdefault(canonical(hit.url), _Lead(hit, engine, [])).queries.append(query)
+        reads = [self._read(lead) for lead in pages.values()]
         async with aclosing(_as_they_end(reads, seconds - journal.seconds)) as ended_reads:
-            async for lead, read in ended_reads:
-                for step in self._note_read(lead, read):
+            async for lead, url, read in ended_reads:
+                for step in self._note_read(lead, url, read):
                     yield step
 
-    def _leads(self, pairs: list[tuple[str, str]]) -> Iterable[_Lead]:
+    def _worth_reading(self, pairs: list[tuple[str, str]]) -> Iterable[tuple[Hit, str, str]]:
         for query, key in pairs:
             for rank, hit in enumerate(self._journal.hits.get((query, key), ())):
                 if hit.text or rank < PAGES_PER_SEARCH:
-                    yield _Lead(hit, query, self._engines[key].name)
+                    yield hit, query, self._engines[key].name
 
-    def _note_read(self, lead: _Lead, read: list[Hit] | Exception) -> list[Step]:
-        journal, url = self._journal, lead.hit.url
+    def _note_read(self, lead: _Lead, url: str, read: Excerpts | Exception) -> list[Step]:
         if isinstance(read, Exception):
-            return [journal.failed_read(url, read)]
-        if journal.has_read(read[0]):  # Another address led to the same page.
-            journal.numbers.setdefault(
-                canonical(url), journal.numbers.get(canonical(read[0].url), 0)
-            )
-            return []
-        return [journal.source(each, lead.engine, found_at=url) for each in read]
+            return [self._journal.failed_read(lead.hit.url, read)]
+        page = replace(lead.hit, url=url, title=lead.hit.title or read.title[:300] or url)
+        hits = [replace(page, text=each.text, place=each.place) for each in read.best]
+        return self._journal.read(lead.hit.url, hits, lead.engine, lead.queries, read.is_whole)
 
     async def _search(self, query: str, key: str) -> tuple[str, str, Found | Exception]:
         try:
@@ -82,21 +82,27 @@ class Gatherer:
         except SearchFailed as error:
             return query, key, error
 
-    async def _read(self, lead: _Lead) -> tuple[_Lead, list[Hit] | Exception]:
-        """The page's best passages, each as a hit."""
-        hit, file, about = lead.hit, typed(lead.hit.text), (lead.query, self._language)
+    async def _read(self, lead: _Lead) -> tuple[_Lead, str, Excerpts | Exception]:
+        """Also returns the URL that the redirects ended at."""
+        hit, about = lead.hit, (lead.queries, self._language, PASSAGES_PER_PAGE)
         try:
             async with self._room:
-                if not hit.text:
-                    file, url = await fetch(hit.url, PAGE_BYTES, PAGE_SECONDS)
-                    hit = replace(hit, url=url)
-                reading = await apart.for_answering.call(
-                    excerpts_of, *astuple(file), *about, PASSAGES_PER_PAGE
+                file, url = (typed(hit.text), hit.url) if hit.text else await self._fetch(hit.url)
+                return (
+                    lead,
+                    url,
+                    await apart.for_answering.call(excerpts_of, *astuple(file), *about),
                 )
         except (FetchFailed, Unreadable, apart.Aborted) as error:
-            return lead, error
-        hit = replace(hit, title=hit.title or reading.title[:300] or hit.url)
-        return lead, [replace(hit, text=each.text, place=each.place) for each in reading.sections]
+            return lead, hit.url, error
+
+    async def _fetch(self, url: str) -> tuple[File, str]:
+        if kept := self._fetched.get(canonical(url)):
+            return kept
+        page = await fetch(url, PAGE_BYTES, PAGE_SECONDS)
+        if sum(len(file.content) for file, _ in [page, *self._fetched.values()]) <= BYTES_KEPT:
+            self._fetched[canonical(url)] = page
+        return page
 
 
 async def _as_they_end(

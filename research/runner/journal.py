@@ -26,6 +26,9 @@ class Journal:
         self.numbers: dict[str, int] = {}
         """By every key under which a source was found."""
         self.unreadable: set[str] = set()
+        self._whole: set[int] = set()
+        self._read_for: set[tuple[int, str]] = set()
+        """A page's number, with each query for which its passages were picked."""
         self.sections: list[str] = []
         self.is_out_of_budget = False
         self.failures = 0
@@ -44,13 +47,16 @@ class Journal:
     def queries(self) -> list[str]:
         return [query for plan in self.plans for query in plan]
 
-    def has_read(self, hit: Hit) -> bool:
-        key = key_of(hit.url, hit.passage_id)
-        if source := self.sources.get(self.numbers.get(key, 0)):
-            return not hit.passage_id or any(
-                p.passage_id == hit.passage_id for p in source.passages
-            )
-        return key in self.unreadable
+    def holds(self, hit: Hit) -> bool:
+        """Whether this very passage is among the sources."""
+        source = self.sources.get(self.numbers.get(key_of(hit.url, hit.passage_id), 0))
+        return source is not None and any(each.text == hit.text for each in source.passages)
+
+    def has_read(self, url: str, query: str) -> bool:
+        """A long page is read for each query anew, since another part of it may answer that."""
+        key = canonical(url)
+        number = self.numbers.get(key, 0)
+        return key in self.unreadable or number in self._whole or (number, query) in self._read_for
 
     def sources_for(self, query: str) -> list[Source]:
         """Those that it found, best first, from each engine in turn."""
@@ -90,21 +96,41 @@ class Journal:
     def failed_read(self, url: str, reason: Exception) -> Step:
         return self._add("read", f"{url} was not read. {reason}", url=url, failed=True)
 
+    def read(
+        self, url: str, passages: list[Hit], engine: str, queries: list[str], is_whole: bool
+    ) -> list[Step]:
+        """Only the last step says that the page is done, so a crash between them loses nothing."""
+        done = {"_queries": queries, "_is_whole": is_whole}
+        if steps := self._new_sources(passages, engine, done, found_at=url):
+            return steps
+        keys = [canonical(passages[0].url), canonical(url)]
+        number = self.numbers[keys[0]]
+        text = f"{url} has nothing to add to [{number}]."
+        return [self._add("read", text, None, url=url, number=number, _keys=keys, **done)]
+
     def source(self, hit: Hit, engine: str, found_at: str = "", **more: Any) -> Step:
         """`found_at` is the URL that redirected to the hit's."""
-        keys = [key_of(url, hit.passage_id) for url in {hit.url, found_at or hit.url}]
+        keys = [key_of(url, hit.passage_id) for url in (hit.url, found_at or hit.url)]
         known = [self.numbers[key] for key in keys if key in self.numbers]
         number = known[0] if known else max(self.numbers.values(), default=0) + 1
         facts = asdict(hit) | {"number": number, "engine": engine, "_keys": keys} | more
         facts["passage"] = facts.pop("text")
+        del facts["is_markdown"]
         return self._add("source", f"[{number}] {hit.title}", **facts)
 
-    def carry_over(self, source: Source) -> list[Step]:
+    def carry_over(self, source: Source, is_whole: bool) -> list[Step]:
         """A source of an earlier answer, under the number that it had there."""
         facts = {name: getattr(source, name) for name in ("document_id", "authors", "published")}
         hit = Hit(source.title, source.url, **facts)
         hits = [replace(hit, **asdict(passage)) for passage in source.passages]
-        return [self.source(each, source.engine, earlier=True) for each in hits]
+        return self._new_sources(hits, source.engine, {"_is_whole": is_whole}, earlier=True)
+
+    def _new_sources(
+        self, hits: list[Hit], engine: str, on_the_last: dict[str, Any], **more: Any
+    ) -> list[Step]:
+        new = [hit for hit in hits if not self.holds(hit)]
+        steps = [self.source(hit, engine, **more) for hit in new[:-1]]
+        return steps + [self.source(hit, engine, **more, **on_the_last) for hit in new[-1:]]
 
     def budget(self, reason: str) -> Step:
         return self._add("budget", reason)
@@ -126,11 +152,14 @@ class Journal:
                 self.plans.append(data["queries"])
             case "search":
                 self.hits[data["query"], data["_engine"]] = [Hit(**each) for each in data["_hits"]]
-            case "read":
+            case "read" if data.get("failed"):
                 self.unreadable.add(canonical(data["url"]))
-            case "source":
-                note_source(self.sources, data)
+            case "read" | "source":
+                if step.kind == "source":
+                    note_source(self.sources, data)
                 self.numbers |= dict.fromkeys(data["_keys"], data["number"])
+                self._read_for |= {(data["number"], query) for query in data.get("_queries", ())}
+                self._whole |= {data["number"]} if data.get("_is_whole") else set()
             case "budget":
                 self.is_out_of_budget = True
             case "section":

@@ -64,21 +64,21 @@ def cut_to(text: str, tokens: int) -> str:
     return text.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
 
 
-def as_query(text: str) -> str:
-    return " ".join(text.split())[:LONGEST_QUERY]
+def as_query(text: str, longest: int = LONGEST_QUERY) -> str:
+    return " ".join(text.split())[:longest]
 
 
 def queries_in(answer: str, asked: Iterable[str], most: int) -> list[str]:
     """The new ones. Models add bullets, quotes and introductions however they are told not to."""
-    seen, queries = {_gist(query) for query in asked} | {"", "none"}, []
+    seen, queries = {gist_of(query) for query in asked} | {"", "none"}, []
     for line in answer.splitlines():
         query = as_query(_BULLET.sub("", line.strip()).strip("\"'`*[],“” "))
         is_chatter = query.endswith(":") or line.lstrip().startswith(("```", "NONE"))
-        if _gist(query) not in seen and not is_chatter:
-            seen.add(_gist(query))
+        if gist_of(query) not in seen and not is_chatter:
+            seen.add(gist_of(query))
             queries.append(query)
     return queries[:most]
 
 
-def _gist(query: str) -> str:
+def gist_of(query: str) -> str:
     return "".join(filter(str.isalnum, query.casefold()))

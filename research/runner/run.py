@@ -1,8 +1,11 @@
 """The research runner. It reads its next move from its steps, so any worker can go on."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
+from typing import TypeVar
 
 from pipelines.models import Pipeline, ResearchMode, WhenBusy
 from pipelines.runners.fitting import tokens_in
@@ -11,6 +14,7 @@ from providers.protocol import Text, Usage
 from research.engines.configured import engines_of
 from research.engines.protocol import Engine
 from research.knowledge.bm25 import scores_among
+from research.knowledge.searching import MAX_QUERY_LENGTH
 from research.knowledge.terms import terms_in
 from research.runner import prompts, wording
 from research.runner.citations import cited_in
@@ -21,11 +25,13 @@ from research.runner.writer import Writer
 from research.sources import Source
 from tenants.loop import in_unit
 
+T = TypeVar("T")
 Events = AsyncGenerator[RunnerEvent, None]
 
 SUB_QUESTIONS = 4
 GAPS = 3
 EARLIER_SOURCES = 5
+PASSAGES_PER_SOURCE = 5
 TOKENS_TO_FIND_GAPS = 6000
 LEAST_EVIDENCE_TOKENS = 500
 
@@ -63,7 +69,7 @@ class _Research:
         self.prompt, self.pipeline, self.language = prompt, prompt.pipeline, language
         self.journal, self.writer = Journal(prompt.steps), Writer(prompt)
         self.gatherer = Gatherer(self.journal, engines, language)
-        self.question = prompts.as_query(prompt.question.text)
+        self.question = prompts.as_query(prompt.question.text, MAX_QUERY_LENGTH)
         self.is_deep = bool(prompt.models) and self.pipeline.research_mode == ResearchMode.DEEP
         self.follows_up = bool(prompt.models and prompt.history)
         self.recalled: list[int] = []
@@ -109,14 +115,22 @@ class _Research:
     async def _recall(self) -> list[Step]:
         """Keep the session's numbering, and take along the sources that bear on this question."""
         journal, caller = self.journal, self.prompt.caller
-        numbers, sources = await in_unit(caller.claim.context, earlier_findings, caller)
-        journal.numbers = numbers | journal.numbers
+        earlier = await in_unit(caller.claim.context, earlier_findings, caller)
+        journal.numbers = earlier.numbers | journal.numbers
         last_cited = cited_in(self.prompt.history[-1].text)
-        ranked = self._by_fit(sources.values(), " ".join([self.question, *journal.plans[0]]))
+        query = " ".join([self.question, *journal.plans[0]])
+        texts = ["\n".join(each.text for each in source.passages) for source in earlier.sources]
+        # Ten reports can have read megabytes.
+        ranked = await asyncio.to_thread(self._by_fit, earlier.sources, texts, query)
         wanted = [source for source, fit in ranked if fit or source.number in last_cited]
-        self.recalled = [source.number for source in wanted[:EARLIER_SOURCES]]
-        fresh = [sources[number] for number in self.recalled if number not in journal.sources]
-        return [step for source in fresh for step in journal.carry_over(source)]
+        steps = []
+        for source in wanted[:EARLIER_SOURCES]:
+            self.recalled.append(source.number)
+            is_whole = (
+                source.number in earlier.whole and len(source.passages) <= PASSAGES_PER_SOURCE
+            )
+            steps += journal.carry_over(self._focused(source, query), is_whole)
+        return steps
 
     def _why_stop(self) -> str:
         journal, pipeline = self.journal, self.pipeline
@@ -144,11 +158,16 @@ class _Research:
         yield Text((self.pipeline.no_evidence_reply or wording.NO_EVIDENCE) + failures)
 
     async def _quote(self) -> Events:
-        best = self._main_sources()[: wording.QUOTED_PASSAGES]
-        yield Text(wording.quotations(best) + wording.list_of(best, "**Sources**"))
+        found = self._main_sources()
+        answers = [each for each in found if wording.asks(each.passages[0].place, self.question)]
+        best = (answers or found)[: wording.QUOTED_PASSAGES]
+        hits = [hit for each in self.journal.hits.values() for hit in each]
+        quoted = wording.quotations(best, {hit.passage_id for hit in hits if hit.is_markdown})
+        yield Text(quoted + wording.list_of(best, "**Sources**"))
 
     async def _answer_at_once(self) -> Events:
-        found, shown = prompts.evidence(self._main_sources(), self._share_of_room(1))
+        sources = [self._focused(each, self.journal.plans[0][0]) for each in self._main_sources()]
+        found, shown = prompts.evidence(sources, self._share_of_room(1))
         writing = self.writer.write(prompts.ANSWER, found, shown, with_history=True)
         async with aclosing(writing) as events:
             async for event in events:
@@ -156,7 +175,7 @@ class _Research:
         yield Text(self._closing_list(self.writer.text, shown, "**Sources**"))
 
     async def _report(self) -> Events:
-        journal, title = self.journal, f"# {wording.as_text(self.question)}"
+        journal, title = self.journal, f"# {wording.as_text(prompts.as_query(self.question))}"
         topics = [query for query in journal.queries if query != self.question]
         headings = [*topics, "Conclusion" if topics else "Findings"]
         yield Text(title + "".join(journal.sections))
@@ -167,6 +186,7 @@ class _Research:
             if index == len(topics):
                 writing = self._conclude(before)
             elif sources := journal.sources_for(topics[index]):
+                sources = [self._focused(each, topics[index]) for each in sources]
                 found, shown = prompts.evidence(sources, self._share_of_room(room))
                 material = f"{found}\n\nThe section: {topics[index]}"
                 writing = self.writer.write(prompts.SECTION, material, shown, before)
@@ -196,12 +216,15 @@ class _Research:
         recalled = [journal.sources[number] for number in self.recalled]
         return _in_turns([journal.sources_for(query), recalled])
 
-    def _by_fit(self, sources: Iterable[Source], query: str) -> list[tuple[Source, float]]:
-        sources = list(sources)
-        texts = ("\n".join(each.text for each in source.passages) for source in sources)
+    def _focused(self, source: Source, query: str) -> Source:
+        """With its best passages for the query first, since it may have been read for many."""
+        ranked = self._by_fit(source.passages, [each.text for each in source.passages], query)
+        return replace(source, passages=[each for each, _ in ranked[:PASSAGES_PER_SOURCE]])
+
+    def _by_fit(self, things: list[T], texts: list[str], query: str) -> list[tuple[T, float]]:
         counts = [Counter(terms_in(text, self.language)) for text in texts]
         fits = scores_among(counts, set(terms_in(query, self.language)))
-        return sorted(zip(sources, fits, strict=True), key=lambda pair: -pair[1])
+        return sorted(zip(things, fits, strict=True), key=lambda pair: -pair[1])
 
     def _closing_list(self, text: str, read: Iterable[Source], heading: str) -> str:
         """The sources that are cited or, if the model cited none, all that it was given."""

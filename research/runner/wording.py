@@ -1,23 +1,36 @@
 """The words of a reply that come from no model. Whatever is quoted stays text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from yarl import URL
+import yarl
 
-from research.runner.citations import Citations
+from research.runner.citations import URL, Quotation
+from research.runner.prompts import gist_of
 from research.sources import Source
 
 NO_EVIDENCE = "I found no evidence on that in the sources that I can search."
 SOME_FAILED = "Some searches or pages failed, so there may be evidence that I did not see."
 QUOTED_PASSAGES = 3
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>#|~&]")
+# An underscore inside a word, for one, means nothing, and a reader of plain text is spared it.
+_MARKUP = re.compile(
+    rf"{URL}|[`*\[\]~]|\\(?![^\W_])|(?<![^\W_])_|_(?![^\W_])|<(?=[a-zA-Z/!?])|&(?=#?\w+;)"
+    r"|^[#>]|(?<= )#(?=#*$)|^[-=|:](?=[-=|: ]*$)"
+)
+_SENTENCES = re.compile("[?!\uff1f\uff01\u061f]")
 
 
 def as_text(words: str) -> str:
-    """One line of Markdown that shows as these words."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(words.split()))
+    """One line of Markdown that shows as these words. An address in them is no link."""
+    line = " ".join(words.split())
+    return _MARKUP.sub(lambda found: f"`{found[0]}`" if found["url"] else f"\\{found[0]}", line)
+
+
+def asks(heading: str, question: str) -> bool:
+    """Whether a heading is that very question, or lists it, as in an FAQ."""
+    *sentences, _ = _SENTENCES.split(heading.rpartition(" > ")[2])
+    return gist_of(question) in map(gist_of, sentences)
 
 
 def list_of(sources: Iterable[Source], heading: str) -> str:
@@ -25,7 +38,7 @@ def list_of(sources: Iterable[Source], heading: str) -> str:
     for source in sorted(sources, key=lambda each: each.number):
         title, place = as_text(source.title), source.passages[0].place
         if source.url:
-            address = re.sub("[()<>\\\\]", lambda c: f"%{ord(c[0]):02X}", str(URL(source.url)))
+            address = re.sub("[()<>\\\\]", lambda c: f"%{ord(c[0]):02X}", str(yarl.URL(source.url)))
             title = f"[{title}]({address})"
         elif place := place.removeprefix(source.title).removeprefix(" > "):
             title += f", {as_text(place)}"
@@ -33,16 +46,17 @@ def list_of(sources: Iterable[Source], heading: str) -> str:
     return f"\n\n{heading}\n\n" + "\n".join(lines)
 
 
-def quotations(sources: Iterable[Source]) -> str:
-    quotes = [
-        "\n".join(f"> {line}".rstrip() for line in _inert(source.passages[0].text).split("\n"))
-        + f"\n>\n> [{source.number}]"
-        for source in sources
-    ]
-    return "\n\n".join(["These passages fit your question best.", *quotes])
-
-
-def _inert(passage: str) -> str:
-    """It keeps its lists, tables and code, but its own footnotes and links are not ours."""
-    checked = Citations([], unverified="({})")
-    return checked.feed(passage) + checked.end()
+def quotations(sources: Iterable[Source], in_markdown: Container[str]) -> str:
+    """`in_markdown` has the ids of the passages that keep their lists, tables and code."""
+    quotes = []
+    for source in sources:
+        best = source.passages[0]
+        if best.passage_id in in_markdown:
+            quotation = Quotation()
+            lines = (quotation.feed(best.text) + quotation.end()).splitlines()
+        else:
+            lines = list(map(as_text, best.text.splitlines()))
+        lines += ["", f"[{source.number}]"]
+        quotes.append("\n".join(f"> {line}".rstrip() for line in lines))
+    opening = "This passage fits" if len(quotes) == 1 else "These passages fit"
+    return "\n\n".join([f"{opening} your question best.", *quotes])

@@ -1,15 +1,21 @@
 """The research runner."""
 
+import html
+import itertools
 import re
 import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
+from chat import progress
 from research.runner.citations import Citations
+from research.runner.wording import as_text
 from research.sources import Source, canonical
 from tenants.placement import move_workspace
+from tenants.work.leases import LeaseLost
 from tests.support.api import attempt_path
 from tests.support.servers import Gate, call, hang_up, question, status, streams
 from tests.support.tenant import finish_running_work
@@ -20,7 +26,7 @@ POLICY = "Refunds take 30 days [7]. See [the form](https://elsewhere.example/for
 
 @pytest.fixture
 def handbook(tenant, base):
-    tenant.add_document(base, POLICY, title="Refund *policy*")
+    tenant.upload(base, "policy.md", f"# Refund \\*policy\\*\n{POLICY}".encode())
     tenant.add_document(base, "Shipping takes a week.", title="Shipping")
     tenant.work()
     return base
@@ -57,13 +63,87 @@ def sources(tenant, session):
 def test_without_a_model_the_best_passages_are_quoted_and_cited(tenant, handbook):
     session = tenant.new_session(runner="research", knowledge_bases=[handbook])
     assert tenant.ask(session, "How do refunds work?") == (
-        "These passages fit your question best.\n\n"
-        "> Refunds take 30 days (7). See the form.\n>\n> [1]\n\n"
+        "This passage fits your question best.\n\n"
+        "> Refunds take 30 days \\[7\\]. See the form.\n>\n> [1]\n\n"
         "**Sources**\n\n- [1] Refund \\*policy\\*"
     )
     assert tenant.steps(session) == ["plan", "search", "source"]
     assert [each["passages"][0]["text"] for each in sources(tenant, session)] == [POLICY]
     assert "_hits" not in str(tenant.events(session))
+
+
+def test_a_quotation_reads_as_its_document_does(tenant, base):
+    plain = "# Use count(*) or sum(*) on ARRAY[1,2] in <table> __x__\n---\nwith pg_dump"
+    tenant.add_document(base, plain)
+    tenant.upload(base, "a.md", b"**Count** [1-3]:\n\n```\n" + b"x[1]\n" * 400 + b"```")
+    tenant.work()
+    session = tenant.new_session(runner="research", knowledge_bases=[base])
+    reply = tenant.ask(session, "Pardon me. " * 40 + "How do I count?")
+    shown = MarkdownIt().render(reply)
+    assert f"<p>{html.escape(plain)}</p>" in shown and "pg_dump" in reply
+    assert "<strong>Count</strong> [1-3]:" in shown
+    assert "<p>[1]</p>" in shown and "<p>[2]</p>" in shown
+
+
+@given(st.text("ab1 \\`*_[]<>#|~&;!()-=:/", min_size=1))
+def test_a_title_is_never_markup(title):
+    shown = MarkdownIt("js-default").render(f"## . {as_text(title)}")
+    assert html.unescape(shown) == f"<h2>{' '.join(['.', *title.split()])}</h2>\n"
+    assert as_text("See http://a.example/_b.") == "See `http://a.example/_b`."
+
+
+def long_page(*topics):
+    return "".join(f"<h2>{topic}</h2><p>All on {topic}.</p>" for topic in topics)
+
+
+def test_a_long_page_is_read_for_each_question_that_finds_it(tenant, model, web, searxng, pages):
+    pages.pages["/all"] = long_page("otters", "diet", "habitat", "threats", "play")
+    searxng.results = lambda query: [{"url": f"{pages.address}/all", "title": "All"}]
+    model.script.extend([streams("diet"), streams("habitat"), streams("NONE")])
+    session = deep_session(tenant, model, web)
+    tenant.ask(session, "otters")
+    for topic, asked in zip(("diet", "habitat"), model.questions[3:], strict=False):
+        assert f'title="All">\nAll on {topic}.' in asked
+    assert pages.fetched == ["/all"]
+
+    model.script.extend([streams("threats"), streams("NONE")])
+    tenant.ask(session, "And the dangers?")
+    assert "All on threats." in model.questions[-2] and "play" not in str(model.questions)
+    assert [each["number"] for each in sources(tenant, session)] == [1]
+
+
+@pytest.mark.parametrize("last_kept", range(3))
+def test_a_run_that_stops_between_two_steps_loses_no_passage(
+    tenant, model, web, searxng, pages, monkeypatch, last_kept
+):
+    def add_step(run, step):
+        if step.kind in ("source", "read") and next(counted) == last_kept + 1:
+            raise LeaseLost("It hands the attempt back.")
+        really_add_step(run, step)
+
+    counted, really_add_step = itertools.count(), progress.add_step
+    monkeypatch.setattr(progress, "add_step", add_step)
+    pages.pages["/otters"] = long_page("sea otters", "river otters", "play")
+    pages.pages["/lutra"] = status(301, Location="/otters")
+    model.script.extend([streams("NONE"), streams("lutra"), streams("diet")])
+    model.default = streams(cites_all)
+    session = deep_session(tenant, model, web)
+    tenant.send(session, "otters")
+    tenant.work(times=2)
+
+    assert tenant.steps(session, "restart") and pages.fetched.count("/lutra") <= 2
+    assert "## lutra\n\nSeen [1]\n\n## diet\n\nSeen [2]" in tenant.replies(session)[0]
+    kept = [each["text"] for each in sources(tenant, session)[0]["passages"]]
+    assert kept == ["All on sea otters.", "All on river otters."]
+
+
+def test_a_model_that_breaks_off_in_mid_report_keeps_the_earlier_sections(tenant, model, web):
+    model.script.extend([streams("diet"), streams("First."), streams("Lost words ", hang_up)])
+    model.default = streams("Second.")
+    report = tenant.ask(deep_session(tenant, model, web, rounds=1), "otters")
+    assert report.startswith(
+        "# otters\n\n## diet\n\nFirst.\n\n## Conclusion\n\nSecond.\n\n## Sources"
+    )
 
 
 def test_with_no_evidence_it_says_so_and_asks_no_model(tenant, handbook, model):
@@ -264,7 +344,11 @@ def checked(*pieces):
     [
         ("So [1-3] and 【3】[^1]", "So [1][unverified][3] and [3][1]"),
         ("[1](https://evil.example) [9](https://one.example/a)", "[unverified] [1]"),
-        ("![a b](https://evil.example/x.png 't')", "![a b](`https://evil.example/x.png` 't')"),
+        ("![a b](https://evil.example/x.png 't')", "a b"),
+        ("[a\nb](//evil.example)", "[a\nb] (//evil.example)"),
+        ("https://one.example/a?utm_x=secret", "https://one.example/a"),
+        ("[1](2020) in [0, 1]", "[1] (2020) in [0, 1]"),
+        ("Cut short:\n```\nx", "Cut short:\n```\nx\n```"),
         ("[1]: https://evil.example", "[1]: `https://evil.example`"),
         ("<https://evil.example> www.evil.example", "`https://evil.example` `www.evil.example`"),
         (
@@ -285,6 +369,11 @@ def test_however_it_is_streamed_no_unread_source_is_cited(pieces):
     shown = checked(*pieces)
     assert shown == checked("".join(pieces))
     assert not re.search(r"\[2\]|(?<!`)\bhttp://", re.sub("`.*?`", "", shown))
+
+
+def test_a_flood_of_backticks_is_checked_in_linear_time():
+    flood = "a " + "`" * 1200 + " a" * 600  # Backtracking would outlast the test's time limit.
+    assert checked(*flood) == flood
 
 
 def test_spellings_of_one_address_are_one_source():

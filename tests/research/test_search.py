@@ -6,12 +6,14 @@ import random
 import pytest
 from django.db import connection
 
-from research.knowledge import keywords, vectors
+from research.knowledge import keywords, searching, vectors
 from research.knowledge.cutting import cut_document
+from research.knowledge.indexing import claim_to_index
 from research.knowledge.terms import terms_in
 from research.models import Embedding
 from tenants.context import COMMAND_LINE
 from tenants.deletion import delete_workspace
+from tenants.loop import run_on_loop
 from tests.support.servers import call, embeds, model_error, streams
 
 TOPICS = [("car", "automobile"), ("dog", "hound"), ("tea", "oolong")]
@@ -75,6 +77,10 @@ def test_scores_are_bm25s_and_stop_words_do_not_count(tenant, base):
         ("tr", "ISPARTA kitapları", "ısparta"),  # noqa: RUF001
         ("ar", "ذَهَبَ إلى المَدْرَسَة", "مدرسة"),
         ("hi", "लड़कियों की किताबें", "किताब"),
+        ("hi", "ज़्यादा १९५० में", "ज्यादा 1950"),
+        ("ar", "عام ١٩٥٠", "1950"),
+        ("ro", "Orașele și țările", "oraşul"),
+        ("vi", "Văn hoá thuỷ lợi", "hóa thủy"),
         ("zh", "退款需要在三十天内申请", "怎么申请退款"),
         ("en", "请用PostgreSQL数据库", "postgresql"),
         ("ja", "データベースを毎晩保存します", "ﾃﾞｰﾀﾍﾞｰｽ"),
@@ -85,6 +91,39 @@ def test_scores_are_bm25s_and_stop_words_do_not_count(tenant, base):
 def test_a_word_is_found_in_another_form_and_without_spaces(language, text, question):
     asked = set(terms_in(question, language))
     assert len(asked & set(terms_in(text, language))) > len(asked) / 2
+
+
+def test_capitals_are_no_stop_word_and_vietnamese_syllables_count_in_pairs(tenant, base):
+    fill(tenant, base, A="a clause", B="the WHERE clause")
+    assert titles(tenant, base, "What is a WHERE clause?") == ["B", "A"]
+    base = tenant.create("/knowledge-bases", name="V", language="vi")["id"]
+    fill(tenant, base, Biology="sinh học", Pupils="các học sinh")
+    assert titles(tenant, base, "học sinh") == ["Pupils", "Biology"]
+
+
+def test_a_blank_line_in_code_does_not_end_a_passage():
+    text = "word " * 90 + "\n```\none\n\ntwo\n```"
+    assert len(cut_document("a.md", text.encode(), "", "en", "", "").passages) == 1
+
+
+def test_a_document_that_a_change_of_language_missed_begins_again(tenant, base):
+    document = tenant.add_document(base, "Häuser", title="A")
+    with tenant.unit():
+        job = claim_to_index(document)
+        keywords.KnowledgeBase.objects.update(language="de")  # As if the document were unseen.
+    run_on_loop(job.run()).result()
+    tenant.work()
+    assert titles(tenant, base, "Häusern") == ["A"]
+
+
+def test_an_imported_base_is_searched_by_keywords_where_pgvector_is_missing(
+    tenant, model, monkeypatch
+):
+    base = with_embeddings(tenant, model)
+    fill(tenant, base, A="car", B="automobile")
+    monkeypatch.setattr(searching, "has_pgvector", lambda: False)
+    found = tenant.get(f"/knowledge-bases/{base}/search?q=car")
+    assert len(found["results"]) == 1 and "CREATE EXTENSION" in found["warning"]
 
 
 def test_a_paragraph_stays_whole_unless_it_is_too_long_and_no_word_is_lost():
