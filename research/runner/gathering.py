@@ -1,6 +1,7 @@
 """One round: search every engine for every query, and read what is new. All of it in parallel."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from contextlib import aclosing
 from dataclasses import astuple, dataclass, replace
@@ -109,14 +110,13 @@ async def _as_they_end(
     work: list[Coroutine[Any, Any, T]], seconds: float
 ) -> AsyncGenerator[T, None]:
     """Whatever has not ended in time is dropped."""
-    loop, tasks = asyncio.get_running_loop(), [asyncio.create_task(each) for each in work]
-    deadline = loop.time() + seconds
+    tasks = [asyncio.create_task(each) for each in work]
+    deadline = time.monotonic() + seconds  # The journal's clock. The loop's timers can be early.
     try:
         while tasks:
-            done, _ = await asyncio.wait(
-                tasks, timeout=max(0, deadline - loop.time()), return_when=asyncio.FIRST_COMPLETED
-            )
-            if not done:
+            left = max(0, deadline - time.monotonic())
+            done, _ = await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            if not (done or left):
                 return
             for task in [task for task in tasks if task in done]:
                 tasks.remove(task)
