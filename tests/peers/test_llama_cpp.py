@@ -127,7 +127,9 @@ def test_a_deep_research_run_ends_in_a_report(llama, api, bot):
         pages.pages["/light"] = f"<p>The lighthouse is 40 metres high.</p><p>{FILLER * 200}</p>"
         searxng.results = lambda query: [{"url": f"{pages.address}/light", "title": "Lighthouse"}]
         engine = api.create("/search-engines", name="W", kind="searxng", base_url=searxng.address)
-        session = api.new_session(
+        pipeline = api.create(
+            "/pipelines",
+            name="Research",
             runner="research",
             provider=first["provider"],
             model=llama.model,
@@ -136,6 +138,7 @@ def test_a_deep_research_run_ends_in_a_report(llama, api, bot):
             search_engines=[engine["id"]],
             research={"mode": "deep", "rounds": 2},
         )
+        session = api.create("/sessions", pipeline=pipeline["id"])["id"]
         api.send(session, "How high is the lighthouse?")
         eventually(lambda: api.attempts(session)[0]["finished_at"], 110)
 
