@@ -22,8 +22,8 @@ def keep_current(workspace_id: UUID) -> None:
         if (base := KnowledgeBase.objects.filter(name=NAME).first()) is None:
             return
         known = folders.known_files(base.id)
-    for folder in (PAGES, PAGES / "docs"):
-        for path in sorted(folder.glob("*.md")):
-            name = folders.name_in(PAGES, path)
-            if document := folders.add_file(workspace_id, base.id, name, path, known.get(name)):
-                index_here(workspace_id, document)
+    # A recursive glob would not follow the checkout's link to the docs.
+    for path in sorted([*PAGES.glob("*.md"), *(PAGES / "docs").rglob("*.md")]):
+        name = folders.name_in(PAGES, path)
+        if document := folders.add_file(workspace_id, base.id, name, path, known.get(name)):
+            index_here(workspace_id, document)

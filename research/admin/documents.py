@@ -136,5 +136,5 @@ class DocumentAdmin(ConfigurationAdmin):
 
     def first_passages(self, document: Document) -> str:
         passages = document.passages.order_by("number")[:PASSAGES_SHOWN]
-        row = '<p class="mb-4 whitespace-pre-wrap"><b class="block">{}</b>{}</p>'
+        row = '<p class="mb-4" style="white-space: pre-wrap"><b class="block">{}</b>{}</p>'
         return format_html_join("", row, ((each.place, each.text) for each in passages)) or "-"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Iterable
 
 import yarl
+from markdown_it import MarkdownIt
 
 from research.runner.citations import URL, Quotation
 from research.runner.prompts import gist_of
@@ -18,6 +19,7 @@ _MARKUP = re.compile(
     rf"{URL}|[`*\[\]~]|\\(?![^\W_])|(?<![^\W_])_|_(?![^\W_])|<(?=[a-zA-Z/!?])|&(?=#?\w+;)"
     r"|^[#>]|(?<= )#(?=#*$)|^[-=|:](?=[-=|: ]*$)"
 )
+_BLOCKS = MarkdownIt().enable("table").disable("inline")
 _SENTENCES = re.compile("[?!\uff1f\uff01\u061f]")
 
 
@@ -53,10 +55,20 @@ def quotations(sources: Iterable[Source], in_markdown: Container[str]) -> str:
         best = source.passages[0]
         if best.passage_id in in_markdown:
             quotation = Quotation()
-            lines = (quotation.feed(best.text) + quotation.end()).splitlines()
+            lines = (quotation.feed(_unwrapped(best.text)) + quotation.end()).splitlines()
         else:
             lines = list(map(as_text, best.text.splitlines()))
         lines += ["", f"[{source.number}]"]
         quotes.append("\n".join(f"> {line}".rstrip() for line in lines))
     opening = "This passage fits" if len(quotes) == 1 else "These passages fit"
     return "\n\n".join([f"{opening} your question best.", *quotes])
+
+
+def _unwrapped(markdown: str) -> str:
+    """Each paragraph on one line, since a chat shows every line break."""
+    lines = markdown.split("\n")
+    for token in reversed(_BLOCKS.parse(markdown)):
+        if token.type == "paragraph_open" and token.map:
+            first, *rest = lines[slice(*token.map)]
+            lines[slice(*token.map)] = [" ".join([first, *(line.lstrip(" >") for line in rest)])]
+    return "\n".join(lines)

@@ -75,7 +75,7 @@ def test_without_a_model_the_best_passages_are_quoted_and_cited(tenant, handbook
 def test_a_quotation_reads_as_its_document_does(tenant, base):
     plain = "# Use count(*) or sum(*) on ARRAY[1,2] in <table> __x__\n---\nwith pg_dump"
     tenant.add_document(base, plain)
-    tenant.upload(base, "a.md", b"**Count** [1-3]:\n\n```\n" + b"x[1]\n" * 400 + b"```")
+    tenant.upload(base, "a.md", b"**Count**\n[1-3]:\n\n```\n" + b"x[1]\n" * 400 + b"```")
     tenant.work()
     session = tenant.new_session(runner="research", knowledge_bases=[base])
     reply = tenant.ask(session, "Pardon me. " * 40 + "How do I count?")

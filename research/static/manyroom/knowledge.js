@@ -38,7 +38,7 @@ function matchView({ document_id: id, title, heading, page, score, text }) {
     {},
     element("a", { href, className: "font-medium text-primary-600 dark:text-primary-500" }, title),
     element("span", { className: "text-xs" }, ` ${facts.join(" · ")}`),
-    element("p", { className: "break-words mt-1 whitespace-pre-wrap", dir: "auto" }, text),
+    element("p", { className: "break-words mt-1", style: "white-space: pre-wrap", dir: "auto" }, text),
   );
 }
 
