@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 MEMORY_BYTES = 2 * 2**30
 IDLE_SECONDS = 30
+PATIENCE = 15
+"""How many times its CPU time a call may last."""
 _SECRETS = ("MANYROOM_", "DATABASE_URL", "REDIS_URL", "OPENAI_API_KEY")
 
 
@@ -25,7 +27,9 @@ class Aborted(Exception):
 
 
 class Children:
-    def __init__(self, most: int, seconds: int, niceness: int) -> None:
+    """`seconds` is of CPU time, since a busy machine may leave a child waiting for much longer."""
+
+    def __init__(self, most: int, seconds: float, niceness: int) -> None:
         self.seconds, self._niceness = seconds, niceness
         self._room = asyncio.Semaphore(most)
         self._idle: dict[asyncio.subprocess.Process, asyncio.TimerHandle] = {}
@@ -35,15 +39,17 @@ class Children:
         async with self._room:
             child = await self._take_child()
             try:
-                async with asyncio.timeout(self.seconds):
+                async with asyncio.timeout(PATIENCE * self.seconds):
                     has_raised, outcome = await _exchange(child, (work, arguments, self.seconds))
+            except (EOFError, ConnectionError):
+                if await child.wait() == -signal.SIGPROF:
+                    raise Aborted(f"It took longer than {self.seconds} s.") from None
+                raise Aborted("It crashed the process that worked on it.") from None
             except BaseException as error:
                 with suppress(ProcessLookupError):
                     child.kill()
                 if isinstance(error, TimeoutError):
-                    raise Aborted(f"It took longer than {self.seconds} s.") from None
-                if isinstance(error, EOFError | ConnectionError):
-                    raise Aborted("It crashed the process that worked on it.") from None
+                    raise Aborted("The server was too busy to finish it.") from None
                 raise
             timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._dismiss, child)
             self._idle[child] = timer
@@ -94,7 +100,7 @@ def _serve(niceness: int) -> None:
     os.dup2(2, 1)  # A library may print.
     while requests.peek(1):
         work, arguments, seconds = pickle.load(requests)
-        signal.alarm(seconds + 5)  # In case the parent has died.
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal ends the process.
         outcome: tuple[bool, Any]
         try:
             outcome = False, work(*arguments)
@@ -103,7 +109,7 @@ def _serve(niceness: int) -> None:
         except Exception as error:  # noqa: BLE001 - whatever a parser raises fails one file
             is_ours = type(error).__module__.startswith("research.")
             outcome = True, error if is_ours else Aborted(f"It caused a {type(error).__name__}.")
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         reply = pickle.dumps(outcome)
         replies.write(len(reply).to_bytes(8) + reply)
         replies.flush()

@@ -2,7 +2,6 @@
 
 import io
 import os
-import time
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -202,9 +201,9 @@ def test_a_crash_a_hang_or_a_flood_ends_only_that_call():
         (os.abort,): "crashed",
         (bytearray, 2**32): "memory",
         (int, "users' text"): "^It caused a ValueError.$",
-        (time.sleep, 60): "longer than 1 s",
+        (sum, range(10**12)): "longer than 1 s",
     }.items():
-        children.seconds = 1 if work[0] is time.sleep else 60
+        children.seconds = 1 if work[0] is sum else 60
         with pytest.raises(apart.Aborted, match=reason):
             run_on_loop(children.call(*work)).result()
     children.seconds = 60
