@@ -17,6 +17,7 @@ import sys
 import time
 from contextlib import redirect_stdout
 
+from tests.bench.admin import measure_admin
 from tests.bench.driver import driving
 from tests.bench.long_sessions import measure_long_sessions
 from tests.bench.processes import memory_megabytes
@@ -28,7 +29,8 @@ from tests.support.deployment import Deployment
 
 IDLE_SECONDS = 2
 # Comparisons, each of which gives the rows of a table of its own.
-STUDIES = {"long": measure_long_sessions, "flood": measure_flood, "many": measure_many_workspaces}
+STUDIES = {"long": measure_long_sessions, "flood": measure_flood, "many": measure_many_workspaces, "admin": measure_admin}
+BY_DEFAULT = [name for name in (*SCENARIOS, *STUDIES) if name != "admin"]  # Its fill takes minutes.
 
 
 def main():
@@ -36,7 +38,7 @@ def main():
     log = io.StringIO()  # A deployment prints its log as it ends.
     try:
         with redirect_stdout(log), Deployment() as deployment:
-            results = _run(deployment, options.only or [*SCENARIOS, *STUDIES], options.seconds)
+            results = _run(deployment, options.only or BY_DEFAULT, options.seconds)
     except Exception:
         print(log.getvalue(), file=sys.stderr)
         raise
