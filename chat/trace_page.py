@@ -58,4 +58,6 @@ def _try_again(request: Any, message: Message) -> UUID:
 
 
 def _since(start: datetime | None, moment: datetime | None) -> str:
-    return f"+{duration((moment - start).total_seconds())}" if start and moment else ""
+    if start and moment and moment > start:
+        return f"+{duration((moment - start).total_seconds())}"
+    return ""

@@ -40,7 +40,7 @@ def trace(message: Message) -> list[Station]:
         message = Message.objects.get(id=attempt.message_ids[-1])
     if message.role in (Message.Role.ASSISTANT, Message.Role.NOTICE) and not message.envelope:
         return list(_reply(message))
-    return [*_arrival(message), *(_answer(attempt) if attempt else _no_attempt(message))]
+    return [*_arrival(message), *(_answer(attempt, message) if attempt else _no_attempt(message))]
 
 
 def _arrival(message: Message) -> Iterator[Station]:
@@ -51,9 +51,10 @@ def _arrival(message: Message) -> Iterator[Station]:
     yield Station("accepted", "Accepted", at, f"{origin} {through}".strip())
     pipeline_id = message.pipeline_id or (message.attempt and message.attempt.pipeline_id)
     if pipeline_id:
-        pipeline = Pipeline.objects.filter(id=pipeline_id).first() or "one that is deleted now"
+        pipeline = Pipeline.objects.filter(id=pipeline_id).first()
+        to = f"the pipeline {pipeline}" if pipeline else "a pipeline that is deleted now"
         why = f", by rule {message.rule}" if message.rule else ""
-        yield Station("routed", "Routed", at, f"To the pipeline {pipeline}{why}")
+        yield Station("routed", "Routed", at, f"To {to}{why}")
 
 
 def _no_attempt(message: Message) -> Iterator[Station]:
@@ -75,22 +76,21 @@ def _no_attempt(message: Message) -> Iterator[Station]:
 
 
 def _buffering(at: datetime, flushed_at: datetime | None, messages: int) -> Iterator[Station]:
-    if flushed_at:
+    if flushed_at and flushed_at >= at:  # One that steers may have come after the flush.
         yield Station("buffered", "Buffered", at)
         joined = f"{messages} messages make one turn." if messages > 1 else ""
         yield Station("flushed", "Flushed", flushed_at, joined)
 
 
-def _answer(attempt: Attempt) -> Iterator[Station]:
-    messages = list(attempt.messages.order_by("position"))
-    yield from _buffering(messages[0].created_at, attempt.flushed_at, len(attempt.message_ids))
+def _answer(attempt: Attempt, question: Message) -> Iterator[Station]:
+    yield from _buffering(question.created_at, attempt.flushed_at, len(attempt.message_ids))
     yield Station("queued", "Attempt queued", attempt.created_at)
     if attempt.started_at:
         model = attempt.model and f"With the model {attempt.model}"
         yield Station("started", "Attempt started", attempt.started_at, model)
     yield from map(_step, attempt.steps.all())
     yield _ending(attempt)
-    for reply in messages:
+    for reply in attempt.messages.order_by("position"):
         if reply.id not in attempt.message_ids:
             yield from _reply(reply)
 

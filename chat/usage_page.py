@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpResponse
+from django.template.defaultfilters import filesizeformat
 from django.template.response import TemplateResponse
 
 from chat.api.usage import describe_quotas
@@ -17,24 +18,26 @@ from tenants.unit_of_work import database_now
 @in_workspace(Scope.USAGE_READ)
 def usage_page(request: Any) -> HttpResponse:
     today = database_now().date()
-    quotas = [
-        [each["name"].replace("_", " ").capitalize(), _number(each["used"]), _number(each["limit"])]
-        for each in describe_quotas()
-    ]
-    days = [
-        [row["day"].isoformat(), row["bot_name"] or "-", row["model"] or "-"]
-        + [_number(row[name]) for name in ("attempts", "input_tokens", "output_tokens")]
-        for row in reversed(read_usage(today.replace(day=1), today))
-    ]
-    headers = ["Day", "Bot", "Model", "Attempts", "Input tokens", "Output tokens"]
     context = {
         **admin.site.each_context(request),
         "title": "Usage",
-        "quotas": {"headers": ["Quota", "In use", "Limit"], "rows": quotas},
-        "days": {"headers": headers, "rows": days},
+        "quotas": spell_quotas(describe_quotas()),
+        "days": read_usage(today.replace(day=1), today)[::-1],
     }
     return TemplateResponse(request, "chat/usage.html", context)
 
 
-def _number(count: int | None) -> str:
-    return "-" if count is None else f"{count:,}"
+def spell_quotas(quotas: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For `chat/quotas.html`."""
+    return [_quota(**each) for each in quotas if each["used"] is not None or each["limit"]]
+
+
+def _quota(name: str, limit: int | None, used: int | None) -> dict[str, Any]:
+    spell = filesizeformat if name == "stored_bytes" else "{:,}".format
+    amounts = [spell(amount) for amount in (used, limit) if amount is not None]
+    return {
+        "title": name.replace("_", " ").capitalize(),
+        "amount": " of ".join(amounts) if used is not None else f"up to {amounts[0]}",
+        "used": used,
+        "limit": limit,
+    }

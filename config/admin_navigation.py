@@ -1,5 +1,6 @@
 """The admin site's sidebar, which shows only what the user may open."""
 
+from functools import cache
 from typing import Any
 
 from django.apps import apps
@@ -11,9 +12,10 @@ from tenants.admin_scope import scopes_in
 from tenants.scopes import Scope
 from tenants.workspaces import is_operator
 
-# Each page is a model's label, or else a URL's name with the scope that it needs: None for
-# an operator's page.
-_SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope | None]]]] = {
+Page = str | tuple[str, Scope | None]
+"""A model's label, or else a URL's name with the scope that it needs: None for an operator's."""
+
+_SECTIONS: dict[str, list[tuple[str, str, Page]]] = {
     "": [
         ("Home", "home", ("admin:index", Scope.USAGE_READ)),
         ("Inbox", "inbox", "chat.session"),
@@ -61,19 +63,44 @@ _SECTIONS: dict[str, list[tuple[str, str, str | tuple[str, Scope | None]]]] = {
 def navigation(request: HttpRequest) -> list[dict[str, Any]]:
     sections = {
         heading: [
-            {"title": title, "icon": icon, "link": link}
+            {"title": title, "icon": icon, "link": _link(page), "active": _is_at(request, page)}
             for title, icon, page in pages
-            if (link := _link(request, page))
+            if _may_open(request, page)
         ]
         for heading, pages in _SECTIONS.items()
     }
     return [{"title": heading, "items": items} for heading, items in sections.items() if items]
 
 
-def _link(request: HttpRequest, page: str | tuple[str, Scope | None]) -> str | None:
+@admin.site.admin_view
+def search_pages(request: Any) -> Any:
+    """The theme's search, which fails on a bad page number. One page holds all that it finds."""
+    request.GET = request.GET.copy()
+    request.GET.pop("page", None)
+    return admin.site.search(request)  # type: ignore[attr-defined]
+
+
+def title_at(path: str) -> str:
+    pages = (each for section in _SECTIONS.values() for each in section)
+    return next((title for title, _, page in pages if _link(page) == path), "")
+
+
+@cache
+def _link(page: Page) -> str:
+    is_named = isinstance(page, tuple)
+    return reverse(page[0] if is_named else f"admin:{str(page).replace('.', '_')}_changelist")
+
+
+def _is_at(request: HttpRequest, page: Page) -> bool:
+    if request.path.startswith("/admin/trace/"):
+        return page == "chat.message"
+    link = _link(page)
+    return request.path == link if link == "/admin/" else request.path.startswith(link)
+
+
+def _may_open(request: HttpRequest, page: Page) -> bool:
+    if _link(page) == "/admin/":  # Even with no workspace, for it says what to do.
+        return True
     if isinstance(page, tuple):
-        may_open = page[1] in scopes_in(request) if page[1] else is_operator(request.user)
-        return reverse(page[0]) if may_open else None
-    if admin.site.get_model_admin(apps.get_model(page)).has_view_permission(request):
-        return reverse(f"admin:{page.replace('.', '_')}_changelist")
-    return None
+        return page[1] in scopes_in(request) if page[1] else is_operator(request.user)
+    return bool(admin.site.get_model_admin(apps.get_model(page)).has_view_permission(request))

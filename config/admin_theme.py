@@ -1,5 +1,7 @@
 """How django-unfold dresses the admin site."""
 
+FORMAT_MODULE_PATH = "config.formats"
+
 UNFOLD = {
     "SITE_TITLE": "Manyroom",
     "SITE_HEADER": "Manyroom",

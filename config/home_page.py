@@ -5,7 +5,6 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpResponse
-from django.template.defaultfilters import filesizeformat
 from django.template.response import TemplateResponse
 from django.urls import reverse
 
@@ -16,6 +15,7 @@ from chat.api.usage import describe_quotas
 from chat.approvals import pending_approvals
 from chat.bot_health import Health, health_of_bots
 from chat.models import DailyUsage, Delivery
+from chat.usage_page import spell_quotas
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_scope import entered_workspace, in_workspace
@@ -71,7 +71,7 @@ def _dashboard(request: Any) -> HttpResponse:
         "running": used["concurrent_attempts"],
         "undelivered": Delivery.objects.filter(due_at__isnull=False).count(),
         "approvals": pending_approvals().count(),
-        "quotas": [_quota(**each) for each in quotas if each["used"] is not None or each["limit"]],
+        "quotas": spell_quotas(quotas),
         "bots": bots[:BOTS_SHOWN],
         "more_bots": max(0, len(bots) - BOTS_SHOWN),
     }
@@ -120,6 +120,7 @@ def _way_to_a_bot(bots: list[Health]) -> list[SetUpStep]:
 
 def _figures(total: Span) -> list[dict[str, str]]:
     median, p95 = (duration(ms / 1000) if ms else "-" for ms in (total.median_ms, total.p95_ms))
+    slowest = f"95% within {p95}" if total.replies else "No replies"
     messages = reverse("admin:chat_message_changelist")
     return [
         {
@@ -129,7 +130,7 @@ def _figures(total: Span) -> list[dict[str, str]]:
             "note": f"{total.unanswered_messages:,} unanswered",
             "url": f"{messages}?unanswered=yes",
         },
-        {"chart": "latency", "title": "Median reply time", "value": median, "note": f"p95 {p95}"},
+        {"chart": "latency", "title": "Median reply time", "value": median, "note": slowest},
         {
             "chart": "failures",
             "title": "Failures",
@@ -145,14 +146,3 @@ def _figures(total: Span) -> list[dict[str, str]]:
             "url": reverse("usage"),
         },
     ]
-
-
-def _quota(name: str, limit: int | None, used: int | None) -> dict[str, Any]:
-    spell = filesizeformat if name == "stored_bytes" else "{:,}".format
-    amounts = [spell(amount) for amount in (used, limit) if amount is not None]
-    return {
-        "title": name.replace("_", " ").capitalize(),
-        "amount": " of ".join(amounts) if used is not None else f"up to {amounts[0]}",
-        "used": used,
-        "limit": limit,
-    }

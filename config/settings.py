@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 from cryptography.fernet import Fernet
 
-from config.admin_theme import UNFOLD  # noqa: F401
+from config.admin_theme import FORMAT_MODULE_PATH, UNFOLD  # noqa: F401
 from config.environment import one, positive, several
 from config.runtime.data_dir import DataDir
 

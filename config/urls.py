@@ -26,6 +26,7 @@ from chat.trace_page import trace_page
 from chat.trial_page import try_bot
 from chat.usage_page import usage_page
 from config import health
+from config.admin_navigation import search_pages
 from config.error_pages import unavailable
 from config.home_page import home_page
 from pipelines.api import PipelineViewSet
@@ -92,6 +93,7 @@ urlpatterns = [
     path("readyz", health.ready),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/", home_page),
+    path("admin/search/", search_pages),
     path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
     path("admin/approvals/", approvals_page, name="approvals"),
     path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),

@@ -21,6 +21,10 @@ class CappedPaginator(Paginator):
         rows: Any = self.object_list
         return int(rows.order_by().values("pk")[:MOST_COUNTED].count())
 
+    @property
+    def is_capped(self) -> bool:
+        return self.count == MOST_COUNTED
+
 
 @dataclass(frozen=True, slots=True)
 class Button:
@@ -39,6 +43,8 @@ class RowButtons:
     """Shown between the buttons and the form."""
     when_empty = ""
     """What an empty list says that it is for."""
+    shows_secret = False
+    """Whether adding a row always leads to the page of its secret."""
 
     def buttons_for(self, request: HttpRequest, row: Any) -> list[Button]:
         return []
@@ -55,11 +61,14 @@ class RowButtons:
                 for _, name, label in self.get_actions(request).values()
                 if self.suits(name, row)
             ]
+        elif self.shows_secret:
+            context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         return super().render_change_form(request, context, **options)  # type: ignore[misc]
 
     def response_action(self: Any, request: HttpRequest, queryset: Any) -> Any:
         response = super().response_action(request, queryset)  # type: ignore[misc]
         row_id, page = request.POST.get("_from_row"), self.opts.label_lower.replace(".", "_")
-        if isinstance(response, HttpResponseRedirect) and row_id:
+        is_done = isinstance(response, HttpResponseRedirect)
+        if is_done and row_id and self.get_object(request, row_id):  # It may have been deleted.
             return redirect(f"admin:{page}_change", quote(row_id))
         return response

@@ -12,6 +12,7 @@ from django.shortcuts import redirect
 from django.template.response import SimpleTemplateResponse, TemplateResponse
 from django.urls import URLPattern, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.text import Truncator
 from unfold.admin import ModelAdmin, TabularInline
 
 from tenants.access import enter
@@ -54,7 +55,8 @@ def workspace_label(request: HttpRequest) -> str:
 
 def workspace_badge(request: HttpRequest) -> list[str] | None:
     """For the header, since the sidebar may be closed."""
-    return [label, "primary"] if (label := workspace_label(request)) else None
+    label = Truncator(workspace_label(request)).chars(18)
+    return [label, "primary"] if label else None
 
 
 def workspace_switcher(request: HttpRequest) -> list[dict[str, Any]]:
@@ -66,7 +68,17 @@ def workspace_switcher(request: HttpRequest) -> list[dict[str, Any]]:
     if is_operator(request.user):
         workspaces = workspaces[:SWITCHER_LENGTH]
         more = [{"title": "All workspaces", "icon": "domain", "link": link("changelist")}]
-    return [*({"title": str(each), "link": link("enter", each.id)} for each in workspaces), *more]
+    here = entered_workspace(request)
+    return [
+        {"title": str(each), "icon": _icon(each, here), "link": link("enter", each.id)}
+        for each in workspaces
+    ] + more
+
+
+def _icon(workspace: Workspace, entered: Workspace | None) -> str:
+    if workspace == entered:
+        return "radio_button_checked"
+    return "radio_button_unchecked" if workspace.state == Workspace.State.ACTIVE else "pause_circle"
 
 
 def reporting_refusals(view: View) -> View:
@@ -75,6 +87,8 @@ def reporting_refusals(view: View) -> View:
     @wraps(view)
     def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
+            if "%00" in request.get_full_path():  # PostgreSQL cannot be asked about it.
+                raise Invalid("An address cannot hold a NUL character.")
             return view(request, *args, **kwargs)
         except Refusal as refusal:
             messages.error(request, str(refusal))

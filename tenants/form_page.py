@@ -16,6 +16,7 @@ def show_form(
     button: str,
     *,
     is_final: bool = False,
+    back: str = "",
     hidden: Sequence[tuple[str, str]] = (),
 ) -> HttpResponse:
     context = {
@@ -25,6 +26,7 @@ def show_form(
         "form": form,
         "button": button,
         "hidden": hidden,
-        "variant": "danger" if is_final else "primary",
+        "back": back,
+        "button_variant": "danger" if is_final else "primary",
     }
     return TemplateResponse(request, "tenants/form.html", context)

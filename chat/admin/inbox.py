@@ -43,13 +43,14 @@ class NeedsFilter(admin.SimpleListFilter):
 
 @admin.register(Session)
 class SessionAdmin(ChatAdmin):
-    list_display = ["name", "last_message", "bot", "state", "active_at"]
+    list_display = ["name", "last_message", "chat", "bot", "state", "last_active"]
+    sortable_by = ["last_active"]
     list_filter = [NeedsFilter, "bot", "status", "chat_type"]
-    list_select_related = ["bot"]
+    prefetched = ["bot"]
     ordering = ["-active_at"]
     search_fields = ["title", "chat_id", "handle_name"]
     search_help_text = "Titles, chats and recent messages"
-    fields = ["id", "handle_name", "bot", "pipeline", "chat_type", "chat_id", "message_count"]
+    fields = ["bot", "pipeline", "chat_type", "chat_id", "handle", "message_count", "id"]
     actions = ["take_over", "hand_back", "archive", "restore"]
     panel_template = "chat/transcript.html"
     when_empty = "Each chat with a bot appears here, and so does each session of the console."
@@ -64,8 +65,11 @@ class SessionAdmin(ChatAdmin):
         named, _ = super().get_search_results(request, queryset, search_term)
         if not search_term.strip():
             return named, False
-        recent = Message.objects.order_by("-created_at").values("id")[:MESSAGES_SEARCHED]
-        said = Message.objects.filter(id__in=recent, text__icontains=search_term.strip())
+        said = Message.objects.filter(text__icontains=search_term.strip())
+        # Asked apart, since the planner would read every message to join with the latest.
+        times = Message.objects.order_by("-created_at").values_list("created_at", flat=True)
+        for oldest in times[MESSAGES_SEARCHED - 1 : MESSAGES_SEARCHED]:
+            said = said.filter(created_at__gte=oldest)
         return named | queryset.filter(id__in=said.values("session_id")), False
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
@@ -97,6 +101,16 @@ class SessionAdmin(ChatAdmin):
     def name(self, session: Session) -> str:
         return Truncator(str(session)).chars(40)
 
+    def chat(self, session: Session) -> str:
+        return Truncator(session.chat_id or "-").chars(16)
+
+    def handle(self, session: Session) -> str:
+        return session.handle_name
+
+    @admin.display(ordering="active_at")
+    def last_active(self, session: Session) -> Any:
+        return session.active_at
+
     def last_message(self, session: Any) -> str:
         return Truncator(session.last_words or "-").chars(60)
 
@@ -107,7 +121,7 @@ class SessionAdmin(ChatAdmin):
         for name, (label, _) in _needs().items():
             if getattr(session, f"needs_{name}"):
                 return name, label
-        return "", "Archived" if session.status == Session.Status.ARCHIVED else "Idle"
+        return ("archived", "Archived") if session.status == "archived" else ("idle", "Idle")
 
     @admin.action(description="Take over", permissions=["write"])
     def take_over(self, request: HttpRequest, selected: Any) -> None:

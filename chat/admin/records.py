@@ -2,6 +2,7 @@ from typing import Any
 
 from django.contrib import admin, messages
 from django.http import HttpRequest
+from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.text import Truncator
@@ -13,6 +14,7 @@ from chat.outbound import call_off, reschedule
 from chat.trace_page import show_trace
 from tenants.admin_scope import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.scopes import Scope
+from tenants.text import duration
 
 _COLOURS = {
     **dict.fromkeys(("completed", "delivered", "sent", "ready"), "success"),
@@ -21,10 +23,29 @@ _COLOURS = {
 }
 
 
+def _beginning(text: str) -> str:
+    return Truncator(text[:200]).chars(40) or "(no text)"
+
+
 class ChatAdmin(ReadOnlyMixin, TenantAdmin):
     reads, writes = Scope.SESSIONS_READ, Scope.SESSIONS_WRITE
+    sortable_by = ["time"]  # No other order has an index.
+    list_select_related: list[str] = []
+    prefetched = ["session"]
+    """Not joined, since the planner would then join the whole table, and sort it for one page."""
 
-    @display(description="Status", ordering="status", label=_COLOURS)
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).prefetch_related(*self.prefetched)
+
+    @admin.display(description="Session")
+    def in_session(self, row: Any) -> str:
+        return Truncator(str(row.session or "-")).chars(40)
+
+    @admin.display(ordering="created_at")
+    def time(self, row: Any) -> Any:
+        return row.created_at
+
+    @display(description="Status", label=_COLOURS)
     def state(self, row: Any) -> tuple[str, str]:
         return row.status, row.get_status_display()
 
@@ -54,9 +75,8 @@ class UnansweredFilter(admin.SimpleListFilter):
 
 @admin.register(Message)
 class MessageAdmin(TracedAdmin):
-    list_display = ["beginning", "role", "session", "reason", "created_at"]
+    list_display = ["beginning", "role", "in_session", "reason", "time"]
     list_filter = [UnansweredFilter, "role"]
-    list_select_related = ["session"]
     when_empty = "Every message appears here, each with a trace of its way."
 
     def traced(self, row: Message) -> object:
@@ -64,11 +84,11 @@ class MessageAdmin(TracedAdmin):
 
     @admin.display(description="Message")
     def beginning(self, message: Message) -> str:
-        return Truncator(message.text[:200]).chars(40) or "(no text)"
+        return _beginning(message.text)
 
     @admin.display(description="Why it got no answer")
     def reason(self, message: Message) -> str:
-        return Truncator(message.stop_reason).chars(60)
+        return Truncator(message.stop_reason or "-").chars(60)
 
 
 @admin.register(Link)
@@ -82,27 +102,34 @@ class LinkAdmin(ConfigurationAdmin):
 
 @admin.register(Attempt)
 class AttemptAdmin(TracedAdmin):
-    list_display = ["__str__", "session", "state", "reason", "created_at"]
+    list_display = ["in_session", "state", "model", "took", "reason", "time"]
     list_filter = ["status"]
-    list_select_related = ["session"]
     when_empty = "An attempt is one run of a pipeline, to answer a message."
 
     def traced(self, row: Attempt) -> object:
         return row.message_ids[-1]
 
-    def reason(self, attempt: Attempt) -> str:
-        return Truncator(attempt.error).chars(80)
+    def took(self, attempt: Attempt) -> str:
+        end = attempt.finished_at
+        return duration((end - attempt.created_at).total_seconds()) if end else "-"
+
+    @admin.display(description="Error")
+    def reason(self, row: Any) -> str:
+        return Truncator(row.error or "-").chars(80)
 
 
 @admin.register(Delivery)
 class DeliveryAdmin(TracedAdmin):
-    list_display = ["__str__", "session", "state", "tries", "error", "next_try", "created_at"]
+    list_display = ["reply", "in_session", "state", "tries", "reason", "next_try", "time"]
+    prefetched = ["session", "message"]
     list_filter = ["status"]
-    list_select_related = ["session"]
     actions = ["send_selected_again"]
     when_empty = "Each reply that is sent to a network or a callback appears here."
+    reason = AttemptAdmin.reason
 
-    @admin.display(ordering="due_at")
+    def reply(self, delivery: Delivery) -> str:
+        return _beginning(delivery.message.text)
+
     def next_try(self, delivery: Delivery) -> Any:
         return delivery.due_at
 
@@ -115,13 +142,13 @@ class DeliveryAdmin(TracedAdmin):
 
 @admin.register(OutboundMessage)
 class OutboundMessageAdmin(ChatAdmin):
-    list_display = ["beginning", "session", "send_at", "state", "error"]
+    list_display = ["beginning", "in_session", "send_at", "state", "reason"]
+    sortable_by = ["send_at"]
     list_filter = ["status"]
-    list_select_related = ["session"]
-    fields = ["id", "session", "text", "send_at", "status", "error", "message"]
+    fields = ["text", "session", "send_at", "status", "error", "message", "id"]
     actions = ["send_now", "call_selected_off"]
     when_empty = "Messages that a bot sends unasked, now or later, are made through the REST API."
-    beginning = MessageAdmin.beginning
+    beginning, reason = MessageAdmin.beginning, AttemptAdmin.reason
 
     def suits(self, action: str, row: OutboundMessage) -> bool:
         return row.status != OutboundMessage.Status.SENT
@@ -130,26 +157,33 @@ class OutboundMessageAdmin(ChatAdmin):
     def send_now(self, request: HttpRequest, rows: Any) -> None:
         for row in rows.order_by("session_id", "send_at"):
             reschedule(row, None)
+        messages.success(request, "Queued to be sent now.")
 
     @admin.action(description="Call off", permissions=["write"])
     def call_selected_off(self, request: HttpRequest, rows: Any) -> None:
         for row in rows.order_by("session_id"):
             call_off(row)
+        messages.success(request, "Called off.")
 
 
 @admin.register(Attachment)
 class AttachmentAdmin(ChatAdmin):
-    list_display = ["name", "session", "content_type", "size", "state", "created_at"]
+    list_display = ["name", "in_session", "content_type", "file_size", "state", "time"]
     list_filter = ["status"]
-    list_select_related = ["session"]
     search_fields = ["name"]
     when_empty = "The images and files of messages appear here."
-    fields = ["id", "name", "session", "content_type", "size", "status", "error", "content"]
+    fields = ["name", "content", "session", "content_type", "file_size", "status", "error", "id"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).exclude(status=Attachment.Status.DISCARDED)
 
+    @admin.display(description="Size")
+    def file_size(self, attachment: Attachment) -> str:
+        return filesizeformat(attachment.size)
+
     def content(self, attachment: Attachment) -> str:
+        if attachment.status != Attachment.Status.READY:
+            return "-"
         url = reverse("attachment-content", args=[attachment.id])
-        link = '<a class="text-primary-600" href="{}?workspace={}">Open</a>'
+        link = '<a class="mr-link" href="{}?workspace={}">Open</a>'
         return format_html(link, url, attachment.workspace.slug)

@@ -81,6 +81,22 @@ class Migration(migrations.Migration):
             model_name="attempt",
             index=models.Index(fields=["workspace", "created_at"], name="attempt_listing"),
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                condition=models.Q(("status", "failed")),
+                fields=["workspace", "created_at"],
+                name="attempt_failed",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("stopped_by", ""), _negated=True),
+                fields=["workspace", "created_at"],
+                name="message_unanswered",
+            ),
+        ),
         migrations.AddField(
             model_name="activity",
             name="workspace",

@@ -67,6 +67,11 @@ class Attempt(LeasedWork):
         indexes = [
             due_index(),
             models.Index(fields=["workspace", "created_at"], name="attempt_listing"),
+            models.Index(
+                fields=["workspace", "created_at"],
+                condition=Q(status="failed"),
+                name="attempt_failed",
+            ),
         ]
 
     def __str__(self) -> str:

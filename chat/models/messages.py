@@ -65,6 +65,11 @@ class Message(TenantModel):
             ),
             models.Index(fields=["workspace", "attempt"], name="message_attempt"),
             models.Index(fields=["workspace", "created_at"], name="message_listing"),
+            models.Index(
+                fields=["workspace", "created_at"],
+                condition=~Q(stopped_by=""),
+                name="message_unanswered",
+            ),
         ]
 
     def __str__(self) -> str:

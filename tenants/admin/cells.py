@@ -8,6 +8,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
+from django.urls import reverse
 from unfold.widgets import UnfoldAdminTextInputWidget, UnfoldBooleanWidget
 
 from tenants.admin_scope import reporting_refusals
@@ -66,4 +67,5 @@ def drain_page(request: Any, name: str) -> HttpResponse:
         f"{Workspace.objects.filter(cell=name).count():,} in all. Replies that are being written "
         "begin again in the other cell, and no message is lost."
     )
-    return show_form(request, f"Drain {name}", about, form, "Drain", is_final=True)
+    back = reverse("cells")
+    return show_form(request, f"Drain {name}?", about, form, "Drain", is_final=True, back=back)

@@ -6,6 +6,7 @@ from django.http import HttpResponse
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
+from tenants.admin_lists import RowButtons
 from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
 from tenants.keys import change_key, issue_key, issue_operator_key, rotate_key
 from tenants.members import revoke_key
@@ -30,6 +31,8 @@ class ApiKeyAdmin(ConfigurationAdmin):
     list_display = ["name", "prefix", "bot", "expires_at", "last_used_at", "created_at"]
     list_select_related = ["bot"]
     actions = ["rotate"]
+    shows_secret = True
+    when_empty = "A key lets your own code use the REST API in this workspace."
 
     def save_model(self, request: Any, obj: ApiKey, form: forms.ModelForm, change: bool) -> None:
         if change:
@@ -50,7 +53,9 @@ class ApiKeyAdmin(ConfigurationAdmin):
 
 
 @admin.register(OperatorKey)
-class OperatorKeyAdmin(ModelAdmin):
+class OperatorKeyAdmin(RowButtons, ModelAdmin):
+    shows_secret = True
+    when_empty = "An operator key lets a script make, move and suspend workspaces. It opens none."
     list_display = ["name", "prefix", "last_used_at", "created_at"]
 
     def save_model(self, request: Any, obj: OperatorKey, form: Any, change: bool) -> None:

@@ -1,5 +1,6 @@
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.models import Group, User
@@ -11,9 +12,17 @@ from tenants import members
 from tenants.admin_scope import ConfigurationAdmin, OwnUnitsMixin, show_secret
 from tenants.invitation_page import link_for
 from tenants.models import Invitation, Member
-from tenants.scopes import Scope
+from tenants.scopes import Role, Scope
 
 admin.site.unregister([User, Group])
+
+
+class RoleForm(forms.ModelForm):
+    class Meta:
+        help_texts = {
+            "role": "A viewer reads. An operator also chats, retries and approves. An admin also "
+            "changes bots, keys and members. An owner also changes the workspace's settings."
+        }
 
 
 @admin.register(User)
@@ -27,13 +36,25 @@ class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
             "Access",
             {
                 "fields": ["is_active", "is_superuser"],
-                "description": "A superuser is an operator, who may enter every workspace. "
-                "Others get their roles by invitation.",
+                "description": "Roles in a workspace are given by invitation.",
             },
         ),
     ]
-    list_display = ["username", "email", "is_active", "is_superuser", "last_login"]
+    add_fieldsets = [(None, {"fields": ["username", "password1", "password2"]})]
+    list_display = ["username", "email", "is_active", "operator", "last_login"]
     list_filter = ["is_active", "is_superuser"]
+
+    @admin.display(boolean=True, ordering="is_superuser")
+    def operator(self, user: User) -> bool:
+        return user.is_superuser
+
+    def get_form(self, request: HttpRequest, obj: Any = None, **options: Any) -> Any:
+        options["labels"] = {"is_superuser": "Operator"}
+        options["help_texts"] = {
+            "is_active": "Switch it off to keep this person from logging in.",
+            "is_superuser": "Runs the deployment, and may enter every workspace.",
+        }
+        return super().get_form(request, obj, **options)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False  # Workspaces refer to it. Switching it off has the same effect.
@@ -48,11 +69,14 @@ class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
 @admin.register(Member)
 class MemberAdmin(ConfigurationAdmin):
     reads = writes = Scope.MEMBERS_MANAGE
+    form = RoleForm
     fields = ["username", "role"]
     readonly_fields = ["username"]
     list_display = ["username", "role", "created_at"]
     list_filter = ["role"]
     list_select_related = ["user"]
+    list_before_template = "tenants/invite.html"
+    when_empty = "People join by the link of an invitation."
 
     def username(self, member: Member) -> str:
         return str(member)
@@ -70,8 +94,14 @@ class MemberAdmin(ConfigurationAdmin):
 @admin.register(Invitation)
 class InvitationAdmin(ConfigurationAdmin):
     reads = writes = Scope.MEMBERS_MANAGE
+    form = RoleForm
     fields = ["role", "note"]
     list_display = ["__str__", "role", "expires_at"]
+    shows_secret = True
+    when_empty = "An invitation is a link that lets one person join. You pass it on yourself."
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        return {"role": Role.VIEWER}  # Not the first choice, which is the owner.
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

@@ -11,6 +11,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 from unfold.admin import ModelAdmin
+from unfold.decorators import display
 from unfold.widgets import UnfoldAdminTextInputWidget
 
 from tenants import placement
@@ -31,7 +32,7 @@ class DeletionForm(forms.Form):
 
 @admin.register(Workspace)
 class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
-    list_display = ["slug", "name", "cell", "state", "generation", "entrance"]
+    list_display = ["slug", "name", "cell", "shown_state", "generation", "entrance"]
     list_filter = ["cell", "state"]
     search_fields = ["slug", "name"]
     fieldsets = [
@@ -39,6 +40,9 @@ class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
         ("Quotas", {"fields": Quotas._fields, "description": "Leave a field empty for no limit."}),
     ]
     actions = ["move", "suspend", "resume"]
+    show_facets = admin.ShowFacets.NEVER
+    shows_secret = True
+    when_empty = "A workspace holds one team's bots, chats and keys."
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["slug", "cell"] if obj else []
@@ -64,7 +68,9 @@ class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
             f"This removes “{workspace.slug}” with all its bots, sessions, files, keys and its "
             "audit log. It cannot be undone."
         )
-        return show_form(request, f"Delete {workspace}", about, form, "Delete", is_final=True)
+        return show_form(
+            request, f"Delete {workspace}", about, form, "Delete", is_final=True, back="../change/"
+        )
 
     def get_urls(self) -> list[URLPattern]:
         enter = self.admin_site.admin_view(self.enter)
@@ -89,10 +95,16 @@ class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
         request.session[ENTERED] = workspace.slug
         return redirect("admin:index")
 
+    @display(
+        description="State", ordering="state", label={"active": "success", "suspended": "warning"}
+    )
+    def shown_state(self, workspace: Workspace) -> tuple[str, str]:
+        return workspace.state, workspace.get_state_display()
+
     @admin.display(description="")
     def entrance(self, workspace: Workspace) -> str:
         url = reverse("admin:tenants_workspace_enter", args=[workspace.id])
-        return format_html('<a class="text-primary-600" href="{}">Enter</a>', url)
+        return format_html('<a class="mr-link" href="{}">Enter</a>', url)
 
     def buttons_for(self, request: HttpRequest, row: Workspace) -> list[Button]:
         entrance = reverse("admin:tenants_workspace_enter", args=[row.id])
@@ -135,5 +147,6 @@ def _ask(request: HttpRequest, verb: str, workspaces: Any, about: str, form: Any
     more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
     carried = ("action", "_selected_action", "select_across", "_from_row")
     hidden = [(name, value) for name in carried for value in request.POST.getlist(name)]
+    back = request.get_full_path()
     title = f"{verb} {', '.join(names[:10])}{more}?"
-    return show_form(request, title, about, form, verb, is_final=True, hidden=hidden)
+    return show_form(request, title, about, form, verb, is_final=True, back=back, hidden=hidden)

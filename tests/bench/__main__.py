@@ -29,7 +29,12 @@ from tests.support.deployment import Deployment
 
 IDLE_SECONDS = 2
 # Comparisons, each of which gives the rows of a table of its own.
-STUDIES = {"long": measure_long_sessions, "flood": measure_flood, "many": measure_many_workspaces, "admin": measure_admin}
+STUDIES = {
+    "long": measure_long_sessions,
+    "flood": measure_flood,
+    "many": measure_many_workspaces,
+    "admin": measure_admin,
+}
 BY_DEFAULT = [name for name in (*SCENARIOS, *STUDIES) if name != "admin"]  # Its fill takes minutes.
 
 

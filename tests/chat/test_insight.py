@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from datetime import timedelta
 
 from django.db.models import F
@@ -30,7 +31,7 @@ def test_a_trace_follows_a_burst_through_a_rule_and_a_tool_to_a_failing_delivery
     tenant.change(f"/bots/{bot['id']}", rules=[{"text": "one|two", "pipeline": chosen["id"]}])
     model.script.extend([streams(call("list_files")), streams("Done.")])
     callback.script.append(status(500))
-    first, _ = tenant.say(bot, "one"), tenant.say(bot, "two")
+    first, second = tenant.say(bot, "one"), tenant.say(bot, "two")
     assert [(each["title"], each["state"]) for each in way(tenant, first)][1:] == [
         ("Routed", "done"),
         ("Buffered", "waiting"),
@@ -45,6 +46,7 @@ def test_a_trace_follows_a_burst_through_a_rule_and_a_tool_to_a_failing_delivery
     ]
     assert stations[1]["detail"] == "To the pipeline Chosen, by rule 1"
     assert (times := [each["at"] for each in stations]) == sorted(times)
+    assert (times := [each["at"] for each in way(tenant, second)]) == sorted(times)
     assert "The callback answered 500" in stations[-1]["detail"]
     reply = tenant.messages(first["session_id"])[-1]
     assert titles(way(tenant, first, reply["id"])) == titles(stations)
@@ -128,7 +130,7 @@ def test_a_transcript_is_exported_whole_and_its_text_stays_text(tenant):
     assert sum(line[:1].isdigit() for line in files["txt"].decode().splitlines()) == 1102
 
 
-def test_the_inbox_finds_filters_and_acts(tenant, model, operator, scratch_base):
+def test_the_inbox_finds_filters_and_acts(tenant, model, operator, scratch_base, monkeypatch):
     def listed(query):
         rows = operator.get(f"/admin/chat/session/?{query}").context["cl"].result_list
         return [row.chat_id for row in rows]
@@ -155,3 +157,17 @@ def test_the_inbox_finds_filters_and_acts(tenant, model, operator, scratch_base)
     chosen = {"action": "take_over", "_selected_action": first, "_from_row": first}
     assert operator.post("/admin/chat/session/", chosen).url.endswith(f"{first}/change/")
     assert listed("needs=person") == ["a"]
+
+    monkeypatch.setattr("chat.admin.inbox.MESSAGES_SEARCHED", 2)
+    assert [listed("q=walrus"), listed("q=denied")] == [[], ["b"]]
+
+
+def test_an_action_on_all_rows_stays_in_the_workspace_of_its_list(tenant, stranger, operator):
+    sessions = {each: each.new_session() for each in (tenant, stranger)}
+    listing = operator.get("/admin/chat/session/").text
+    hidden = dict(re.findall(r'name="(_workspace)" value="(.*?)"', listing))
+    operator.get(f"/admin/tenants/workspace/{stranger.workspace.id}/enter/")  # In another tab.
+    everything = {"select_across": 1, "_selected_action": sessions[tenant], "index": 0}
+    operator.post("/admin/chat/session/", {"action": "archive", **everything, **hidden})
+    statuses = [each.get(f"/sessions/{session}")["status"] for each, session in sessions.items()]
+    assert statuses == ["archived", "active"]

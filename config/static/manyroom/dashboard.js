@@ -11,7 +11,7 @@ const SERIES = {
   ],
   latency: [
     ["Median", PURPLE, (span) => span.median_ms && span.median_ms / 1000],
-    ["p95", ORANGE, (span) => span.p95_ms && span.p95_ms / 1000],
+    ["95% within", ORANGE, (span) => span.p95_ms && span.p95_ms / 1000],
   ],
   failures: [
     ["Attempts", RED, (span) => span.failed_attempts],
@@ -24,7 +24,7 @@ const SERIES = {
 };
 const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const LABELS = { day: time, week: { weekday: "short", ...time }, month: { day: "numeric", month: "short" } };
-const labelOf = new Intl.DateTimeFormat([], { ...LABELS[period], timeZone: "UTC" }).format;
+const labelOf = new Intl.DateTimeFormat("en-GB", { ...LABELS[period], timeZone: "UTC" }).format;
 
 for (const canvas of document.querySelectorAll("canvas[data-series]")) {
   const isLine = canvas.dataset.series === "latency";
@@ -47,7 +47,7 @@ for (const canvas of document.querySelectorAll("canvas[data-series]")) {
       interaction: { mode: "index", intersect: false },
       plugins: { legend: { position: "bottom", labels: { boxWidth: 10, boxHeight: 10, color } } },
       scales: {
-        x: { stacked: true, grid: { display: false }, ticks: { color, maxRotation: 0, maxTicksLimit: 6 } },
+        x: { stacked: true, grid: { display: false }, ticks: { color, maxRotation: 0, maxTicksLimit: 6, autoSkipPadding: 16 } },
         y: {
           stacked: !isLine,
           beginAtZero: true,

@@ -1,0 +1,5 @@
+"""Short, and read alike in every country."""
+
+DATE_FORMAT = "j M Y"
+DATETIME_FORMAT = "j M Y, H:i"
+TIME_FORMAT = "H:i"

@@ -1,0 +1,26 @@
+"""A page goes by the name that the sidebar gives it, and not by its app and model."""
+
+from typing import Any
+
+from django import template
+
+register = template.Library()
+
+
+@register.filter
+def title_at(path: str) -> str:
+    # The theme loads template tags while it is itself being imported.
+    from config import admin_navigation
+
+    return admin_navigation.title_at(path)
+
+
+@register.filter
+def breadcrumbs(parts: list[dict[str, Any]], path: str) -> list[dict[str, Any]]:
+    if len(parts) == 1:
+        return parts
+    _app, listing, *rest = parts
+    title = title_at(str(listing["link"])) or listing["title"]
+    if path.endswith("/add/"):
+        return [{**listing, "title": title, "is_needed": True}, {"title": "New"}]
+    return [{**listing, "title": title}, *rest]
