@@ -19,15 +19,21 @@ from tenants.admin_lists import Button
 
 TRANSCRIPT_LENGTH = 100
 MESSAGES_SEARCHED = 50_000
+NEEDS = {
+    "approval": "Awaits approval",
+    "person": "Taken over",
+    "delivery": "Not delivering",
+    "busy": "Answering",
+}
 
 
-def _needs() -> dict[str, tuple[str, Q]]:
+def _needs() -> dict[str, Q]:
     failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
     return {
-        "approval": ("Awaits approval", Q(id__in=pending_approvals().values("session_id"))),
-        "person": ("Taken over", ~Q(taken_over_by="")),
-        "delivery": ("Not delivering", Q(id__in=failing.values("session_id"))),
-        "busy": ("Answering", Q(active_attempt_id__isnull=False) | Q(buffer_count__gt=0)),
+        "approval": Q(id__in=pending_approvals().values("session_id")),
+        "person": ~Q(taken_over_by=""),
+        "delivery": Q(id__in=failing.values("session_id")),
+        "busy": Q(active_attempt_id__isnull=False) | Q(buffer_count__gt=0),
     }
 
 
@@ -35,10 +41,10 @@ class NeedsFilter(admin.SimpleListFilter):
     title, parameter_name = "state", "needs"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, label) for name, (label, _) in _needs().items()]
+        return list(NEEDS.items())
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        return queryset.filter(_needs().get(self.value() or "", ("", Q()))[1])
+        return queryset.filter(_needs().get(self.value() or "", Q()))
 
 
 @admin.register(Session)
@@ -57,7 +63,7 @@ class SessionAdmin(ChatAdmin):
 
     def get_queryset(self, request: HttpRequest) -> Any:
         last = Message.objects.filter(session=OuterRef("id")).order_by("-position")
-        needs = {f"needs_{name}": condition for name, (_, condition) in _needs().items()}
+        needs = {f"needs_{name}": condition for name, condition in _needs().items()}
         words = Subquery(last.values(words=Left("text", 200))[:1])
         return super().get_queryset(request).annotate(last_words=words, **needs)
 
@@ -118,7 +124,7 @@ class SessionAdmin(ChatAdmin):
         label={"approval": "warning", "person": "info", "delivery": "danger", "busy": "primary"}
     )
     def state(self, session: Any) -> tuple[str, str]:
-        for name, (label, _) in _needs().items():
+        for name, label in NEEDS.items():
             if getattr(session, f"needs_{name}"):
                 return name, label
         return ("archived", "Archived") if session.status == "archived" else ("idle", "Idle")
