@@ -30,7 +30,7 @@ NEEDS = {
 def _needs() -> dict[str, Q]:
     failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
     return {
-        "approval": Q(id__in=pending_approvals().values("session_id")),
+        "approval": Q(id__in=pending_approvals().values("attempt__session_id")),
         "person": ~Q(taken_over_by=""),
         "delivery": Q(id__in=failing.values("session_id")),
         "busy": Q(active_attempt_id__isnull=False) | Q(buffer_count__gt=0),

@@ -48,13 +48,13 @@ class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
     def operator(self, user: User) -> bool:
         return user.is_superuser
 
-    def get_form(self, request: HttpRequest, obj: Any = None, **options: Any) -> Any:
+    def get_form(self, *args: Any, **options: Any) -> Any:
         options["labels"] = {"is_superuser": "Operator"}
         options["help_texts"] = {
             "is_active": "Switch it off to keep this person from logging in.",
             "is_superuser": "Runs the deployment, and may enter every workspace.",
         }
-        return super().get_form(request, obj, **options)
+        return super().get_form(*args, **options)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False  # Workspaces refer to it. Switching it off has the same effect.

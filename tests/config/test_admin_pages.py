@@ -1,14 +1,22 @@
-"""Every admin page, with each role and with another workspace's ids."""
+"""Every admin page, with each role and with another workspace's ids.
+
+`page_queries.txt` pins how many queries each takes.
+"""
 
 import re
+from pathlib import Path
 
 import pytest
 from django.contrib import admin
+from django.contrib.contenttypes.models import ContentType
+from django.db import connection
+from django.utils.html import escape
 
 from bots.models import Bot
 from chat.models import Message
-from tenants.models import TenantModel
-from tests.config.walking import RANKS, THEIRS, all_routes, browser_of, may, snapshot
+from tenants.models import OperatorKey, TenantModel
+from tests.config.walking import MARKUP, RANKS, THEIRS, all_routes, browser_of, may, snapshot
+from tests.support.furnishing import furnish
 
 # The first pattern that matches a path gives the lowest rank that may.
 PAGE_RULES = [
@@ -57,15 +65,44 @@ def page_url(route, tenant):
     return route.replace("<name>", "default")
 
 
+def pinned_queries(rank):
+    lines = Path(__file__).with_name("page_queries.txt").read_text().splitlines()
+    head, *rows = map(str.split, lines)
+    column = head.index(rank)
+    return {row[0]: int(row[column]) for row in rows if row[column] != "-"}
+
+
+def warm_up(browser):
+    """Make the queries that a process, or an operator's visit, makes only once."""
+    ContentType.objects.get_for_models(*admin.site._registry)
+    browser.get("/admin/")
+
+
+def open_counting(browser, url):
+    queries = []
+
+    def count(execute, *query):
+        queries.append(query)
+        return execute(*query)
+
+    with connection.execute_wrapper(count):
+        return browser.get(url), len(queries)
+
+
 @pytest.mark.parametrize("rank", RANKS)
 def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank):
     ours, theirs = pair
     browser, before = browser_of(ours, rank), snapshot(theirs)
+    OperatorKey.objects.get_or_create(name=MARKUP)
+    warm_up(browser)
+    queries = {}
     for route in admin_routes():
         if route.endswith(("/history/", "/login/", "/logout/")):
             continue
         url = page_url(route, ours)
-        page = browser.get(url)
+        page, count = open_counting(browser, url)
+        if page.status_code == 200:
+            queries[re.sub("<.*>", "*", route)] = count
         is_open = page.status_code == 200 or (route.endswith("/enter/") and page.status_code == 302)
         if rank != "deployment" or not re.search("/(auth|workspace|operatorkey)/.*<", route):
             assert is_open == may(rank, PAGE_RULES, url), (route, page.status_code)
@@ -83,6 +120,62 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
     ):
         assert browser.get(url).status_code == 404
     assert snapshot(theirs) == before
+    assert queries == pinned_queries(rank)
+
+
+def test_more_rows_take_no_more_queries(tenant, model, callback):
+    furnish(tenant, model, callback)
+    base = tenant.create("/knowledge-bases", name="Another")["id"]
+    file = {"type": "file", "name": "a.txt", "base64": "aGk="}
+    for chat in ("a", "b"):
+        bot = tenant.new_bot(model, callback)
+        session = tenant.say(bot, segments=[file], chat=chat)["session_id"]
+        unasked = {"chat": {"type": "person", "id": chat}, "text": "Unasked"}
+        tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", unasked)
+        tenant.create("/keys", name=chat, bot=bot["id"])
+        tenant.create("/invitations", role="viewer")
+        tenant.add_document(base, chat)
+    tenant.work()
+
+    browser, pinned = tenant.browser("owner"), pinned_queries("owner")
+    warm_up(browser)
+    pages = [page for page in pinned if not re.search(r"\*|/add/", page)]
+    for page in [*pages, "/admin/chat/session/*/change/"]:
+        assert open_counting(browser, page.replace("*", session))[1] == pinned[page], page
+
+
+def test_history_filters_and_searches_show_nothing_of_another_workspace(pair):
+    ours, theirs = pair
+    browser = browser_of(ours, "deployment")  # Who may enter both.
+    for kind in admin.site._registry.keys() & theirs.first.keys():
+        listing = f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"
+        history = browser.get(f"{listing}{theirs.first[kind].id}/history/")
+        assert history.url == "/admin/tenants/auditentry/"
+    for query in (
+        f"chat/session/?q={THEIRS}",
+        f"chat/session/?bot__id__exact={theirs.bot['id']}",
+        f"chat/message/?id__exact={theirs.first[Message].id}",
+        f"chat/attachment/?q={THEIRS}",
+        f"tenants/auditentry/?q={THEIRS}",
+    ):
+        assert list(browser.get(f"/admin/{query}").context["cl"].result_list) == [], query
+    assert browser.get(f"/admin/search/?s={THEIRS}&extended=1").context["page_obj"].count == 0
+    inbox = browser.get("/admin/chat/session/").text
+    assert ours.bot["id"] in inbox and theirs.bot["id"] not in inbox
+    assert escape(MARKUP) in inbox
+
+
+def test_an_odd_address_is_no_server_error(pair):
+    browser = browser_of(pair[0], "deployment")
+    answers = {
+        "chat/attempt/?status__exact=%00": 302,
+        "chat/attempt/nonsense/change/": 302,
+        f"trace/{pair[1].first[Message].id}/": 302,
+        "cells/%00/drain/": 302,
+        "search/?s=a&page=x": 200,
+        "nonsense/": 404,
+    }
+    assert {path: browser.get(f"/admin/{path}").status_code for path in answers} == answers
 
 
 @pytest.mark.parametrize("rank", ["viewer", "operator"])

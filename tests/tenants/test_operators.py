@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import uuid
 
 import pytest
@@ -90,6 +91,37 @@ def test_a_drain_into_nowhere_or_itself_is_refused(tenant):
             command("cell", "drain", tenant.slug, "--to", target)
     with pytest.raises(CommandError, match="No cell “misspelt”"):
         command("cell", "drain", "misspelt", "--to", tenant.slug, "--force")
+
+
+def confirm(browser, path, asked, **answers):
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', asked.text)
+    return browser.post(path, dict(hidden) | answers)
+
+
+def test_the_admin_site_asks_before_it_moves_drains_or_suspends(operator, tenant, live_cell):
+    def placement():
+        tenant.workspace.refresh_from_db()
+        return tenant.workspace.cell, tenant.workspace.state
+
+    listing = "/admin/tenants/workspace/"
+    chosen = {"_selected_action": tenant.workspace.id, "index": 0}
+    asked = operator.post(listing, {"action": "move", **chosen})
+    assert f"Move {tenant.slug}?" in asked.text
+    confirm(operator, listing, asked, cell="dead")
+    assert placement() == (tenant.slug, "active")
+    confirm(operator, listing, asked, cell=live_cell)
+    assert placement() == (live_cell, "active")
+
+    asked = operator.post(listing, {"action": "suspend", **chosen})
+    assert f"Suspend {tenant.slug}?" in asked.text and placement() == (live_cell, "active")
+    confirm(operator, listing, asked)
+    assert placement() == (live_cell, "suspended")
+
+    drain = f"/admin/cells/{live_cell}/drain/"
+    asked = operator.get(drain)
+    assert "1 in all" in asked.text and placement()[0] == live_cell
+    confirm(operator, drain, asked, cell=tenant.slug, force="on")
+    assert placement() == (tenant.slug, "suspended")
 
 
 def test_quotas_are_set_and_lifted_by_command(tenant):
