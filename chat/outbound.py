@@ -68,8 +68,7 @@ def schedule(bot: Bot, chat: Chat, content: Inbound, send_at: datetime | None) -
             return first
         if content.refusal:
             raise content.refusal
-        require_enabled(bot)
-        sessions.require_active(session)
+        _require_reachable(session)
         if send_at and rows.filter(status=Status.SCHEDULED).count() >= MAX_SCHEDULED:
             raise TooManyScheduled(f"A chat can have {MAX_SCHEDULED:,} scheduled messages at most.")
         quotas.admit_message(session, quotas.size_of(content), answers=0)
@@ -80,6 +79,7 @@ def schedule(bot: Bot, chat: Chat, content: Inbound, send_at: datetime | None) -
 
 def reschedule(row: OutboundMessage, send_at: datetime | None) -> OutboundMessage:
     with locked(id=row.session_id) as session:
+        _require_reachable(session)
         return _set_time(session, _still_unsent(row), send_at)
 
 
@@ -118,15 +118,20 @@ def _send_due(session: Session) -> None:
     for row in due.order_by("due_at", "created_at"):
         try:
             with transaction.atomic():
-                if session.bot is None:
-                    raise NotFound("Its bot was deleted.")
-                sessions.require_active(session)
+                _require_reachable(session)
                 row.message = say(session, row.text, row.segments, uuid.uuid4())
             row.status = Status.SENT
         except Refusal as refusal:
             row.status, row.error = Status.FAILED, str(refusal)
         row.due_at = None
         row.save()
+
+
+def _require_reachable(session: Session) -> None:
+    if session.bot is None:
+        raise NotFound("Its bot was deleted.")
+    require_enabled(session.bot)
+    sessions.require_active(session)
 
 
 def _still_unsent(row: OutboundMessage) -> OutboundMessage:

@@ -4,11 +4,20 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Func, IntegerField, QuerySet, Sum
 from django.db.models.functions import Now
 
 from bots.messages import Inbound
-from chat.models import LIVE_STATUSES, Attachment, Attempt, Buffer, DailyUsage, Message, Session
+from chat.models import (
+    LIVE_STATUSES,
+    Attachment,
+    Attempt,
+    Buffer,
+    DailyUsage,
+    Message,
+    OutboundMessage,
+    Session,
+)
 from tenants.models import Meter
 from tenants.quotas import OverQuota, lock_meter, spend_rate
 from tenants.statements import save
@@ -109,7 +118,11 @@ def stored_bytes() -> int:
     files = Attachment.objects.exclude(status=Attachment.Status.DISCARDED, due_at__lte=Now())
     awaited = GUESSED * files.filter(status=Attachment.Status.PENDING).count()
     others = sum(count() for count in OTHER_STORES)
-    return _total(Session.objects, F("text_bytes")) + _total(files, F("size")) + awaited + others
+    unsent = OutboundMessage.objects.filter(message=None)
+    texts = _total(Session.objects, F("text_bytes")) + _total(
+        unsent, Func("text", function="octet_length", output_field=IntegerField())
+    )
+    return texts + _total(files, F("size")) + awaited + others
 
 
 def _total(rows: Any, expression: Any) -> int:

@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 from chat.models import Attachment, OutboundMessage
+from tenants.context import COMMAND_LINE
 from tenants.placement import move_workspace
+from tenants.workspaces import change_workspace
 from tests.support.servers import Gate, streams
 from tests.support.tenant import finish_running_work
 from tests.support.waiting import eventually
@@ -98,7 +100,7 @@ def test_scheduled_messages_go_at_their_time_and_in_order_through_a_move(tenant,
     moved = schedule(later(days=9), text="first")
     tenant.change(f"{path}/{moved['id']}", send_at=later(days=2))
     tenant.expect(204, "DELETE", f"{path}/{schedule(later(hours=1), segments=[file])['id']}")
-    schedule(later(days=6), text="too late")
+    late = f"{path}/{schedule(later(days=6), text='too late')['id']}"
     for unclear in ("2030-01-01T10:00", later(days=400), "soon"):
         assert schedule(unclear, 400, text="x")["error"]["field"] == "send_at"
     by_url = [{"type": "image", "url": "https://a.example/a.png"}]
@@ -112,12 +114,28 @@ def test_scheduled_messages_go_at_their_time_and_in_order_through_a_move(tenant,
     (kept,) = tenant.rows(Attachment)
     assert (kept.due_at, callback.taken[2]["segments"][1]["attachment_id"]) == (None, str(kept.id))
 
-    tenant.change(f"/sessions/{session}", status="archived")
+    tenant.change(f"/bots/{bot['id']}", enabled=False)
     tenant.work_after(timedelta(days=3).total_seconds())
     (failed,) = tenant.all(f"{path}?status=failed")
-    assert "archived" in failed["error"] and len(callback.texts) == 3
+    assert "disabled" in failed["error"]
+    assert tenant.refusal(409, "PATCH", late, {"send_at": None})["code"] == "bot_disabled"
+    tenant.change(f"/bots/{bot['id']}", enabled=True)
+    assert tenant.change(late, send_at=later(days=1))["status"] == "scheduled"
+    tenant.change(f"/sessions/{session}", status="archived")
+    tenant.work_after(timedelta(days=2).total_seconds())
+    assert "archived" in tenant.get(late)["error"] and len(callback.texts) == 3
     tenant.expect(204, "DELETE", f"/sessions/{session}")
     assert tenant.rows(OutboundMessage) == []
+
+
+def test_a_scheduled_message_counts_as_stored(tenant):
+    bot = tenant.new_bot()
+    tenant.say(bot, "hi")
+    path = f"/bots/{bot['id']}/outbound-messages"
+    body = {"chat": CHAT, "text": "é" * 500, "send_at": later(days=1)}
+    tenant.expect(202, "POST", path, body)
+    change_workspace(tenant.workspace.id, COMMAND_LINE, stored_bytes=1900)
+    assert tenant.refusal(429, "POST", path, body)["limit"] == "stored_bytes"
 
 
 def test_a_caller_who_waits_for_the_bot_is_told_of_a_takeover(live, model):
