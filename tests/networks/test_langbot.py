@@ -8,7 +8,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from chat.doors.langbot import views
+from chat.doors.langbot import actions
 from chat.endings import FAILURE_NOTICE
 from chat.models import Message
 from tests.chat.test_attachments import PNG
@@ -119,6 +119,8 @@ def test_sync_takes_the_reply_in_place_of_the_callback(live, rig, model, scratch
     assert file["base64"] == "data:application/octet-stream;base64,aGk="
     assert synced(rig, "two") == [plain(FAILURE_NOTICE)]
     assert synced(rig, "/stop") == [plain("There is nothing to stop.")]
+    model.script.append(streams("Not for the callback"))
+    assert synced(rig, "/retry") == [plain("Not for the callback")]
     rig.post(saying("/retry"))
     assert eventually(lambda: rig.sent) == ["Re: two"]
 
@@ -127,6 +129,19 @@ def test_sync_takes_the_reply_in_place_of_the_callback(live, rig, model, scratch
     assert [each["data"]["removed"] for each in resets[1:]] == [False, False]
     synced(rig, "three")
     assert [text for role, text in model.prompts[-1] if role != "system"] == ["three"]
+
+
+def test_a_repeated_key_has_the_reply_posted_unless_sync_returned_it(live, rig, monkeypatch):
+    rig.connect(live)
+    assert rig.post(saying("returned"), "/sync", key="1").ok
+    monkeypatch.setattr(actions, "note_taken", lambda _: None)  # As if its process had died.
+    rig.post(saying("lost"), "/sync", key="2")
+    eventually(lambda: len(live.all("/deliveries?status=delivered")) == 2)
+    for key in "122":
+        assert code(rig.post(saying("again"), "/sync", key=key)) == (409, 40901)
+    rig.post(saying("last"))
+    eventually(lambda: "last" in rig.sent)
+    assert rig.sent == ["lost", "last"]
 
 
 def test_one_sync_at_a_time_and_an_unawaited_reply_goes_to_the_callback(
@@ -153,7 +168,7 @@ def test_one_sync_at_a_time_and_an_unawaited_reply_goes_to_the_callback(
     gate.open()
     assert eventually(lambda: rig.sent) == ["Hung up"]
 
-    monkeypatch.setattr(views, "SYNC_SECONDS", 0.05)
+    monkeypatch.setattr(actions, "SYNC_SECONDS", 0.05)
     model.script.append(streams(gate := Gate(), "Late"))
     late = rig.post(saying("three"), "/sync").json()["data"]
     assert late["message"] == []

@@ -1,46 +1,79 @@
 """What LangBot's requests do to a session. Each function locks it."""
 
+from dataclasses import dataclass, field
+from datetime import timedelta
 from uuid import UUID
 
 from django.db.models import Q
 
-from bots.adapters.langbot import sync_mark
+from bots.adapters.langbot import sync_marks
 from bots.messages import Chat, Inbound
 from bots.models import Bot
-from chat import sessions
+from chat import deliveries, sessions
 from chat.accepting import Handling, locked_chat
 from chat.doors.asking import Asked, ask
-from chat.log import lock_row, locked, logging_events
-from chat.models import Message, Session
+from chat.log import lock_row, logging_events
+from chat.models import Delivery, Message, Session
 from tenants.errors import Refusal
 from tenants.statements import update
+from tenants.unit_of_work import database_now
+
+SYNC_SECONDS = 60
 
 
 class Duplicate(Refusal):
     pass
 
 
-def take_in(bot: Bot, chat: Chat, inbound: Inbound, *, is_sync: bool) -> Asked:
+@dataclass(frozen=True, slots=True)
+class Received:
+    asked: Asked
+    awaited: list[UUID] = field(default_factory=list)
+    """The messages whose reply /sync takes."""
+
+
+def take_in(bot: Bot, chat: Chat, inbound: Inbound, *, is_sync: bool) -> Received:
     with locked_chat(bot, chat) as session:
-        if is_sync and _awaited_by_sync(session):
-            raise Duplicate("a sync request is already in flight for this session")
+        is_second, busy_with = is_sync and _is_awaited(session), session.active_attempt_id
         # LangBot's clients read a 409 as "already accepted", so a busy session sends a notice.
         asked = ask(session, inbound, Handling(may_refuse=False, is_whole=is_sync))
-        if asked.accepted.duplicate:
-            raise Duplicate("idempotency key already accepted")
-        if is_sync:
-            message_id = asked.accepted.message_id
-            update(Message, {"id": message_id}, outside_id=sync_mark(message_id))
-    return asked
+    message_id = asked.accepted.message_id
+    if asked.accepted.duplicate:
+        # A first /sync that never took its reply may have died with its process.
+        if Message.objects.filter(id=message_id, outside_id=sync_marks(message_id).awaited):
+            leave_to_callback(Received(asked, [message_id]))
+        return Received(asked)
+    if is_second:
+        raise Duplicate("a sync request is already in flight for this session")
+    if not is_sync:
+        return Received(asked)
+    awaited = [message_id]
+    if asked.accepted.unanswered and session.active_attempt_id and not busy_with:  # By /retry.
+        copies = Message.objects.filter(attempt_id=session.active_attempt_id)
+        awaited += copies.values_list("id", flat=True)
+    for each in awaited:
+        update(Message, {"id": each}, outside_id=sync_marks(each).awaited)
+    return Received(asked, awaited)
 
 
-def leave_to_callback(asked: Asked) -> bool:
-    """Nobody waits any more. False if it is too late: the callback has been passed over."""
-    with locked(id=asked.accepted.session_id) as session:
-        if asked.accepted.message_id not in _awaited_by_sync(session):
-            return bool(asked.accepted.unanswered)
-        update(Message, {"id": asked.accepted.message_id}, outside_id="")
-        return True
+def note_taken(received: Received) -> None:
+    lock_row(id=received.asked.accepted.session_id)
+    for each in received.awaited:
+        marks = sync_marks(each)
+        update(Message, {"id": each, "outside_id": marks.awaited}, outside_id=marks.taken)
+
+
+def leave_to_callback(received: Received) -> None:
+    """Nobody waits any more. A reply that the callback was spared already is posted after all."""
+    session, ids = lock_row(id=received.asked.accepted.session_id), received.awaited
+    if not Message.objects.filter(id__in=ids).exclude(outside_id="").update(outside_id=""):
+        return
+    theirs = Delivery.objects.filter(session=session, reply_to__overlap=ids)
+    for delivery in theirs.filter(reply_to__contained_by=ids).select_for_update(no_key=True):
+        if delivery.status != Delivery.Status.PENDING or delivery.due_at:
+            # A worker that has claimed it has read the marks.
+            update(Delivery, {"id": delivery.id}, lease_token=None)
+            deliveries.send_again(delivery)
 
 
 def forget(bot: Bot, chat: Chat) -> bool:
@@ -54,11 +87,14 @@ def forget(bot: Bot, chat: Chat) -> bool:
     return True
 
 
-def _awaited_by_sync(session: Session) -> list[UUID]:
+def _is_awaited(session: Session) -> bool:
     if not (session.active_attempt_id or session.buffer_count):
-        return []
+        return False
     unanswered = Message.objects.filter(
-        Q(attempt=None) | Q(attempt_id=session.active_attempt_id), session=session, stopped_by=""
+        Q(attempt=None) | Q(attempt_id=session.active_attempt_id),
+        session=session,
+        stopped_by="",
+        created_at__gt=database_now() - timedelta(seconds=SYNC_SECONDS),
     )
     marks = unanswered.exclude(outside_id="").values_list("id", "outside_id")
-    return [message_id for message_id, mark in marks if mark == sync_mark(message_id)]
+    return any(mark == sync_marks(message_id).awaited for message_id, mark in marks)

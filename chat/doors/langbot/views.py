@@ -19,26 +19,25 @@ from tenants.api.parsing import parse_json_object
 from tenants.errors import Refusal
 from tenants.loop import in_unit
 
-SYNC_SECONDS = 60
-
 
 async def push(exchange: Exchange, bot_id: UUID) -> None:
-    chat, asked = await _take_in(exchange, bot_id, is_sync=False)
-    data = {"accepted_message_id": accepted_id(asked.accepted.message_id), "aggregating": True}
+    chat, received = await _take_in(exchange, bot_id, is_sync=False)
+    message_id = accepted_id(received.asked.accepted.message_id)
+    data = {"accepted_message_id": message_id, "aggregating": True}
     await exchange.reply(202, _success("accepted", chat, data))
 
 
 async def sync(exchange: Exchange, bot_id: UUID) -> None:
-    chat, asked = await _take_in(exchange, bot_id, is_sync=True)
-    leave_to_callback = partial(
-        in_unit, asked.access.workspace_id, actions.leave_to_callback, asked
-    )
+    chat, received = await _take_in(exchange, bot_id, is_sync=True)
+    asked, workspace_id = received.asked, received.asked.access.workspace_id
 
     async def answer() -> None:
         try:
-            chain = await asyncio.wait_for(_chain_for(asked), SYNC_SECONDS)
+            chain = await asyncio.wait_for(_chain_for(asked), actions.SYNC_SECONDS)
+            await in_unit(workspace_id, actions.note_taken, received)
         except TimeoutError:
-            chain = [] if await leave_to_callback() else await _chain_for(asked)
+            chain = []
+            await in_unit(workspace_id, actions.leave_to_callback, received)
         data = {"reply_to": accepted_id(asked.accepted.message_id), "message": chain}
         await exchange.reply(200, _success("ok", chat, data))
 
@@ -46,7 +45,7 @@ async def sync(exchange: Exchange, bot_id: UUID) -> None:
         await exchange.while_connected(answer())
     finally:
         if not exchange.has_begun:
-            await leave_to_callback()
+            await in_unit(workspace_id, actions.leave_to_callback, received)
 
 
 async def reset(exchange: Exchange, bot_id: UUID) -> None:
@@ -71,11 +70,16 @@ async def _verified(exchange: Exchange, bot_id: UUID) -> tuple[UUID, Bot, Chat, 
     return workspace_id, bot, read_chat(body, bot.config["default_session_type"]), body
 
 
-async def _take_in(exchange: Exchange, bot_id: UUID, *, is_sync: bool) -> tuple[Chat, Asked]:
+async def _take_in(
+    exchange: Exchange, bot_id: UUID, *, is_sync: bool
+) -> tuple[Chat, actions.Received]:
     workspace_id, bot, chat, body = await _verified(exchange, bot_id)
     inbound = read_inbound(body, chat, exchange.headers.get("x-lb-idempotency-key", ""))
     take_in = partial(actions.take_in, bot, chat, is_sync=is_sync)
-    return chat, await with_files_stored(workspace_id, inbound, take_in)
+    received = await with_files_stored(workspace_id, inbound, take_in)
+    if received.asked.accepted.duplicate:
+        raise actions.Duplicate("idempotency key already accepted")
+    return chat, received
 
 
 async def _chain_for(asked: Asked) -> list[dict[str, Any]]:

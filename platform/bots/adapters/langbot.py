@@ -6,7 +6,7 @@ import hmac
 import json
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import filetype
@@ -64,7 +64,8 @@ class LangBotAdapter(Adapter):
             raise Unauthenticated(f"invalid signature: {fault}")
 
     async def send(self, message: Outbound) -> None:
-        owed = [each for each in message.reply_to if sync_mark(each) not in message.outside_ids]
+        marks = set(message.outside_ids)
+        owed = [each for each in message.reply_to if marks.isdisjoint(sync_marks(each))]
         if message.reply_to and not owed:
             return  # A /sync request takes the reply.
         callback = {
@@ -94,9 +95,16 @@ def accepted_id(message_id: UUID) -> str:
     return f"in_{message_id.hex}"
 
 
-def sync_mark(message_id: UUID) -> str:
-    """The `outside_id` of a message that /sync waits on. It does not fit a retry's copy."""
-    return f"sync:{message_id.hex}"
+class SyncMarks(NamedTuple):
+    """The `outside_id` of a message whose reply goes to /sync, and so not to the callback."""
+
+    awaited: str
+    taken: str
+
+
+def sync_marks(message_id: UUID) -> SyncMarks:
+    """They do not fit a retry's copy."""
+    return SyncMarks(f"sync:{message_id.hex}", f"synced:{message_id.hex}")
 
 
 async def chain_of(text: str, files: Sequence[OutboundFile] = ()) -> list[dict[str, Any]]:
