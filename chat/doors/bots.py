@@ -9,11 +9,12 @@ from tenants.errors import NotFound
 from tenants.loop import in_thread, in_unit
 
 
-async def bot_at(bot_id: UUID, kind: type) -> tuple[UUID, Bot]:
+async def bot_at(bot_id: UUID, kind: type, *, even_if_disabled: bool = False) -> tuple[UUID, Bot]:
     """With its workspace's id. The caller has proved nothing yet, so check that next."""
     workspace_id = await in_thread(lookups.find_workspace_of_bot, bot_id)
     bot = await in_unit(workspace_id, find_bot, bot_id) if workspace_id else None
     if not (workspace_id and bot and bot.config and isinstance(bot.connect(), kind)):
         raise NotFound("There is no such bot at this address.")
-    require_enabled(bot)
+    if not even_if_disabled:
+        require_enabled(bot)
     return workspace_id, bot

@@ -5,10 +5,12 @@ import uuid
 
 import pytest
 import requests
-from redis.asyncio import Redis
+from redis.asyncio import ConnectionPool, Redis
 
-from chat.doors.widget import limits, stream
+from chat import drafts
+from chat.doors.widget import stream, windows
 from chat.log import append_message, locked
+from pipelines.runners import conversation
 from tenants.context import COMMAND_LINE
 from tenants.workspaces import change_workspace
 from tests.support.servers import Gate, call, delta, hang_up, model_error, streams
@@ -158,7 +160,9 @@ def test_a_visitor_sees_only_their_messages_and_what_is_said_to_them(live, model
     assert visitor.ask("GET", path).status_code == 404
 
 
-def test_a_reply_is_restarted_resumed_and_stopped_by_its_visitor_alone(live, model):
+def test_a_reply_is_restarted_resumed_and_stopped_by_its_visitor_alone(live, model, monkeypatch):
+    monkeypatch.setattr(conversation, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(drafts, "CHECKPOINT_SECONDS", 0.05)
     bot, broken = new_widget(live, model), Gate()
     visitor, other = Visitor(live, bot), Visitor(live, bot)
     other.say()
@@ -183,7 +187,11 @@ def test_a_reply_is_restarted_resumed_and_stopped_by_its_visitor_alone(live, mod
     assert live.transcript(visitor.session) == ["Go", "So far"]
 
 
-def test_messages_are_limited_by_visitor_address_and_bot(live, monkeypatch, tmp_path):
+@pytest.mark.parametrize("valkey", ["up", "down"])
+def test_messages_are_limited_by_visitor_address_and_bot(live, monkeypatch, tmp_path, valkey):
+    if valkey == "down":
+        nowhere = ConnectionPool.from_url(f"unix://{tmp_path}/none")
+        monkeypatch.setattr(windows, "_valkey", lambda: Redis(connection_pool=nowhere))
     most = {"visitor_messages_per_minute": 1, "address_messages_per_hour": 2}
     bot = new_widget(live, **most, bot_messages_per_hour=3, max_message_length=5)
     first, second, third = (Visitor(live, bot, f"2001:db8::{n}") for n in (1, 2, 3))
@@ -202,8 +210,6 @@ def test_messages_are_limited_by_visitor_address_and_bot(live, monkeypatch, tmp_
     visitor = Visitor(live, new_widget(live))
     change_workspace(live.workspace.id, COMMAND_LINE, stored_bytes=1)
     assert visitor.say().json()["error"] == refused.json()["error"]  # It names no quota.
-    monkeypatch.setattr(limits, "_valkey", lambda: Redis(unix_socket_path=str(tmp_path / "none")))
-    assert refusal(visitor.say()) == (503, "unavailable")
 
 
 def test_streams_are_bounded_and_end_when_the_bot_changes(live, monkeypatch):

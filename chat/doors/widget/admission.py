@@ -7,12 +7,11 @@ from uuid import UUID
 
 from bots.adapters.widget import WidgetAdapter
 from bots.models import Bot
-from chat.accepting import find_bot, require_enabled
+from chat.accepting import require_enabled
+from chat.doors.bots import bot_at
 from chat.doors.exchange import Exchange, door
 from chat.doors.widget.visitors import visitor_in
-from tenants import lookups
-from tenants.errors import Forbidden, NotFound, Refusal
-from tenants.loop import in_thread, in_unit
+from tenants.errors import Forbidden, Refusal
 
 _ALWAYS = {"vary": "Origin", "cache-control": "no-store", "x-content-type-options": "nosniff"}
 _PREFLIGHT = {
@@ -77,10 +76,7 @@ def word_error(refusal: Refusal) -> tuple[int, dict[str, Any]]:
 
 
 async def _admit(exchange: Exchange, bot_id: UUID) -> Call:
-    workspace_id = await in_thread(lookups.find_workspace_of_bot, bot_id)
-    bot = await in_unit(workspace_id, find_bot, bot_id) if workspace_id else None
-    if not (workspace_id and bot and bot.adapter == "widget" and bot.config):
-        raise NotFound("There is no such widget.")
+    workspace_id, bot = await bot_at(bot_id, WidgetAdapter, even_if_disabled=True)
     if not WidgetAdapter(bot).allows(_origin_of(exchange)):
         raise OriginNotAllowed("This site is not among the widget's allowed origins.")
     return Call(exchange, workspace_id, bot)
