@@ -96,10 +96,24 @@ class _Surroundings:
         return self.session.buffer_count > 0 and theirs.filter(due_at__gt=database_now()).exists()
 
     def has_passed(self, messages: int, within: timedelta) -> bool:
-        passed = Message.objects.filter(
-            session_id=self.session.id,
-            role=Message.Role.USER,
-            stopped_by__in=["", "commands", *Message.STOPPED_LATER],
-        )
-        times = passed.order_by("-position").values_list("created_at", flat=True)
-        return any(time > database_now() - within for time in times[messages - 1 : messages])
+        return _wait_for_room(self.session, messages, within) > timedelta()
+
+
+def rate_limit_wait(session: Session) -> timedelta:
+    """Until the stage `rate_limit` lets the chat's next message through."""
+    for entry in session.pipeline.stages if session.pipeline else ():
+        if entry["name"] == "rate_limit":
+            limit = build_stage(entry).settings
+            return _wait_for_room(session, limit["messages"], timedelta(seconds=limit["seconds"]))
+    return timedelta()
+
+
+def _wait_for_room(session: Session, messages: int, within: timedelta) -> timedelta:
+    passed = Message.objects.filter(
+        session_id=session.id,
+        role=Message.Role.USER,
+        stopped_by__in=["", "commands", *Message.STOPPED_LATER],
+    )
+    times = passed.order_by("-position").values_list("created_at", flat=True)
+    waits = (time + within - database_now() for time in times[messages - 1 : messages])
+    return next(waits, timedelta())

@@ -1,5 +1,6 @@
 """Taking in a message whose sender stays on the line for the reply."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -9,6 +10,7 @@ from bots.messages import Inbound
 from chat.accepting import Accepted, Handling, accept
 from chat.api.requests import taking_in
 from chat.models import Message, Session
+from chat.screening import rate_limit_wait
 from tenants.access import Access
 from tenants.loop import in_thread, in_unit
 from tenants.unit_of_work import current_workspace_id
@@ -23,6 +25,8 @@ class Asked:
     """The bot's own, since a caller that may send need not be one that may read sessions."""
     after: int | None
     """The session's last event before the message. None if the message is deleted."""
+    retry_after: int | None = None
+    """Seconds, if the stage `rate_limit` stopped it."""
 
 
 async def with_files_stored(
@@ -46,4 +50,8 @@ def ask(session: Session, inbound: Inbound, handling: Handling) -> Asked:
     if accepted.duplicate:
         first = Message.objects.filter(id=accepted.message_id).only("position").first()
         after = first.position - 1 if first else None
-    return Asked(accepted, Access(current_workspace_id(), bot_id=session.bot_id), after)
+    asked = Asked(accepted, Access(current_workspace_id(), bot_id=session.bot_id), after)
+    if accepted.unanswered and accepted.unanswered["stage"] == "rate_limit":
+        wait = rate_limit_wait(session).total_seconds()
+        return replace(asked, retry_after=max(1, math.ceil(wait)))
+    return asked

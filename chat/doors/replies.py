@@ -11,7 +11,6 @@ from chat.live.feed import Feed
 from chat.models import Message
 from tenants.errors import Refusal
 
-RATE_LIMIT_WAIT_SECONDS = 60
 _ANSWERED_BY_NOTICE = ("commands", "busy")
 
 
@@ -23,11 +22,11 @@ class Stopped(NoReply):
     status = 400
     code = "message_stopped"
 
-    def __init__(self, stage: str, reason: str) -> None:
+    def __init__(self, stage: str, reason: str, retry_after: int | None = None) -> None:
         super().__init__(f"The stage {stage} stopped the message. {reason}")
         self.stage = stage
-        if stage == "rate_limit":
-            self.status, self.details["retry_after"] = 429, RATE_LIMIT_WAIT_SECONDS
+        if retry_after:
+            self.status, self.details["retry_after"] = 429, retry_after
 
 
 class Failed(NoReply):
@@ -64,7 +63,7 @@ def require_hope(asked: Asked) -> None:
         raise Deleted
     why = asked.accepted.unanswered
     if why and why["stage"] not in (*_ANSWERED_BY_NOTICE, *Message.STOPPED_LATER):
-        raise Stopped(why["stage"], why["reason"])
+        raise Stopped(why["stage"], why["reason"], asked.retry_after)
 
 
 async def follow(asked: Asked) -> AsyncGenerator[str | Reply, None]:

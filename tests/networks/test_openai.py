@@ -2,10 +2,12 @@
 
 import base64
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import openai
 import pytest
 
+from chat.live.notifications import announce
 from chat.models import Session
 from pipelines.runners import conversation
 from tenants.context import COMMAND_LINE
@@ -155,7 +157,8 @@ def test_a_bad_request_names_its_parameter_and_stores_nothing(live, sdk):
 
 
 def test_the_sdks_retries_never_store_a_message_twice(live, sdk, model):
-    stages = [{"name": "input_filter", "words": ["rude"]}, {"name": "rate_limit", "messages": 2}]
+    limit = {"name": "rate_limit", "messages": 2, "seconds": 900}
+    stages = [{"name": "input_filter", "words": ["rude"]}, limit]
     bot, gate = live.new_bot(model, stages=stages), Gate()
     model.script.extend([model_error(401), streams(gate, "Late")])
     assert refusal(complete, sdk, bot, "rude", 7, stream=True)[:2] == (400, "content_filter")
@@ -172,7 +175,7 @@ def test_the_sdks_retries_never_store_a_message_twice(live, sdk, model):
     assert refusal(complete, sdk, bot, "other", 7, key="k")[:2] == (409, "id_reused")
     with pytest.raises(openai.RateLimitError) as caught:
         complete(sdk, bot, "too many", 7)
-    assert caught.value.response.headers["retry-after"] == "60"
+    assert 600 < int(caught.value.response.headers["retry-after"]) <= 900
 
     history = [said("a"), said("b", "assistant"), said("once")]
     first, again = (complete(sdk, bot, history, key="k") for _ in range(2))
@@ -220,6 +223,7 @@ def test_messages_that_wait_their_turn_each_get_their_own_ending(
     model.script.append(streams(gate))
     chunks = complete(sdk, bot, "doomed", 7, stream=True)
     live.expect(204, "DELETE", f"/sessions/{session}")
+    announce(live.workspace.id, UUID(session), behind=True)  # Sooner than the hub's own check.
     with pytest.raises(openai.APIError, match="no such session"):
         list(chunks)
 
