@@ -1,5 +1,6 @@
 """The outbox: each reply reaches its network at least once, in order within its session."""
 
+import logging
 import random
 from asyncio import to_thread
 from datetime import timedelta
@@ -7,6 +8,7 @@ from functools import partial
 from uuid import UUID
 
 from django.core.files.storage import default_storage
+from django.db import OperationalError
 
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.configuring import note_error
@@ -15,7 +17,7 @@ from chat.activity import Outcome, count_activity
 from chat.log import locked
 from chat.models import Delivery, Message, Session
 from chat.models.messages import attachment_path
-from tenants.errors import Refusal
+from tenants.errors import Fenced, Refusal, where_raised
 from tenants.statements import Compiled, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
 from tenants.work.leases import Claim, is_due, take
@@ -25,6 +27,10 @@ from tenants.work.wakeups import wake
 GIVE_UP_AFTER = timedelta(days=1)
 LONGEST_BACKOFF_SECONDS = 600
 LONGEST_RETRY_AFTER_SECONDS = 3600
+# A crash is likely to repeat, and must not hold up the chat's later replies for a day.
+TRIES_IF_CRASHING = 5
+
+logger = logging.getLogger(__name__)
 
 _PENDING = Compiled(Delivery.objects.filter(status=Delivery.Status.PENDING).order_by("position"))
 _LOCKED = Compiled(
@@ -132,6 +138,13 @@ async def _send(
         await adapter.send(_outbound(claim, delivery, outside_ids))
     except SendFailed as failure:
         await commit(claim, _record_failure, claim, delivery, failure)
+    except (Fenced, OperationalError):
+        raise
+    except Exception as error:  # noqa: BLE001 - its text may quote a message or a token
+        logger.error("Delivery %s crashed: %s", delivery.id, where_raised(error))
+        is_hopeless = delivery.tries >= TRIES_IF_CRASHING
+        crash = SendFailed("Sending crashed. The server's log says where.", permanent=is_hopeless)
+        await commit(claim, _record_failure, claim, delivery, crash)
     else:
         await commit(claim, _record_success, claim, delivery)
 

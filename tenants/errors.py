@@ -1,3 +1,4 @@
+import traceback
 from typing import Any
 
 
@@ -37,3 +38,9 @@ class NotFound(Refusal):
 
 class Fenced(Refusal):
     """The caller has lost its right to commit. Background work stops quietly on this."""
+
+
+def where_raised(error: Exception) -> str:
+    """For the log, where an error's own text may quote a message or a token."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {frame.filename}, line {frame.lineno}"

@@ -14,6 +14,7 @@ from tenants.text import storable
 
 TIMEOUT_SECONDS = 15
 MAX_ANSWER_BYTES = 16 * 2**20
+LONGEST_WAIT_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +36,13 @@ class Answer:
             words = words.replace(secret, "[secret]")
         if permanent is None:
             permanent = 400 <= self.status < 500 and self.status not in (408, 429)
-        is_number = isinstance(retry_after, int | float) and 0 < retry_after < 10**7
+        if not (isinstance(retry_after, int | float) and retry_after > 0):
+            retry_after = self.retry_after or (1 if self.status == 429 else 0)
         words = Truncator(storable(words)).chars(300)
         return SendFailed(
             f"{self.network} answered {self.status}. {words}".strip(),
             permanent=permanent,
-            retry_after=retry_after if is_number else self.retry_after or (self.status == 429),
+            retry_after=min(retry_after, LONGEST_WAIT_SECONDS),
         )
 
 
