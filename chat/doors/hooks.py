@@ -12,6 +12,7 @@ from chat.gateway.intake import HookLine
 from tenants.api.errors import Unavailable
 from tenants.errors import Invalid
 from tenants.loop import in_unit
+from tenants.quotas import OverQuota
 
 
 async def _hook(exchange: Exchange, bot_id: UUID) -> None:
@@ -20,9 +21,13 @@ async def _hook(exchange: Exchange, bot_id: UUID) -> None:
     workspace_id, bot = await bot_at(bot_id, Network)
     network, connection = bot.connect(), await in_unit(workspace_id, lambda: bot.connection)
     assert isinstance(network, Network) and connection is not None
+    line = HookLine(workspace_id, connection)
     try:
-        answer = await network.receive(hook, HookLine(workspace_id, connection))
-    except (LookupError, TypeError, AttributeError, ValueError):
+        answer = await network.receive(hook, line)
+    except OverQuota as refusal:  # Only the network hears the answer, and it gives up in the end.
+        await line.note_error(f"A message was refused. {refusal}")
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise Invalid("The event lacks a field, or has one of the wrong type.") from None
     except SendFailed as failure:
         raise Unavailable(str(failure)) from None

@@ -15,10 +15,8 @@ from bots.adapters.network import Line, Network
 from bots.adapters.onebot.events import read_message, sent_id_in
 from bots.adapters.onebot.relay import Inbox, OpenCalls, new_inbox
 from bots.adapters.protocol import SendFailed
-from bots.configuring import note_error
 from chat.live.admission import deny
 from tenants.errors import Fenced, Refusal
-from tenants.loop import in_unit
 
 REMEMBERED_MESSAGES = 500
 MAX_BACKLOG_BYTES = 16 * 2**20
@@ -108,11 +106,11 @@ class OneBotSocket:
             except Fenced:
                 raise
             except Refusal as refusal:
-                await _tell(network, f"A message was dropped. {refusal}")
+                await line.note_error(f"A message was dropped. {refusal}")
             self._backlog_bytes -= size
             if self._has_overflowed:
                 self._has_overflowed = False
-                await _tell(network, "Messages were dropped: too many waited to be stored.")
+                await line.note_error("Messages were dropped: too many waited to be stored.")
 
 
 async def _commit(frame: dict[str, Any], network: Network, line: Line) -> None:
@@ -122,7 +120,3 @@ async def _commit(frame: dict[str, Any], network: Network, line: Line) -> None:
         await line.save(sent=[*sent, sent_id_in(frame)][-REMEMBERED_MESSAGES:])
     elif message := read_message(frame, network, sent):
         await line.accept(*message)
-
-
-async def _tell(network: Network, error: str) -> None:
-    await in_unit(network.bot.workspace_id, note_error, network.bot, error)

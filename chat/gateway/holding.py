@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-import traceback
 from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from functools import partial
@@ -15,10 +14,12 @@ from django.db import OperationalError
 
 from bots.adapters.network import Line, Network
 from bots.adapters.protocol import SendFailed
+from bots.messages import Chat, Inbound
 from bots.models import Connection
 from chat.gateway.intake import HookLine
-from tenants.errors import Fenced, NotFound, Refusal
+from tenants.errors import Fenced, NotFound, Refusal, where_raised
 from tenants.loop import in_unit
+from tenants.quotas import OverQuota
 from tenants.unit_of_work import database_now
 from tenants.work.leases import Claim, is_due, take
 from tenants.work.renewals import kept_alive
@@ -31,6 +32,8 @@ Holding = Callable[[Line], Coroutine[Any, Any, None]]
 
 LONGEST_BACKOFF_SECONDS = 300
 STEADY_AFTER_SECONDS = 60
+WAITS_FOR_ROOM_SECONDS = 30
+LOOKS_FOR_ROOM_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +44,17 @@ class HeldLine(HookLine):
     def __init__(self, claim: Claim, connection: Connection) -> None:
         super().__init__(claim.context, connection)
         self.claim, self.connection = claim, connection
+
+    async def accept(self, chat: Chat, inbound: Inbound, **state: Any) -> None:
+        """A quota that soon has room is waited for, since not every network offers it again."""
+        give_up_at = time.monotonic() + WAITS_FOR_ROOM_SECONDS
+        while True:
+            try:
+                return await super().accept(chat, inbound, **state)
+            except OverQuota as refusal:
+                if time.monotonic() + refusal.details["retry_after"] > give_up_at:
+                    raise
+            await asyncio.sleep(LOOKS_FOR_ROOM_SECONDS)
 
     async def _commit(self, write: Callable[[], object]) -> None:
         def fenced() -> None:
@@ -86,10 +100,13 @@ async def _hold(line: HeldLine, holding: Holding, ends_as: str | None = None) ->
     except SendFailed as error:
         failure = error
     except Refusal as refusal:  # The cursor has not moved, so the message will come again.
+        if isinstance(refusal, OverQuota):  # The network is fine, so the backoff does not grow.
+            line.connection.failures = 0
         wait = min(refusal.details.get("retry_after", 0), STEADY_AFTER_SECONDS)
         failure = SendFailed(f"A message was refused. {refusal}", retry_after=wait)
     except Exception as error:  # noqa: BLE001 - its text may quote a message or a token
-        logger.error("The adapter of bot %s crashed: %s", line.connection.bot_id, _where(error))
+        bot_id = line.connection.bot_id
+        logger.error("The adapter of bot %s crashed: %s", bot_id, where_raised(error))
         failure = SendFailed("The network sent something that cannot be read.")
     else:
         is_working = line.connection.status == Status.CONNECTED
@@ -134,8 +151,3 @@ def _record_failure(line: HeldLine, failure: SendFailed) -> None:
     connection.due_at = now + timedelta(seconds=max(backoff, failure.retry_after))
     line.claim.settle(status=Status.RETRYING, due_at=connection.due_at, failures=failures, **told)
     wake(connection)
-
-
-def _where(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {frame.filename}, line {frame.lineno}"

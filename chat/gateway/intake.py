@@ -65,6 +65,9 @@ class HookLine:
             await self._commit(partial(self._row.update, status=Connection.Status.CONNECTED))
             self._connection.status = Connection.Status.CONNECTED
 
+    async def note_error(self, error: str) -> None:
+        await self._commit(lambda: note_error(self._connection.bot, error))
+
     async def _commit(self, write: Callable[[], object]) -> None:
         await in_unit(self._scope, write)
 

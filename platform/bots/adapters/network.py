@@ -57,6 +57,9 @@ class Line(Protocol):
     async def connected(self) -> None:
         """Show the bot as working."""
 
+    async def note_error(self, error: str) -> None:
+        """Show it as the bot's last error."""
+
 
 class Network(Adapter):
     """Every method that uses the network raises `SendFailed`, and nothing else."""
