@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from django.utils import timezone
+
 from bots.models import Bot, Connection
 from tenants.archive.rules import Row, Table
 
@@ -22,3 +24,8 @@ class Bots(Table, of=Bot):
 
 class Connections(Table, of=Connection):
     local_columns = ("site", "lease_token")
+
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        """A webhook that was registered names the deployment that the bot has left."""
+        if row["status"] == Connection.Status.CONNECTED:
+            row["status"], row["due_at"] = Connection.Status.CONNECTING, timezone.now()

@@ -29,6 +29,7 @@ SHORTEST_IDLE_POLL_SECONDS = 0.5
 MAX_PHOTO_BYTES = 10 * 2**20
 WANTED_UPDATES = ["message"]
 SECRET_HEADER = "x-telegram-bot-api-secret-token"
+NO_ADDRESS = "The webhook's address is not known on this deployment. Reconnect the bot."
 BLAMES_THE_MARKUP = re.compile(r"entit(y|ies)|url", re.IGNORECASE)
 
 
@@ -47,6 +48,8 @@ class TelegramAdapter(Network):
         if not self._has_webhook:
             await self._api.call_if_known("deleteWebhook", drop_pending_updates=False)
             await self._poll(line)
+        if "://" not in line.hook_url:  # As after an import.
+            raise SendFailed(NO_ADDRESS, permanent=True)
         if await self._api.call_if_known(
             "setWebhook",
             url=line.hook_url,
