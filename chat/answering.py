@@ -15,7 +15,7 @@ from chat.attachments.images import with_images
 from chat.attachments.storing import store_upload
 from chat.attempts import Outcome, Run, claim_attempt, finish_attempt
 from chat.drafts import Draft
-from chat.gateway.previews import previewed
+from chat.gateway.previews import mark_if_cancelled, previewed
 from chat.history import question_in
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Wait
@@ -58,6 +58,7 @@ async def _answer(run: Run) -> None:
         logger.exception("The runner of attempt %s crashed", run.attempt.id)
         outcome = RunFailed("internal_error", "The runner crashed. The server's log says why.")
     await commit(run.claim, finish_attempt, run, draft.text, outcome)
+    await mark_if_cancelled(run, draft.text)
 
 
 async def _write(run: Run, draft: Draft) -> Outcome:

@@ -10,11 +10,11 @@ from functools import partial
 
 from bots.adapters.network import Network, sending_to
 from bots.adapters.protocol import SendFailed
-from bots.markup import split
+from bots.markup import Part, split
 from bots.messages import Chat
 from chat.attempts import Run
 from chat.drafts import Draft
-from chat.models import Delivery
+from chat.models import Attempt, Delivery
 from tenants.errors import Fenced
 from tenants.work.running import commit
 
@@ -22,6 +22,7 @@ from tenants.work.running import commit
 FIRST_SECONDS = 0.3
 EDIT_SECONDS = 1.5
 UNFINISHED = " …"
+STOPPED = " … (stopped)"
 
 
 @asynccontextmanager
@@ -42,26 +43,41 @@ async def previewed(run: Run, draft: Draft) -> AsyncIterator[None]:
                 task.cancel()
 
 
+async def mark_if_cancelled(run: Run, text: str) -> None:
+    """A cancel delivers nothing, so its preview would go on promising more."""
+    network, attempt = run.network, run.attempt
+    if network and attempt.preview_id and attempt.status == Attempt.Status.CANCELLED:
+        chat = Chat(**run.origin["chat"])
+        part = await _first_part(network, _beginning(network, text) + STOPPED)
+        with suppress(SendFailed):
+            await network.paced(chat, partial(network.edit, chat, attempt.preview_id, part))
+
+
 class _Preview:
     def __init__(self, run: Run, network: Network, draft: Draft) -> None:
         self._run, self._network, self._draft = run, network, draft
         self._chat, self._shown = Chat(**run.origin["chat"]), ""
+        self._may_lack_edits = False
         self.requesting = asyncio.Lock()
 
     async def keep_typing(self) -> None:
         await asyncio.sleep(FIRST_SECONDS)
-        with suppress(SendFailed):
+        try:
             while self._network.typing_seconds:
                 await self._network.show_typing(self._chat)
                 await asyncio.sleep(self._network.typing_seconds)
+        except SendFailed as failure:
+            # A server with only part of the API would leave the preview standing by the reply.
+            self._may_lack_edits = failure.permanent
 
     async def keep_editing(self) -> None:
         network, attempt = self._network, self._run.attempt
         with suppress(SendFailed, Fenced):
             while network.bot.config.get("stream"):
                 await asyncio.sleep(EDIT_SECONDS * (network.edit_spacing if self._shown else 1))
-                # The first part alone is shown, and more than this cannot change it much.
-                text = self._draft.text[: 2 * network.dialect.limit]
+                if self._may_lack_edits:
+                    return
+                text = _beginning(network, self._draft.text)
                 if text == self._shown or not text.strip():
                     continue
                 if bool(attempt.preview_id) or await commit(self._run.claim, self._is_next_in_line):
@@ -69,13 +85,13 @@ class _Preview:
 
     async def _show(self, text: str) -> None:
         run, network = self._run, self._network
-        parts = await asyncio.to_thread(split, text + UNFINISHED, network.dialect)
+        part = await _first_part(network, text + UNFINISHED)
         async with self.requesting:
             if run.attempt.preview_id:
-                await network.edit(self._chat, run.attempt.preview_id, parts[0])
+                await network.edit(self._chat, run.attempt.preview_id, part)
             else:
                 sending = sending_to(self._chat, f"{run.attempt.id.hex}-p", run.outside_id)
-                run.attempt.preview_id = await network.post(self._chat, parts[0], sending)
+                run.attempt.preview_id = await network.post(self._chat, part, sending)
                 await commit(run.claim, partial(run.claim.renew, preview_id=run.attempt.preview_id))
         self._shown = text
 
@@ -84,3 +100,12 @@ class _Preview:
         self._run.claim.renew(only_if_wanted=True)
         waiting = Delivery.objects.filter(session_id=self._run.attempt.session_id)
         return not waiting.filter(due_at__isnull=False).exists()
+
+
+def _beginning(network: Network, text: str) -> str:
+    """The first part alone is shown, and more than this cannot change it much."""
+    return text[: 2 * network.dialect.limit]
+
+
+async def _first_part(network: Network, text: str) -> Part:
+    return (await asyncio.to_thread(split, text, network.dialect))[0]

@@ -14,16 +14,19 @@ from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
 from bots.adapters.telegram import TelegramAdapter
 from bots.messages import Chat
+from bots.models import Connection
 from chat.accepting import STILL_BUSY
 from chat.endings import FAILURE_NOTICE
-from chat.gateway import previews
+from chat.gateway import holding, intake, previews
 from tenants.context import COMMAND_LINE
+from tenants.deletion import remove_workspace
 from tenants.placement import move_workspace
 from tenants.work import stops
 from tenants.workspaces import change_workspace
 from tests.chat.test_attachments import DATA_URL, PNG, images_asked_about
-from tests.networks.rigs.telegram import PERSON, TelegramPollingRig
+from tests.networks.rigs.telegram import PERSON, TelegramPollingRig, TelegramWebhookRig
 from tests.networks.telegram_server import Refusal
+from tests.support.archives import PASSPHRASE, import_as_tenant, workspace_command
 from tests.support.servers import Gate, call, model_error, streams
 from tests.support.waiting import eventually
 
@@ -71,13 +74,13 @@ def test_one_message_grows_until_the_reply_takes_its_place(live, rig, model, eag
     assert " ".join(rig.sent).split() == f"One two three, in all {rest}".split()
 
 
-def test_a_notice_replaces_a_preview_and_a_deleted_preview_is_sent_anew(
+def test_a_preview_is_replaced_by_a_notice_sent_anew_if_deleted_and_marked_if_cancelled(
     live, rig, model, eager_previews
 ):
     failing, deleted = Gate(), Gate()
     model.script.extend([streams("Half", failing, finish=False), model_error(400)])
     model.default = streams("Gone", deleted, " again")
-    rig.server.instead["sendChatAction"] = Refusal(404, "Not Found: method not found")
+    rig.server.instead["sendChatAction"] = Refusal(502, "Bad Gateway")
     rig.connect(live, model).say("Fail")
     until_sent(rig, "Half …")
     failing.open()
@@ -88,6 +91,33 @@ def test_a_notice_replaces_a_preview_and_a_deleted_preview_is_sent_anew(
     rig.server.deleted.update(range(100))
     deleted.open()
     until_sent(rig, FAILURE_NOTICE, "Gone …", "Gone again")
+
+    rig.server.deleted.clear()
+    model.default = streams("Never", Gate())
+    rig.say("And again")
+    eventually(lambda: rig.sent[3:] == ["Never …"])
+    (session,) = live.all("/sessions")
+    live.request(
+        "POST", f"/sessions/{session['id']}/attempts/{session['active_attempt_id']}/cancel"
+    )
+    eventually(lambda: rig.sent[3:] == ["Never … (stopped)"])
+
+
+def test_a_server_with_only_part_of_the_api_gets_no_preview(live, rig, model, monkeypatch):
+    async def noted(preview):
+        await preview.keep_typing()
+        await keep_editing(preview)
+        gate.open()
+
+    gate, keep_editing = Gate(), previews._Preview.keep_editing
+    monkeypatch.setattr(previews._Preview, "keep_editing", noted)
+    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.1)
+    model.default = streams("One", gate, " two")
+    lacking = ["sendChatAction", "editMessageText"]
+    rig.server.instead = dict.fromkeys(lacking, Refusal(404, "Not Found"))
+    rig.connect(live, model).say("Count")
+    assert eventually(lambda: rig.sent) == ["One two"]
 
 
 def test_a_preview_waits_for_a_pending_delivery_and_can_be_turned_off(
@@ -245,6 +275,61 @@ def test_a_message_over_a_quota_stays_on_the_network(live, rig):
     change_workspace(live.workspace.id, COMMAND_LINE, messages_per_minute=None)
     live.hurry(120)  # It waits a minute, and the sweeper takes only what is well overdue.
     until_sent(rig, "one", "two")
+
+
+@pytest.mark.parametrize("patience", [30, 0])
+def test_a_full_workspace_is_waited_for_and_never_lengthens_the_backoff(
+    live, rig, model, monkeypatch, patience
+):
+    tries, take_in = [], intake.take_in
+    monkeypatch.setattr(intake, "take_in", lambda *given: (tries.append(1), take_in(*given)))
+    monkeypatch.setattr(holding, "WAITS_FOR_ROOM_SECONDS", patience)
+    monkeypatch.setattr(holding, "LOOKS_FOR_ROOM_SECONDS", 0.01)
+    change_workspace(live.workspace.id, COMMAND_LINE, concurrent_attempts=1)
+    model.default = streams(gate := Gate(), "Done")
+    rig.connect(live, model, {"stream": False}).say("one")
+    rig.say("two", {"id": 43, "type": "private"})
+    eventually(lambda: live.hurry() or len(tries) > 4)
+    assert live.rows(Connection)[0].failures == (0 if patience else 1)
+    gate.open()
+    eventually(lambda: live.hurry() or rig.sent == ["Done", "Done"])
+
+
+def test_a_crash_in_sending_is_tried_again_and_then_lets_the_next_reply_by(
+    live, rig, monkeypatch, caplog
+):
+    async def crashing(network, chat, part, sending):
+        if part.plain == "one":
+            raise ValueError(rig.token)
+        return await post(network, chat, part, sending)
+
+    post = TelegramAdapter.post
+    monkeypatch.setattr(TelegramAdapter, "post", crashing)
+    rig.connect(live).say("one")
+    rig.say("two")
+    eventually(lambda: live.hurry() or rig.sent == ["two"])
+    assert "crashed" in rig.connection()["error"]
+    assert caplog.text.count("ValueError in") == 5 and rig.token not in caplog.text
+
+
+def test_a_webhook_tells_of_a_quota_and_is_registered_anew_after_an_import(
+    live, tmp_path, monkeypatch, settings
+):
+    monkeypatch.setenv("MANYROOM_ARCHIVE_PASSPHRASE", PASSPHRASE)
+    change_workspace(live.workspace.id, COMMAND_LINE, stored_bytes=1)
+    with TelegramWebhookRig() as rig:
+        rig.connect(live)
+        assert rig.post(rig.event("Too much"), rig.server.webhook["secret_token"]) == 429
+        assert "stored_bytes" in rig.connection()["error"]
+
+        workspace_command("export", live.slug, tmp_path / "archive", "--with-secrets")
+        for address in ("", "http://127.0.0.1:1"):
+            settings.PUBLIC_URL = address
+            remove_workspace(live.workspace.id)
+            rig.api = import_as_tenant(tmp_path / "archive", live.slug)
+            shown = until_status(rig, "connected" if address else "failed")
+            assert address or "Reconnect" in shown["error"]
+        assert rig.server.webhook["url"] == f"{address}/hooks/{rig.bot['id']}"
 
 
 def test_a_session_that_rejects_while_busy_says_so(live, rig, model):

@@ -47,10 +47,16 @@ def test_a_name_is_judged_by_what_it_resolves_to(settings):
 
 
 def test_a_redirect_is_guarded_too(private):
+    async def dial():
+        async with outbound.websocket(public.address):
+            pass
+
     with Server(status(302, Location=private.address)) as public:
         assert fetch(public.address) == 302
         with pytest.raises(outbound.Forbidden):
             fetch(public.address, allow_redirects=True)
+        with pytest.raises(outbound.Forbidden):
+            run_on_loop(dial()).result()
     assert private.requests == []
 
 
