@@ -16,7 +16,7 @@ from django.utils.text import Truncator
 from unfold.admin import ModelAdmin, TabularInline
 
 from tenants.access import enter
-from tenants.admin_lists import CappedPaginator, RowButtons
+from tenants.admin_lists import Button, CappedPaginator, RowButtons
 from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.context import Actor
 from tenants.errors import Invalid, Refusal
@@ -127,12 +127,21 @@ def in_workspace(scope: Scope) -> Callable[[View], View]:
     return decorate
 
 
-def show_secret(admin: Any, request: HttpRequest, title: str, secret: str) -> HttpResponse:
+def show_secret(
+    admin: Any,
+    request: HttpRequest,
+    title: str,
+    secret: str,
+    onward: Button | None = None,
+    about: str = "",
+) -> HttpResponse:
     """A page of its own, since a flash message would leave the secret in a cookie."""
     context = {
         **admin.admin_site.each_context(request),
         "title": title,
         "secret": secret,
+        "onward": onward,
+        "about": about,
         "opts": admin.opts,
     }
     return TemplateResponse(request, "tenants/secret.html", context)

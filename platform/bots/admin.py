@@ -4,18 +4,21 @@ from django import forms
 from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.timesince import timesince
 from unfold.decorators import display
-from unfold.widgets import UnfoldAdminPasswordWidget
 
 from bots.adapters import ADAPTERS
+from bots.adapters.network import Network
 from bots.adapters.settings import SecretField
 from bots.configuring import changed_config, reconnect, save_bot, shown_config, site_of, way_in
 from bots.models import MAX_RULES, Bot, Connection, Rule
 from bots.signing import rotate_signing_secret
 from pipelines.settings_forms import admin_field
-from tenants.admin_scope import ConfigurationAdmin, ListInline, only_one, show_secret
+from tenants.admin_lists import Button
+from tenants.admin_scope import ListInline, only_one, scopes_in
+from tenants.admin_setup import Conditions, SetUpAdmin, mark_as_stored, secret_widget, section
+from tenants.scopes import Scope
 
 
 def _input_name(adapter: str, setting: str) -> str:
@@ -26,22 +29,31 @@ def _setting_fields() -> dict[str, tuple[str, forms.Field]]:
     """Every adapter's settings, each with its adapter. Only the chosen one's are shown and kept."""
     fields = {}
     for adapter, kind in ADAPTERS.items():
-        for name, setting in kind.config_form.base_fields.items():
+        for name, setting in kind.config_form().fields.items():
             field = admin_field(setting, name)
             if isinstance(field, SecretField):
-                field.widget = UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
-                field.help_text = (
-                    f"{field.help_text} Never shown again: empty keeps the stored one."
-                )
+                field.widget = secret_widget()
             fields[_input_name(adapter, name)] = adapter, field
     return fields
 
 
 class BotForm(forms.ModelForm):
+    class Meta:
+        help_texts = {
+            "name": "What you call it here. It is also its model name in the OpenAI-style API.",
+            "adapter": "Where it meets people.",
+            "pipeline": "What answers its messages, unless a rule says otherwise.",
+        }
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        for name, value in shown_config(self.instance).items():
-            self.initial[_input_name(self.instance.adapter, name)] = value
+        bot, shown = self.instance, shown_config(self.instance)
+        for name, value in bot.config.items():
+            key = _input_name(bot.adapter, name)
+            if name in shown:
+                self.initial[key] = value
+            elif value and key in self.fields:
+                mark_as_stored(self.fields[key])
 
     def clean(self) -> None:
         if not (adapter := self.cleaned_data.get("adapter")):
@@ -60,10 +72,26 @@ class BotForm(forms.ModelForm):
                 self.add_error(name if name in self.fields else None, ValidationError(problems))
 
 
+class RuleForm(forms.ModelForm):
+    class Meta:
+        labels = {"segment_type": "Contains"}
+        help_texts = {
+            "position": "The first rule that matches decides.",
+            "chat_type": "This and the next four are conditions. An empty one is always met.",
+            "chat_id": "As the network names the chat.",
+            "sender_id": "As the network names the sender.",
+            "text": "In RE2 syntax.",
+            "segment_type": "A kind of part that the message must have.",
+            "pipeline": "What answers a message that matches.",
+            "discard": "Leave it unanswered instead.",
+        }
+
+
 class RuleInline(ListInline):
     model = Rule
+    form = RuleForm
     max_num = MAX_RULES
-    verbose_name_plural = "Rules: the first that matches decides, and else the pipeline above"
+    verbose_name_plural = "Routing rules"
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
         spaces = {"strip": False} if db_field.name == "text" else {}
@@ -71,7 +99,7 @@ class RuleInline(ListInline):
 
 
 @admin.register(Bot)
-class BotAdmin(ConfigurationAdmin):
+class BotAdmin(SetUpAdmin):
     inlines = [RuleInline]
     readonly_fields = ["state", "last_error"]
     list_display = ["name", "adapter", "pipeline", "state", "last_error"]
@@ -79,28 +107,55 @@ class BotAdmin(ConfigurationAdmin):
     search_fields = ["name"]
     actions = ["connect_again", "rotate_secret"]
     panel_template = "bots/way_in.html"
-
-    @property
-    def conditional_fields(self) -> dict[str, str]:
-        return {name: f"adapter == '{owner}'" for name, (owner, _) in _setting_fields().items()}
+    when_empty = (
+        "A bot puts a pipeline on a chat network, on your website, or behind your own code."
+    )
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).prefetch_related("connections")
 
-    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        settings = _setting_fields() if self.has_write_permission(request) else ()
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        settings = {name: field for name, (_, field) in _setting_fields().items()}
+        limits = [name for name, field in settings.items() if isinstance(field, forms.IntegerField)]
+        others = [name for name in settings if name not in limits]
         health = self.readonly_fields if obj and obj.connection else ()
-        return [*health, "name", "adapter", "pipeline", *settings, "enabled"]
+        return [
+            (None, {"fields": [*health, "name", "pipeline", "adapter", *others, "enabled"]}),
+            section("Limits", limits),
+        ]
 
-    def get_form(self, request: HttpRequest, obj: Any = None, **options: Any) -> Any:
+    def form_class(self, request: HttpRequest, obj: Any) -> type[forms.ModelForm]:
         """Made for each request, since packages add adapters after this is imported."""
         fields = {name: field for name, (_, field) in _setting_fields().items()}
-        return super().get_form(request, obj, **options, form=type("BotForm", (BotForm,), fields))
+        return type("BotForm", (BotForm,), fields)
+
+    def conditions(self) -> Conditions:
+        return {name: {"adapter": [owner]} for name, (owner, _) in _setting_fields().items()}
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
-        if bot := options.get("obj"):
-            context["way_in"] = way_in(bot, site_of(request))
+        if (bot := options.get("obj")) and (address := way_in(bot, site_of(request))):
+            context["way_in"] = {"text": address, "advice": ADAPTERS[bot.adapter].way_in_advice}
         return super().render_change_form(request, context, **options)
+
+    def buttons_for(self, request: HttpRequest, row: Bot) -> list[Button]:
+        scopes, buttons = scopes_in(request), []
+        if Scope.SESSIONS_WRITE in scopes and row.enabled and row.adapter in ADAPTERS:
+            url = reverse("try-bot", args=[row.id])
+            buttons.append(Button("Try it in the console", url, posts=True, is_main=True))
+        if Scope.KEYS_MANAGE in scopes and row.adapter == "http":
+            url = reverse("admin:tenants_apikey_add", query={"bot": row.id, "name": row.name})
+            buttons.append(Button("Make an API key for it", url))
+        return buttons
+
+    def suits(self, action: str, row: Bot) -> bool:
+        if not (adapter := ADAPTERS.get(row.adapter)):
+            return False
+        if action == "connect_again":
+            return issubclass(adapter, Network) and row.enabled
+        return action == "rotate_secret" and adapter.signs_with_its_secret
+
+    def new_secret(self, row: Bot, *, is_new: bool) -> str:
+        return row.signing_secret if is_new and row.connect().signs_with_its_secret else ""
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         save_bot(obj, site_of(request))
@@ -116,11 +171,6 @@ class BotAdmin(ConfigurationAdmin):
             return "-"
         return f"{timesince(bot.connection.error_at, depth=1)} ago: {bot.connection.error}"
 
-    def response_add(self, request: HttpRequest, obj: Bot, *args: Any) -> HttpResponse:
-        if not obj.connect().signs_with_its_secret:
-            return redirect("admin:bots_bot_change", obj.id)
-        return show_secret(self, request, f"The signing secret of “{obj}”", obj.signing_secret)
-
     @admin.action(description="Connect again", permissions=["write"])
     def connect_again(self, request: HttpRequest, bots: Any) -> None:
         for bot in bots:
@@ -130,4 +180,4 @@ class BotAdmin(ConfigurationAdmin):
     def rotate_secret(self, request: HttpRequest, bots: Any) -> HttpResponse:
         bot = only_one(bots)
         rotate_signing_secret(bot)
-        return show_secret(self, request, f"The new signing secret of “{bot}”", bot.signing_secret)
+        return self.show_signing_secret(request, bot, bot.signing_secret)

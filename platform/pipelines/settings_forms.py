@@ -25,11 +25,14 @@ def admin_field(setting: forms.Field, name: str) -> forms.Field:
     """A setting as part of a larger form, where it is validated only if its owner is in use."""
     field = deepcopy(setting)
     field.required, field.validators = False, []
+    field.is_needed = setting.required  # type: ignore[attr-defined]
     field.label = field.label or pretty_name(name)
     if isinstance(field, forms.ChoiceField):
         field.widget = widgets.UnfoldAdminSelectWidget(choices=field.choices)
     elif isinstance(field, forms.BooleanField):
         field.widget = widgets.UnfoldBooleanSwitchWidget()
+    elif isinstance(field, forms.IntegerField):
+        field.widget = widgets.UnfoldAdminIntegerFieldWidget()
     elif isinstance(field.widget, forms.Textarea):
         field.widget = widgets.UnfoldAdminTextareaWidget({"rows": 3})
     else:

@@ -5,11 +5,13 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest
-from unfold.widgets import UnfoldAdminPasswordWidget
+from django.urls import reverse
+from unfold.widgets import UnfoldBooleanWidget
 
 from providers.asking import Verdict, try_out
 from providers.models import Provider
-from tenants.admin_scope import ConfigurationAdmin
+from tenants.admin_lists import Button
+from tenants.admin_setup import SetUpAdmin, mark_as_stored, secret_widget
 from tenants.loop import run_on_loop
 from tenants.unit_of_work import current_unit
 
@@ -18,25 +20,44 @@ class KeyedForm(forms.ModelForm):
     api_key = forms.CharField(
         label="API key",
         required=False,
-        widget=UnfoldAdminPasswordWidget({"autocomplete": "new-password"}),
-        help_text="Stored encrypted, and never shown again. Leave it empty to keep the stored key.",
+        widget=secret_widget(),
+        help_text="If the server asks for one. It is stored encrypted, and never shown again.",
+    )
+    forget_key = forms.BooleanField(
+        label="Forget the stored key", required=False, widget=UnfoldBooleanWidget
     )
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.api_key:
+            mark_as_stored(self.fields["api_key"])
+
     def clean(self) -> None:
-        if not self.cleaned_data.get("api_key"):
+        if not (self.cleaned_data.get("api_key") or self.cleaned_data.get("forget_key")):
             self.cleaned_data["api_key"] = self.instance.api_key
             given = (self.cleaned_data.get(name, "") for name in ("base_url", "kind"))
             self.instance.require_key_for(*given)
 
 
-class KeyedAdmin(ConfigurationAdmin):
+class ProviderForm(KeyedForm):
+    class Meta:
+        labels = {"timeout_seconds": "Timeout, in seconds"}
+        help_texts = {
+            "name": "What you call it here.",
+            "kind": "The protocol that it speaks. Ollama, vLLM and most services speak OpenAI's.",
+        }
+
+
+class KeyedAdmin(SetUpAdmin):
     """For an outside server, whose key is never shown."""
 
     try_out: Callable[[Any], Coroutine[Any, Any, Verdict]]
-    form = KeyedForm
     list_display = ["name", "kind", "base_url"]
     search_fields = ["name"]
     actions = ["test_connection"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return [name for name in self.fields if name != "forget_key" or (obj and obj.api_key)]
 
     @admin.action(description="Test the connection", permissions=["write"])
     def test_connection(self, request: HttpRequest, servers: Any) -> None:
@@ -50,5 +71,13 @@ class KeyedAdmin(ConfigurationAdmin):
 
 @admin.register(Provider)
 class ProviderAdmin(KeyedAdmin):
-    fields = ["name", "kind", "base_url", "api_key", "timeout_seconds"]
+    form = ProviderForm
+    fields = ["name", "kind", "base_url", "api_key", "forget_key", "timeout_seconds"]
     try_out = staticmethod(try_out)
+    when_empty = (
+        "A provider is a server that runs models, such as OpenAI's, Anthropic's or your own Ollama."
+    )
+
+    def buttons_for(self, request: HttpRequest, row: Provider) -> list[Button]:
+        url = reverse("admin:pipelines_pipeline_add", query={"provider": row.id})
+        return [Button("Make a pipeline", url, is_main=True)] * self.has_write_permission(request)

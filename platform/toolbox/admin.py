@@ -5,9 +5,9 @@ from django import forms
 from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.utils.text import Truncator
-from unfold.widgets import UnfoldAdminPasswordWidget, UnfoldBooleanWidget
+from unfold.widgets import UnfoldBooleanWidget
 
-from tenants.admin_scope import ConfigurationAdmin
+from tenants.admin_setup import SetUpAdmin, mark_as_stored, secret_widget
 from tenants.loop import run_on_loop
 from tenants.unit_of_work import current_unit
 from toolbox.mcp.servers import probe
@@ -17,13 +17,17 @@ from toolbox.models import McpServer
 class McpServerForm(forms.ModelForm):
     token = forms.CharField(
         required=False,
-        widget=UnfoldAdminPasswordWidget({"autocomplete": "new-password"}),
-        help_text="Sent as a bearer token, and never shown again. "
-        "Leave it empty to keep the stored token.",
+        widget=secret_widget(),
+        help_text="If the server asks for one. Sent as a bearer token, and never shown again.",
     )
     forget_token = forms.BooleanField(
         label="Forget the stored token", required=False, widget=UnfoldBooleanWidget
     )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.instance.token:
+            mark_as_stored(self.fields["token"])
 
     def clean(self) -> None:
         if not (self.cleaned_data.get("token") or self.cleaned_data.get("forget_token")):
@@ -32,12 +36,15 @@ class McpServerForm(forms.ModelForm):
 
 
 @admin.register(McpServer)
-class McpServerAdmin(ConfigurationAdmin):
+class McpServerAdmin(SetUpAdmin):
     form = McpServerForm
-    fields = ["name", "url", "token", "forget_token"]
     list_display = ["name", "url"]
     search_fields = ["name"]
     actions = ["test_connection"]
+    when_empty = "An MCP server offers tools. Add one, and then tick it under a pipeline's Tools."
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["name", "url", "token", *(["forget_token"] if obj and obj.token else [])]
 
     @admin.action(description="Test the connection, and list the tools", permissions=["view"])
     def test_connection(self, request: HttpRequest, servers: Any) -> None:

@@ -2,16 +2,33 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest
+from django.urls import reverse
 
-from providers.admin import KeyedAdmin
+from providers.admin import KeyedAdmin, KeyedForm
 from research.engines.configured import delete_engine, try_out
 from research.models import SearchEngine
+from tenants.admin_lists import Button
+
+
+class SearchEngineForm(KeyedForm):
+    class Meta:
+        help_texts = {
+            "name": "What you call it here.",
+            "kind": "Wikipedia and arXiv need nothing more. Brave Search and Tavily need a key.",
+        }
 
 
 @admin.register(SearchEngine)
 class SearchEngineAdmin(KeyedAdmin):
-    fields = ["name", "kind", "base_url", "api_key", "language"]
+    form = SearchEngineForm
+    fields = ["name", "kind", "base_url", "api_key", "forget_key", "language"]
     try_out = staticmethod(try_out)
+    when_empty = "With a search engine, a research pipeline finds its sources on the web."
+
+    def buttons_for(self, request: HttpRequest, row: SearchEngine) -> list[Button]:
+        query = {"runner": "research", "search_engines": row.id}
+        url = reverse("admin:pipelines_pipeline_add", query=query)
+        return [Button("Make a pipeline", url, is_main=True)] * self.has_write_permission(request)
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         delete_engine(obj)

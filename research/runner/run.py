@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pipelines.models import Pipeline, ResearchMode, WhenBusy
 from pipelines.runners.fitting import tokens_in
-from pipelines.runners.protocol import Prompt, Runner, RunnerEvent, Step
+from pipelines.runners.protocol import MODEL_SETTINGS, Prompt, Runner, RunnerEvent, Step
 from providers.protocol import Text, Usage
 from research.engines.configured import engines_of
 from research.engines.protocol import Engine
@@ -61,6 +61,10 @@ RESEARCH = Runner(
     run,
     problems_with=_problems_with,
     when_busy=WhenBusy.REJECT,
+    reads=(
+        *(*MODEL_SETTINGS, "knowledge_bases", "search_engines", "no_evidence_reply"),
+        *("research_mode", "research_rounds", "research_seconds", "research_tokens"),
+    ),
 )
 
 

@@ -59,3 +59,10 @@ def anonymous_visit(browser, deployment, model):
         Visit(context, deployment, model) as visit,
     ):
         yield visit
+
+
+@pytest.fixture
+def live_beside_browser(request, monkeypatch):
+    """Django takes playwright's idle event loop for async code, and would refuse every query."""
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    return request.getfixturevalue("live")

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import Gate, Server, streams
@@ -10,13 +9,6 @@ from tests.support.servers import Gate, Server, streams
 RUDE = "* { color: red !important; font-size: 40px !important; display: none !important }"
 NO_STORAGE = "Object.defineProperty(window, 'localStorage', { get() { throw new Error('No') } })"
 MARKDOWN = "**Bold** <img src=x> ![cat](https://pictures.test/c.png) [bad](javascript:alert(1))"
-
-
-@pytest.fixture
-def live_beside_browser(request, monkeypatch):
-    """Django takes playwright's idle event loop for async code, and would refuse every query."""
-    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
-    return request.getfixturevalue("live")
 
 
 def host_page(site, script_tag):

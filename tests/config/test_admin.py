@@ -5,9 +5,12 @@ from django.test import Client
 from django.urls import reverse
 
 from bots.models import Bot
+from pipelines.models import Pipeline
 from providers.models import Provider
+from research.models import SearchEngine
 from tenants.models import Workspace
 from tests.support.servers import status
+from toolbox.models import McpServer
 
 RESEARCH = {
     "research_mode": "quick",
@@ -23,6 +26,12 @@ def url(kind, page, *arguments):
 
 def no_rows(name):
     return {f"{name}-TOTAL_FORMS": 0, f"{name}-INITIAL_FORMS": 0}
+
+
+def ticked(page, name):
+    return [
+        box.data["value"] for box in page.context["adminform"].form[name] if box.data["selected"]
+    ]
 
 
 def secret_on(response):
@@ -114,7 +123,12 @@ def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator,
         "model": "m",
     }
     form |= {"context_tokens": 8000, "max_tool_rounds": 3, "aggregation_delay": 2, **RESEARCH}
-    form |= {"stage_commands": "on", "stage_commands__mark": "!", "tools": "fetch_url\r\nread_file"}
+    form |= {
+        "stage_commands": "on",
+        "stage_commands__mark": "!",
+    }
+    tenant.create("/mcp-servers", name="s", url=model.address)
+    form |= {"tools": ["fetch_url", "read_file"], "tools__single": "s/echo\r\n"}
     form |= {
         "stage_trigger": "on",
         "stage_trigger__prefixes": "ai\r\n",
@@ -129,10 +143,10 @@ def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator,
     assert [stage["name"] for stage in stored["stages"]] == ["commands", "trigger"]
     assert (stored["stages"][1]["prefixes"], stored["tools"]) == (
         ["ai"],
-        ["fetch_url", "read_file"],
+        ["fetch_url", "read_file", "s/echo"],
     )
     assert stored["fallbacks"] == [{"provider": provider, "model": "spare"}]
-    assert "fetch_url\nread_file" in operator.get(page).text
+    assert ticked(operator.get(page), "tools") == stored["tools"]
 
     form = {"name": "B", "adapter": "http", "pipeline": pipeline, **no_rows("rules")}
     form |= {"enabled": "on"}
@@ -140,3 +154,28 @@ def test_stages_tools_fallbacks_and_rules_are_set_without_json(tenant, operator,
     assert operator.post(url(Bot, "change", bot["id"]), form).status_code == 302
     assert tenant.say(bot, "hi")["unanswered"]["stage"] == "routing"
     assert "Rule 1 discards it" in operator.get("/admin/chat/message/?unanswered=yes").text
+
+
+def test_a_viewer_reads_settings_in_words_and_no_key(tenant, model):
+    base = tenant.create("/knowledge-bases", name="Manuals")["id"]
+    stages = [{"name": "trigger", "prefixes": ["hey", "ai"]}]
+    pipeline = tenant.new_pipeline(model, stages=stages, knowledge_bases=[base])
+    server = tenant.create("/mcp-servers", name="s", url=model.address, token=model.key)
+    engine = {"name": "E", "kind": "brave", "base_url": model.address, "api_key": model.key}
+    config = {"inbound_secret": model.key, "callback_url": model.address}
+    bot = {"name": "B", "adapter": "langbot_http", "pipeline": pipeline["id"], "config": config}
+    rows = {
+        Provider: pipeline["provider"],
+        McpServer: server["id"],
+        SearchEngine: tenant.create("/search-engines", **engine)["id"],
+        Bot: tenant.create("/bots", **bot)["id"],
+        Pipeline: pipeline["id"],
+    }
+    viewer = tenant.browser("viewer")
+    pages = {kind: viewer.get(url(kind, "change", row)).text for kind, row in rows.items()}
+    assert [kind for kind, page in pages.items() if model.key in page] == []
+    assert [kind for kind, page in pages.items() if model.address not in page] == [Pipeline]
+    assert "hey\nai" in pages[Pipeline] and "Manuals" in pages[Pipeline]
+    fields = re.findall(r"<(?:input|select|textarea) [^>]*id=.id_[^>]*>", "".join(pages.values()))
+    assert fields
+    assert [each for each in fields if not re.search(r" disabled[ >]|type=.hidden", each)] == []

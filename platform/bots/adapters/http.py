@@ -23,6 +23,7 @@ class HttpConfig(forms.Form):
         help_text="Where replies are posted. Without it, read them by REST or websocket.",
     )
     own_id = forms.CharField(
+        label="Its own id",
         required=False,
         max_length=255,
         help_text="The bot's id on your network, by which people mention it or reply to it.",

@@ -48,6 +48,7 @@ class LangBotConfig(forms.Form):
 class LangBotAdapter(Adapter):
     label = "LangBot's HTTP bot protocol"
     config_form = LangBotConfig
+    way_in_advice = "Your system posts its signed messages to this address."
     reads_outside_ids, signs_with_its_secret = True, False
 
     def own_ids(self) -> set[str]:

@@ -30,6 +30,8 @@ class Adapter(ABC):
     reads_outside_ids: ClassVar[bool] = False
     signs_with_its_secret: ClassVar[bool] = True
     """Whether anyone needs to be shown the bot's `signing_secret`."""
+    way_in_advice: ClassVar[str] = "Your code posts messages to this address, with an API key."
+    """What to do with `way_in()`."""
 
     def __init__(self, bot: "Bot") -> None:
         self.bot = bot

@@ -79,6 +79,7 @@ class WidgetConfig(forms.Form):
 class WidgetAdapter(Adapter):
     label = "Web widget"
     config_form = WidgetConfig
+    way_in_advice = "Put this tag into each page that should show the chat."
     signs_with_its_secret = False
 
     def way_in(self, site: str) -> str:

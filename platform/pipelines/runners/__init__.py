@@ -1,10 +1,19 @@
 from pipelines.runners import agent, echo, webhook
-from pipelines.runners.protocol import Runner
+from pipelines.runners.protocol import MODEL_SETTINGS, Runner
+
+_TOOL_SETTINGS = ("tools", "tools_needing_approval", "max_tool_rounds", "knowledge_bases")
 
 RUNNERS: dict[str, Runner] = {
-    "agent": Runner("Agent: answer with a model", agent.run, needs=("provider", "model")),
-    "webhook": Runner("Webhook: ask your own service", webhook.run, needs=("webhook_url",)),
-    "echo": Runner("Echo: repeat the message", echo.run),
+    "agent": Runner(
+        "Agent: answer with a model",
+        agent.run,
+        needs=("provider", "model"),
+        reads=(*MODEL_SETTINGS, *_TOOL_SETTINGS, "summarise"),
+    ),
+    "webhook": Runner(
+        "Webhook: ask your own service", webhook.run, needs=("webhook_url",), reads=("webhook_url",)
+    ),
+    "echo": Runner("Echo: repeat the message", echo.run, reads=()),
 }
 
 

@@ -88,3 +88,11 @@ class Runner:
     """Whatever else would keep it from running, by field."""
     when_busy: str = "queue"
     """For a pipeline that does not say."""
+    reads: tuple[str, ...] | None = None
+    """The pipeline's settings that it uses. The admin site hides others, unless this is `None`."""
+
+
+MODEL_SETTINGS = (
+    *("provider", "model", "fallbacks", "system_prompt"),
+    *("context_tokens", "max_reply_tokens"),
+)

@@ -11,13 +11,16 @@ MAX_IDS = 5000
 
 class AccessSettings(forms.Form):
     allow_chats = LinesField(most=MAX_IDS, help_text="If given, only these chat ids are answered.")
-    allow_senders = LinesField(most=MAX_IDS, help_text="If given, only these sender ids are.")
+    allow_senders = LinesField(
+        most=MAX_IDS, help_text="If given, only these sender ids are answered."
+    )
     block_chats = LinesField(most=MAX_IDS, help_text="These chat ids are never answered.")
-    block_senders = LinesField(most=MAX_IDS, help_text="Nor are these sender ids.")
+    block_senders = LinesField(most=MAX_IDS, help_text="These sender ids are never answered.")
 
 
 class Access(Stage):
     label = "Allow and block lists"
+    about = "Answer only some chats or senders, by their ids on the network."
     settings_form = AccessSettings
 
     def inspect(self, arrival: Arrival) -> Arrival:
@@ -31,12 +34,17 @@ class Access(Stage):
 
 
 class RateSettings(forms.Form):
-    messages = forms.IntegerField(min_value=1, max_value=1000, initial=20)
-    seconds = forms.IntegerField(min_value=1, max_value=86_400, initial=60)
+    messages = forms.IntegerField(
+        min_value=1, max_value=1000, initial=20, help_text="The most that one chat may send."
+    )
+    seconds = forms.IntegerField(
+        min_value=1, max_value=86_400, initial=60, help_text="The time over which they are counted."
+    )
 
 
 class RateLimit(Stage):
     label = "Rate limit for each chat"
+    about = "Leave a chat unanswered while it writes too often."
     settings_form = RateSettings
 
     def inspect(self, arrival: Arrival) -> Arrival:

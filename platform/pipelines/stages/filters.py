@@ -29,6 +29,7 @@ class FilterSettings(forms.Form):
     action = forms.ChoiceField(
         choices=[("block", "Block the whole text"), ("mask", "Put * in place of each match")],
         initial="block",
+        help_text="What is done with a text that matches.",
     )
 
     def clean_words(self) -> Any:
@@ -104,6 +105,7 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 class InputFilter(_Filter):
     label = "Filter on messages"
+    about = "Block or mask words in what people send."
 
     def inspect(self, arrival: Arrival) -> Arrival:
         # An image between two texts may part two words, or one: both readings are checked.
@@ -124,6 +126,7 @@ class OutputFilter(_Filter):
     """Holds back the end of a growing reply, for as long as a match could be forming there."""
 
     label = "Filter on replies"
+    about = "Block or mask words in what is answered."
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)

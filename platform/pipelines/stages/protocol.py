@@ -63,6 +63,7 @@ class Command(Stop):
 
 class Stage:
     label: ClassVar[str]
+    about: ClassVar[str] = ""
     settings_form: ClassVar[type[forms.Form]] = forms.Form
     """Validates the settings, for the API and the admin site alike. `initial` is the default."""
 

@@ -38,11 +38,14 @@ class TriggerSettings(forms.Form):
     reply = forms.BooleanField(required=False, initial=True, help_text="It replies to the bot.")
     prefixes = LinesField(most=50, help_text="It begins with one of these words.")
     patterns = patterns_field("It matches one of these.")
-    every_message = forms.BooleanField(required=False, initial=False)
+    every_message = forms.BooleanField(
+        required=False, initial=False, help_text="Answer all that is said in a group."
+    )
 
 
 class Trigger(Stage):
     label = "Group triggers"
+    about = "In a group, answer a message only if one of these holds."
     settings_form = TriggerSettings
 
     def inspect(self, arrival: Arrival) -> Arrival:
@@ -80,6 +83,7 @@ class IgnoreSettings(forms.Form):
 
 class Ignore(Stage):
     label = "Ignore rules"
+    about = "Leave a message unanswered if one of these holds."
     settings_form = IgnoreSettings
 
     def inspect(self, arrival: Arrival) -> Arrival:
@@ -98,6 +102,7 @@ class CommandSettings(forms.Form):
 
 class Commands(Stage):
     label = "Commands: help, reset, stop and retry"
+    about = "Let people steer their chat, as with /reset."
     settings_form = CommandSettings
 
     def inspect(self, arrival: Arrival) -> Arrival:

@@ -38,6 +38,7 @@ class OneBotConfig(NetworkConfig):
 class OneBotAdapter(Network):
     label = "OneBot v11"
     config_form = OneBotConfig
+    way_in_advice = "Give the implementation this as its reverse websocket's URL."
     dialect = PLAIN
     pace = Pace(person=0.5, group=1)
 

@@ -62,6 +62,7 @@ class SlackConfig(EditingNetworkConfig):
 class SlackAdapter(Network):
     label = "Slack"
     config_form = SlackConfig
+    way_in_advice = "Give Slack this as the Request URL, under Event Subscriptions."
     dialect = SLACK
     pace = Pace(person=1, group=1)
 

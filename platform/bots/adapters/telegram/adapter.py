@@ -36,6 +36,7 @@ BLAMES_THE_MARKUP = re.compile(r"entit(y|ies)|url", re.IGNORECASE)
 class TelegramAdapter(Network):
     label = "Telegram"
     config_form = TelegramConfig
+    way_in_advice = "Telegram posts updates to this webhook, which is registered for you."
     dialect = TELEGRAM
     pace = Pace(person=1, group=3, bot=1 / 30)
     typing_seconds = 4.5

@@ -1,0 +1,136 @@
+"""A pipeline's form, in which its lists and its stages' settings are ordinary fields."""
+
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.utils.html import format_html
+from unfold import widgets
+
+from pipelines.models import LINKED, MAX_TOOLS, Pipeline, WhenBusy
+from pipelines.settings_forms import admin_field
+from pipelines.stages import STAGES, defaults_of
+from pipelines.stages.protocol import LinesField
+from toolbox.models import McpServer
+from toolbox.registry import TOOLS
+
+TOOL_LISTS = ("tools", "tools_needing_approval")
+
+
+def stage_fields(name: str) -> dict[str, forms.Field]:
+    """Its switch, and then its settings."""
+    stage = STAGES[name]
+    switch = forms.BooleanField(label=stage.label, required=False, help_text=stage.about)
+    settings = stage.settings_form.base_fields
+    return {
+        f"stage_{name}": admin_field(switch, name),
+        **{f"stage_{name}__{key}": admin_field(field, key) for key, field in settings.items()},
+    }
+
+
+class PipelineForm(forms.ModelForm):
+    webhook_url = forms.CharField(
+        label="Webhook URL",
+        required=False,
+        widget=widgets.UnfoldAdminTextInputWidget,
+        help_text="Each turn is posted here, signed, and what comes back is the reply.",
+    )
+    when_busy = forms.ChoiceField(
+        choices=[("", "As suits the runner"), *WhenBusy.choices],
+        required=False,
+        widget=widgets.UnfoldAdminSelectWidget,
+        help_text=Pipeline.when_busy.field.help_text,
+    )
+
+    class Meta:
+        labels = {
+            "aggregation_delay": "Pause that ends a burst",
+            "max_reply_tokens": "Longest reply, in tokens",
+            "context_tokens": "Context, in tokens",
+            "max_tool_rounds": "Most rounds of calls",
+        }
+        help_texts = {
+            "name": "What you call it here.",
+            "runner": "What makes the answers.",
+            "provider": "The server that runs the model.",
+            "system_prompt": "Who the model is to be, and how it should answer.",
+            "max_reply_tokens": "Empty leaves it to the model.",
+            "aggregation_delay": "In seconds, from 1 to 10.",
+            "research_mode": "Deep research needs a model. Without one, quick research quotes.",
+        }
+        widgets = {
+            "system_prompt": widgets.UnfoldAdminTextareaWidget({"rows": 5}),
+            "no_evidence_reply": widgets.UnfoldAdminTextareaWidget({"rows": 2}),
+        }
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for entry in self.instance.stages:
+            name = entry["name"]
+            self.initial[f"stage_{name}"] = True
+            self.initial.update({f"stage_{name}__{key}": value for key, value in entry.items()})
+
+    def clean(self) -> None:
+        """Stages keep the order that they have, and new ones follow."""
+        names = dict.fromkeys([*(entry["name"] for entry in self.instance.stages), *STAGES])
+        self.instance.stages = [
+            {"name": name, **self._settings_of(name)}
+            for name in names
+            if self.cleaned_data.get(f"stage_{name}")
+        ]
+        for name in self.cleaned_data.keys() & TOOL_LISTS:
+            typed = self.cleaned_data.get(f"{name}__single", [])
+            self.cleaned_data[name] = list(dict.fromkeys([*self.cleaned_data[name], *typed]))
+
+    def _settings_of(self, name: str) -> dict[str, Any]:
+        defaults = defaults_of(name)
+        form = STAGES[name].settings_form(
+            {key: self.cleaned_data.get(f"stage_{name}__{key}") for key in defaults}
+        )
+        for key, problems in form.errors.items():
+            self.add_error(f"stage_{name}__{key}" if key in defaults else None, problems)
+        return defaults | form.cleaned_data
+
+
+def form_for(pipeline: Pipeline | None) -> type[PipelineForm]:
+    """Made for each request, since it lists the workspace's rows and what packages have added."""
+    fields = {key: field for name in STAGES for key, field in stage_fields(name).items()}
+    for name, kind in LINKED.items():
+        rows = [(row.id, str(row)) for row in kind.objects.order_by("created_at")]
+        about = getattr(Pipeline, name).field.help_text
+        none = f"This workspace has no {kind._meta.verbose_name} yet."
+        fields[name] = _ticks(rows, coerce=UUID, help_text=about if rows else none)
+    return type("PipelineForm", (PipelineForm,), fields | _tool_fields(pipeline))
+
+
+def _tool_fields(pipeline: Pipeline | None) -> dict[str, forms.Field]:
+    servers = McpServer.objects.order_by("name").values_list("name", flat=True)
+    offered = {name: tool.description.partition(". ")[0] for name, tool in TOOLS.items()}
+    offered |= {f"{name}/*": "Every tool of this MCP server" for name in servers}
+    for name in [*pipeline.tools, *pipeline.tools_needing_approval] if pipeline else ():
+        offered.setdefault(name, "")
+    described = [
+        (name, format_html('{} <span class="mr-subtle">{}</span>', name, about.rstrip(".")))
+        for name, about in offered.items()
+    ]
+    fields = {
+        "tools": _ticks(described, label="It may call"),
+        "tools_needing_approval": _ticks(
+            [(name, name) for name in offered],
+            label="Ask a person before",
+            help_text="Each call of these waits under Approvals.",
+        ),
+    }
+    about = "One to a line, as SERVER/TOOL. Testing a server lists its tools."
+    labels = ("Single MCP tools that it may call", "Single MCP tools to ask before")
+    for name, label in zip(TOOL_LISTS, labels, strict=True):
+        typed = admin_field(LinesField(most=MAX_TOOLS, label=label, help_text=about), name)
+        if not servers:
+            typed.widget = forms.HiddenInput()
+        fields[f"{name}__single"] = typed
+    return fields
+
+
+def _ticks(choices: list[Any], **options: Any) -> forms.Field:
+    widget = widgets.UnfoldAdminCheckboxSelectMultipleWidget
+    return forms.TypedMultipleChoiceField(choices=choices, required=False, widget=widget, **options)

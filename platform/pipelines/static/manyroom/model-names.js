@@ -1,0 +1,23 @@
+// Suggests the chosen provider's models. Any name may still be typed, as some servers list none.
+
+const form = document.getElementById("pipeline_form");
+const suggestions = Object.assign(document.createElement("datalist"), { id: "model-names" });
+let listed = "";
+
+async function modelsOf(provider) {
+  const headers = { "X-Workspace": form.elements._workspace.value };
+  const response = await fetch(`/api/v1/providers/${provider}/models`, { headers });
+  return response.ok ? (await response.json()).results : [];
+}
+
+form?.append(suggestions);
+form?.addEventListener("focusin", async ({ target }) => {
+  if (!/(^|-)model$/.test(target.name ?? "")) return;
+  target.setAttribute("list", suggestions.id);
+  const provider = form.elements[target.name.replace(/model$/, "provider")].value;
+  if (provider === listed) return;
+  listed = provider;
+  suggestions.replaceChildren();
+  const models = provider ? await modelsOf(provider).catch(() => []) : [];
+  if (provider === listed) suggestions.replaceChildren(...models.map(({ id }) => new Option(id)));
+});

@@ -1,0 +1,94 @@
+"""What the pages that set a workspace up share: each leads on, and shows only what applies."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.admin.options import IS_POPUP_VAR
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from unfold.widgets import UnfoldAdminPasswordWidget
+
+from tenants.admin_lists import Button
+from tenants.admin_scope import ConfigurationAdmin, show_secret
+
+Conditions = dict[str, dict[str, list[str]]]
+"""For a field or an inline, the values that other fields must have for it to show."""
+
+TICKED = ["on"]
+
+
+def secret_widget() -> forms.Widget:
+    widget: forms.Widget = UnfoldAdminPasswordWidget({"autocomplete": "new-password"})
+    return widget
+
+
+def mark_as_stored(field: forms.Field) -> None:
+    """Say that a secret is there, since its field is always empty."""
+    field.widget.attrs["placeholder"] = "Stored. Leave this empty to keep it."
+    field.is_needed = False  # type: ignore[attr-defined]
+
+
+def section(title: str, fields: list[str], *, is_open: bool = False) -> Any:
+    return title, {"fields": fields, "classes": [] if is_open else ["collapse"]}
+
+
+class SetUpAdmin(ConfigurationAdmin):
+    change_form_after_template = "tenants/conditions.html"
+
+    def conditions(self) -> Conditions:
+        return {}
+
+    def form_class(self, request: HttpRequest, obj: Any) -> type[forms.ModelForm]:
+        form: type[forms.ModelForm] = self.form
+        return form
+
+    def new_secret(self, row: Any, *, is_new: bool) -> str:
+        """A signing secret that this save has made, and that is shown only now."""
+        return ""
+
+    def get_form(self, request: HttpRequest, obj: Any = None, **options: Any) -> Any:
+        """It is whole for a viewer too, to whom Django would show only what the columns hold."""
+        options |= {"change": False, "form": self.form_class(request, obj)}
+        return super().get_form(request, obj, **options)
+
+    def get_inline_instances(self, request: HttpRequest, obj: Any = None) -> Any:
+        inlines = super().get_inline_instances(request, obj)
+        for inline in inlines:
+            is_used = getattr(obj, f"has_{inline.opts.model_name}s", False)
+            inline.classes = [] if is_used else ["collapse"]
+        return inlines
+
+    def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
+        page, may_write = context["adminform"], self.has_write_permission(request)
+        page.readonly_fields = self.get_readonly_fields(request, options.get("obj"))
+        for field in page.form.fields.values():
+            field.disabled = not may_write
+            # Only now that it has been validated, since it is needed only while it is shown.
+            field.required = field.required or getattr(field, "is_needed", False)
+        context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
+        context["conditions"] = self.conditions()
+        return super().render_change_form(request, context, **options)
+
+    def response_add(self, request: HttpRequest, obj: Any, *args: Any) -> HttpResponse:
+        return self._saved(request, obj, is_new=True) or super().response_add(request, obj, *args)
+
+    def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
+        return self._saved(request, obj, is_new=False) or super().response_change(request, obj)
+
+    def _saved(self, request: HttpRequest, row: Any, *, is_new: bool) -> HttpResponse | None:
+        if secret := self.new_secret(row, is_new=is_new):
+            return self.show_signing_secret(request, row, secret)
+        if IS_POPUP_VAR in request.POST:
+            return None
+        messages.success(request, f"The {self.opts.verbose_name} “{row}” is saved.")
+        return redirect(self._page_of(row))
+
+    def show_signing_secret(self, request: HttpRequest, row: Any, secret: str) -> HttpResponse:
+        onward = Button(f"Continue to the {self.opts.verbose_name}", self._page_of(row))
+        about = "Your service checks with it that a request comes from here."
+        return show_secret(self, request, f"The signing secret of “{row}”", secret, onward, about)
+
+    def _page_of(self, row: Any) -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_change", args=[row.id])

@@ -1,0 +1,11 @@
+for (const box of document.querySelectorAll(".mr-copyable")) {
+  const [code, button] = [box.querySelector("code"), box.querySelector("button")];
+  button.addEventListener("click", async () => {
+    getSelection().selectAllChildren(code);
+    // A page that is served over plain HTTP has no `clipboard`.
+    const writing = navigator.clipboard?.writeText(code.textContent) ?? Promise.reject();
+    const isCopied = await writing.then(() => true, () => document.execCommand("copy"));
+    button.textContent = isCopied ? "Copied" : "Press Ctrl+C";
+    setTimeout(() => (button.textContent = "Copy"), 3000);
+  });
+}
