@@ -79,7 +79,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="attempt",
-            index=models.Index(fields=["workspace", "created_at"], name="attempt_listing"),
+            index=models.Index(fields=["workspace", "created_at", "id"], name="attempt_listing"),
         ),
         migrations.AddIndex(
             model_name="attempt",

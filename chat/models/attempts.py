@@ -66,7 +66,8 @@ class Attempt(LeasedWork):
         ]
         indexes = [
             due_index(),
-            models.Index(fields=["workspace", "created_at"], name="attempt_listing"),
+            # Were it smaller than `attempt_order`, a huge session's attempts would be read by it.
+            models.Index(fields=["workspace", "created_at", "id"], name="attempt_listing"),
             models.Index(
                 fields=["workspace", "created_at"],
                 condition=Q(status="failed"),

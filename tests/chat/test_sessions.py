@@ -2,7 +2,7 @@ import pytest
 from django.apps import apps
 
 from chat import sessions
-from chat.models import DailyUsage
+from chat.models import Activity, DailyUsage
 from tests.support.servers import Gate, streams
 from tests.support.tenant import finish_running_work
 from tests.support.waiting import eventually
@@ -95,7 +95,8 @@ def test_deleting_a_session_stops_its_attempt_and_leaves_only_its_usage(tenant, 
     tenant.expect(204, "DELETE", f"/sessions/{session}")
     eventually(lambda: gate.hang_ups)
     finish_running_work()
-    assert [*filter(tenant.rows, apps.get_app_config("chat").get_models())] == [DailyUsage]
+    kept = filter(tenant.rows, apps.get_app_config("chat").get_models())
+    assert set(kept) == {Activity, DailyUsage}
     tenant.expect(404, "DELETE", f"/sessions/{session}")
 
 

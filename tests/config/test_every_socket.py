@@ -7,12 +7,15 @@ from contextlib import contextmanager
 import pytest
 from asgiref.testing import ApplicationCommunicator
 
+from chat.doors import onebot
 from chat.live import hub
 from config.asgi import application, refuse_socket, sockets
 from tenants.loop import run_on_loop
 
+# A OneBot socket opens to its bot's own token alone, which its own tests try.
+_OF_SESSIONS = [each for each in sockets if each not in onebot.SOCKETS]
 ROUTES = [
-    *(("websocket", f"/{each.pattern}") for each in sockets if each.callback is not refuse_socket),
+    *(("websocket", f"/{e.pattern}") for e in _OF_SESSIONS if e.callback is not refuse_socket),
     ("http", "/api/v1/sessions/<uuid:session_id>/events"),
 ]
 

@@ -30,9 +30,7 @@ def test_twenty_moves_lose_nothing_double_nothing_and_keep_order(deployment, mod
             "b": api.new_bot(model, callback),
             "c": api.new_bot(model, callback, aggregation={"enabled": True, "delay": 1}),
         }
-        eventually(
-            lambda: {"name": "eu", "workers": 1, "workspaces": 0} in control.all("/operator/cells")
-        )
+        eventually(lambda: ("eu", 1, 0) in control.cells())
 
         def answered(chat):
             first_copies = {data["webhook_id"]: data for data in list(callback.taken)}.values()

@@ -85,6 +85,10 @@ class Api:
             body["text"] = text
         return self.expect(202, "POST", f"/bots/{bot['id']}/messages", body)
 
+    def cells(self):
+        listed = self.all("/operator/cells")
+        return [(cell["name"], cell["workers"], cell["workspaces"]) for cell in listed]
+
     def new_session(self, model=None, **settings):
         return self.create("/sessions", pipeline=self.new_pipeline(model, **settings)["id"])["id"]
 

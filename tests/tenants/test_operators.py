@@ -78,7 +78,7 @@ def test_draining_moves_every_workspace_with_its_work(control, tenant, stranger,
             200, "POST", f"/operator/cells/{tenant.slug}/drain", {"cell": live_cell}
         )
         assert set(drained["moved"]) == {tenant.slug, stranger.slug}
-    assert {"name": live_cell, "workers": 1, "workspaces": 2} in control.all("/operator/cells")
+    assert (live_cell, 1, 2) in control.cells()
     assert tenant.slug not in command("cell", "list")
     (wakeup,) = tenant.wakeups(live_cell)
     wakeup.run()
