@@ -1,8 +1,14 @@
+from datetime import timedelta
+
 import pytest
 
+from bots import configuring
 from bots.adapters import ADAPTERS
 from bots.adapters.network import Network
 from bots.adapters.pacing import Pace
+from bots.adapters.telegram import TelegramAdapter
+from chat.gateway import previews
+from tenants.work import stops
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +17,18 @@ def unpaced(monkeypatch):
     for adapter in ADAPTERS.values():
         if issubclass(adapter, Network):
             monkeypatch.setattr(adapter, "pace", Pace())
+
+
+@pytest.fixture(autouse=True)
+def quick_handovers(monkeypatch):
+    """A fenced holder would take a second to notice, and the next one longer to begin."""
+    monkeypatch.setattr(stops, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(stops, "BEATS_FOR_ENDLESS_WORK", 2)
+    monkeypatch.setattr(configuring, "HANDOVER", timedelta(0))
+
+
+@pytest.fixture
+def eager_previews(monkeypatch):
+    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.02)
+    monkeypatch.setattr(TelegramAdapter, "typing_seconds", 0.02)

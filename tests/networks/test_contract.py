@@ -8,6 +8,7 @@ from pkgutil import iter_modules
 import pytest
 
 from bots.adapters import ADAPTERS
+from chat.models import Delivery
 from tenants.placement import move_workspace
 from tests.networks import rigs
 from tests.support.servers import streams
@@ -18,6 +19,7 @@ RIGS = [
     for module in iter_modules(rigs.__path__)
     for rig in import_module(f"{rigs.__name__}.{module.name}").RIGS
 ]
+WAIT_SECONDS = 0.2
 FAMILY = "\N{WOMAN}\u200d\N{WOMAN}\u200d\N{GIRL}"
 LONG_REPLY = "\n\n".join(
     [
@@ -40,7 +42,7 @@ def words_in(texts):
 
 
 def deliveries(api):
-    return [(each["status"], each["error"]) for each in api.all("/deliveries")]
+    return [(each.status, each.error) for each in api.rows(Delivery)]
 
 
 def until_delivered(api, count=1):
@@ -65,16 +67,17 @@ def test_a_repeated_a_forged_and_an_unknown_event_change_nothing(live, rig):
         assert rig.connection() == {"status": "connected", "error": "", "error_at": None}
 
 
-def test_a_long_reply_arrives_whole_through_a_429(live, rig, model):
+def test_a_long_reply_arrives_whole_through_a_429(live, rig, model, monkeypatch):
+    monkeypatch.setattr("chat.deliveries.LONGEST_BACKOFF_SECONDS", 0)  # Only the 429 delays it.
     model.default = streams(LONG_REPLY)
     assert len(LONG_REPLY) > 9000
     rig.connect(live, model)
     asked_to_wait = []
-    if refusal := rig.too_many_requests(1):
+    if refusal := rig.too_many_requests(WAIT_SECONDS):
         rig.script.append(lambda exchange: (asked_to_wait.append(time.time()), refusal(exchange)))
     rig.say("Tell me everything.")
     eventually(lambda: rig.sent)
-    assert not refusal or time.time() - asked_to_wait[0] >= 1
+    assert not refusal or time.time() - asked_to_wait[0] >= WAIT_SECONDS
     until_delivered(live)
     assert words_in(rig.sent) == list(range(211))
     assert "".join(rig.sent).count(FAMILY) == 50
@@ -85,13 +88,15 @@ def test_a_restart_in_mid_delivery_goes_on_at_the_part_that_was_under_way(live, 
         move_workspace(live.workspace, live.slug)  # As a crash does, it leaves no lease standing.
         raise ConnectionResetError
 
-    model.default = streams(LONG_REPLY * 3)
+    has_long_messages = rig.is_network and ADAPTERS[rig.adapter].dialect.limit > len(LONG_REPLY)
+    times = 3 if has_long_messages else 1
+    model.default = streams(LONG_REPLY * times)
     rig.connect(live, model)
     rig.script.extend([None, cut_off] if rig.is_network else [cut_off])
     rig.say("Tell me everything.")
-    eventually(lambda: live.hurry() or deliveries(live) == [("delivered", None)])
+    eventually(lambda: live.hurry() or deliveries(live) == [("delivered", "")])
     assert not rig.script
-    assert words_in(rig.sent) == list(range(211)) * 3
+    assert words_in(rig.sent) == list(range(211)) * times
 
 
 def test_a_revoked_token_fails_for_good_and_says_why_without_the_token(live, rig, model):

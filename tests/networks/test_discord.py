@@ -13,7 +13,7 @@ from bots.adapters.protocol import SendFailed
 from bots.markup import Part
 from bots.messages import Chat, OutboundFile
 from bots.models import Connection
-from chat.gateway import intake, previews
+from chat.gateway import intake
 from tenants.loop import run_on_loop
 from tenants.placement import move_workspace
 from tests.networks.rigs.discord import BOT, BOT_ROLE, DM, GUILD, DiscordRig, refusal
@@ -103,9 +103,7 @@ def test_channels_threads_mentions_replies_and_files(live, rig):
     eventually(lambda: live.request("GET", path).content == b"notes")
 
 
-def test_a_slow_reply_is_typed_and_grows_in_one_message(live, rig, model, monkeypatch):
-    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.02)
-    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
+def test_a_slow_reply_is_typed_and_grows_in_one_message(live, rig, model, eager_previews):
     model.default = streams("One", gate := Gate(), " two")
     rig.connect(live, model).say("Count")
     eventually(lambda: rig.sent == ["One …"] and any("typing" in each for each in rig.requests))

@@ -3,12 +3,10 @@
 import asyncio
 import time
 import uuid
-from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
-from bots import configuring
 from bots.adapters import pacing
 from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
@@ -21,7 +19,6 @@ from chat.gateway import holding, intake, previews
 from tenants.context import COMMAND_LINE
 from tenants.deletion import remove_workspace
 from tenants.placement import move_workspace
-from tenants.work import stops
 from tenants.workspaces import change_workspace
 from tests.chat.test_attachments import DATA_URL, PNG, images_asked_about
 from tests.networks.rigs.telegram import PERSON, TelegramPollingRig, TelegramWebhookRig
@@ -32,18 +29,9 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def rig(monkeypatch):
-    monkeypatch.setattr(stops, "POLL_SECONDS", 0.03)
-    monkeypatch.setattr(configuring, "HANDOVER", timedelta(0))
+def rig():
     with TelegramPollingRig() as rig:
         yield rig
-
-
-@pytest.fixture
-def eager_previews(monkeypatch):
-    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
-    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.02)
-    monkeypatch.setattr(TelegramAdapter, "typing_seconds", 0.02)
 
 
 def until_sent(rig, *texts):
@@ -103,7 +91,9 @@ def test_a_preview_is_replaced_by_a_notice_sent_anew_if_deleted_and_marked_if_ca
     eventually(lambda: rig.sent[3:] == ["Never … (stopped)"])
 
 
-def test_a_server_with_only_part_of_the_api_gets_no_preview(live, rig, model, monkeypatch):
+def test_a_server_with_only_part_of_the_api_gets_no_preview(
+    live, rig, model, monkeypatch, eager_previews
+):
     async def noted(preview):
         await preview.keep_typing()
         await keep_editing(preview)
@@ -111,8 +101,6 @@ def test_a_server_with_only_part_of_the_api_gets_no_preview(live, rig, model, mo
 
     gate, keep_editing = Gate(), previews._Preview.keep_editing
     monkeypatch.setattr(previews._Preview, "keep_editing", noted)
-    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
-    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.1)
     model.default = streams("One", gate, " two")
     lacking = ["sendChatAction", "editMessageText"]
     rig.server.instead = dict.fromkeys(lacking, Refusal(404, "Not Found"))

@@ -2,7 +2,6 @@ import pytest
 
 from bots.adapters.matrix import events, syncing
 from bots.models import Connection
-from chat.gateway import previews
 from tenants.placement import resume_workspace, suspend_workspace
 from tests.chat.test_attachments import DATA_URL, PNG
 from tests.networks.rigs.matrix import BOT, DIRECT, OTHER, PERSON, MatrixRig, error, new_event
@@ -164,9 +163,9 @@ def test_files_go_both_ways(scratch_base, live, rig, model):
     assert rig.media[file["url"].removeprefix("mxc://home.test/")] == b"Hello"
 
 
-def test_a_slow_reply_shows_typing_and_grows_unless_it_was_deleted(live, rig, model, monkeypatch):
-    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.02)
-    monkeypatch.setattr(previews, "FIRST_SECONDS", 0)
+def test_a_slow_reply_shows_typing_and_grows_unless_it_was_deleted(
+    live, rig, model, eager_previews
+):
     gates = Gate(), Gate(), Gate()
     model.script.append(streams("One", gates[0], " two", gates[1], " three"))
     model.script.append(streams("Four", gates[2], " five"))

@@ -9,7 +9,6 @@ from bots.adapters.slack.events import Account, read_message
 from bots.adapters.slack.web_api import WebApi
 from bots.markup import Part
 from bots.messages import Chat, text_of
-from chat.gateway import previews
 from tenants.loop import run_on_loop
 from tests.networks.probes import adapter_of, downloads, next_commit_held, post_file, stored_from
 from tests.networks.rigs.slack import BOT, CHANNEL, DIRECT, PERSON, SlackEventsRig, SlackSocketRig
@@ -117,9 +116,8 @@ def test_a_mention_is_answered_once_in_its_thread_where_the_bot_then_stays(live,
 
 
 def test_a_reply_grows_by_edits_files_are_uploaded_and_errors_are_told_apart(
-    live, slack, model, monkeypatch
+    live, slack, model, eager_previews
 ):
-    monkeypatch.setattr(previews, "EDIT_SECONDS", 0.05)
     model.default = streams("See", gate := Gate(), " [this](https://a.example)")
     slack.connect(live, model).say("Where?")
     assert eventually(lambda: slack.sent) == ["See …"]

@@ -10,6 +10,7 @@ from bots.models import Bot, checked_config
 from chat import aggregation
 from tenants.loop import run_on_loop
 from tests.chat.test_attachments import PNG
+from tests.networks.probes import stored_from
 from tests.networks.rigs.telegram import GROUP, PRIVATE, TelegramPollingRig, TelegramWebhookRig
 from tests.networks.telegram_server import BOT, Refusal
 from tests.support.waiting import eventually
@@ -29,10 +30,6 @@ def hooked():
         yield rig
 
 
-def stored(rig):
-    return rig.api.all(f"/bots/{rig.bot['id']}/messages?role=user")
-
-
 def test_in_a_group_it_answers_what_addresses_it_in_the_topic_that_asked(live, hooked):
     rig = hooked.connect(live, stages=[{"name": "commands"}])
     topic = {"is_topic_message": True, "message_thread_id": 5}
@@ -42,7 +39,7 @@ def test_in_a_group_it_answers_what_addresses_it_in_the_topic_that_asked(live, h
     rig.say("see /reset", GROUP)
     rig.say("@Room_bot myself", GROUP, sender=BOT)
     rig.say("aside", GROUP, **topic, reply_to_message={"from": BOT, "forum_topic_created": {}})
-    assert len(stored(rig)) == 4 and all(each["unanswered"] for each in stored(rig))
+    assert len(stored_from(rig)) == 4 and all(each["unanswered"] for each in stored_from(rig))
 
     forgotten = "I have forgotten our conversation so far."
     for text, more, answer, thread in [
@@ -61,8 +58,8 @@ def test_in_a_group_it_answers_what_addresses_it_in_the_topic_that_asked(live, h
         sent = rig.server.calls("sendMessage")[-1]
         assert (sent["chat_id"], sent.get("message_thread_id")) == (GROUP["id"], thread)
         assert sent["reply_parameters"]["message_id"] == asked
-    assert len({each["session_id"] for each in stored(rig)}) == 2
-    assert {each["sender"]["name"] for each in stored(rig)} == {"Member One", "Workshop"}
+    assert len({each["session_id"] for each in stored_from(rig)}) == 2
+    assert {each["sender"]["name"] for each in stored_from(rig)} == {"Member One", "Workshop"}
 
     rig.sent.clear()
     rig.say("/reset@Room_bot")
@@ -86,7 +83,9 @@ def test_an_album_is_one_turn_also_where_only_its_first_item_mentions_the_bot(
     ] * 2
 
 
-def test_polling_outlasts_conflicts_malformed_updates_and_a_week_of_silence(live, polled):
+def test_polling_outlasts_conflicts_malformed_updates_and_a_week_of_silence(
+    live, polled, monkeypatch
+):
     def conflict_once(exchange):
         del server.instead["getUpdates"]
         Refusal(409, "Conflict: terminated by other getUpdates request")(exchange)
@@ -95,6 +94,7 @@ def test_polling_outlasts_conflicts_malformed_updates_and_a_week_of_silence(live
         eventually(lambda: "409" in polled.connection()["error"])
         live.hurry()
 
+    monkeypatch.setattr(adapter, "SHORTEST_IDLE_POLL_SECONDS", 0.02)
     server, polled.bot_was_made = polled.server, hurry_after_the_conflict
     server.webhook = {"url": "left from before"}
     server.instead = {"getUpdates": conflict_once, "getMe": NO_SUCH_METHOD}
@@ -168,10 +168,8 @@ def test_sending_gets_round_what_telegram_refuses(tenant, polled, monkeypatch):
     assert server.uploads == files
 
 
-@pytest.mark.parametrize(
-    "mistake", [{"token": "no-number"}, {"mode": "both"}, {"secret_token": "a.b"}], ids=str
-)
-def test_a_mistaken_setting_is_named(tenant, mistake):
+def test_a_mistaken_setting_is_named(tenant):
     bot = {"name": "B", "adapter": "telegram", "pipeline": tenant.new_pipeline()["id"]}
-    bot |= {"enabled": False, "config": {"token": "1:a"} | mistake}
-    assert [tenant.refusal(400, "POST", "/bots", bot)["field"]] == [f"config.{n}" for n in mistake]
+    for name, value in {"token": "no-number", "mode": "both", "secret_token": "a.b"}.items():
+        bot |= {"enabled": False, "config": {"token": "1:a", name: value}}
+        assert tenant.refusal(400, "POST", "/bots", bot)["field"] == f"config.{name}"

@@ -66,7 +66,7 @@ class MatrixRig(Rig):
         return event["event_id"]
 
     def too_many_requests(self, seconds):
-        return error(429, "M_LIMIT_EXCEEDED", retry_after_ms=seconds * 1000)
+        return error(429, "M_LIMIT_EXCEEDED", retry_after_ms=int(seconds * 1000))
 
     def revoke(self):
         self.is_revoked = True
