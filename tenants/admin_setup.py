@@ -5,13 +5,14 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.admin.options import IS_POPUP_VAR
+from django.contrib.admin.widgets import RelatedFieldWidgetWrapper
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from unfold.widgets import UnfoldAdminPasswordWidget
 
 from tenants.admin_lists import Button
-from tenants.admin_scope import ConfigurationAdmin, show_secret
+from tenants.admin_scope import ConfigurationAdmin, ListInline, show_secret
 
 Conditions = dict[str, dict[str, list[str]]]
 """For a field or an inline, the values that other fields must have for it to show."""
@@ -32,6 +33,18 @@ def mark_as_stored(field: forms.Field) -> None:
 
 def section(title: str, fields: list[str], *, is_open: bool = False) -> Any:
     return title, {"fields": fields, "classes": [] if is_open else ["collapse"]}
+
+
+class SetUpInline(ListInline):
+    hide_title = True
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        field = super().formfield_for_dbfield(db_field, request, **options)
+        if field and isinstance(field.widget, RelatedFieldWidgetWrapper):
+            for verb in ("add", "change", "delete", "view"):  # A row has no room for that menu.
+                setattr(field.widget, f"can_{verb}_related", False)
+            field.empty_label = "Choose" if field.required else "None"
+        return field
 
 
 class SetUpAdmin(ConfigurationAdmin):
@@ -63,10 +76,12 @@ class SetUpAdmin(ConfigurationAdmin):
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
         page, may_write = context["adminform"], self.has_write_permission(request)
         page.readonly_fields = self.get_readonly_fields(request, options.get("obj"))
-        for field in page.form.fields.values():
+        for name, field in page.form.fields.items():
             field.disabled = not may_write
             # Only now that it has been validated, since it is needed only while it is shown.
             field.required = field.required or getattr(field, "is_needed", False)
+            if isinstance(field.widget, forms.PasswordInput) and page.form.data.get(name):
+                field.widget.attrs["placeholder"] = "Type it again: it is not saved yet."
         context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         context["conditions"] = self.conditions()
         return super().render_change_form(request, context, **options)

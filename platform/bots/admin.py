@@ -5,7 +5,6 @@ from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
-from django.utils.timesince import timesince
 from unfold.decorators import display
 
 from bots.adapters import ADAPTERS
@@ -16,9 +15,18 @@ from bots.models import MAX_RULES, Bot, Connection, Rule
 from bots.signing import rotate_signing_secret
 from pipelines.settings_forms import admin_field
 from tenants.admin_lists import Button
-from tenants.admin_scope import ListInline, only_one, scopes_in
-from tenants.admin_setup import Conditions, SetUpAdmin, mark_as_stored, secret_widget, section
+from tenants.admin_scope import only_one, scopes_in
+from tenants.admin_setup import (
+    Conditions,
+    SetUpAdmin,
+    SetUpInline,
+    mark_as_stored,
+    secret_widget,
+    section,
+)
 from tenants.scopes import Scope
+
+_VARIANTS = {"connected": "success", "retrying": "warning", "failed": "danger"}
 
 
 def _input_name(adapter: str, setting: str) -> str:
@@ -87,26 +95,31 @@ class RuleForm(forms.ModelForm):
         }
 
 
-class RuleInline(ListInline):
+class RuleInline(SetUpInline):
     model = Rule
     form = RuleForm
     max_num = MAX_RULES
-    verbose_name_plural = "Routing rules"
+    verbose_name, verbose_name_plural = "rule", "Routing rules"
 
     def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
         spaces = {"strip": False} if db_field.name == "text" else {}
         return super().formfield_for_dbfield(db_field, request, **options, **spaces)
 
+    def formfield_for_choice_field(
+        self, db_field: Any, request: HttpRequest, **options: Any
+    ) -> Any:
+        choices = db_field.get_choices(blank_choice=[("", "Any")])
+        return super().formfield_for_choice_field(db_field, request, choices=choices, **options)
+
 
 @admin.register(Bot)
 class BotAdmin(SetUpAdmin):
     inlines = [RuleInline]
-    readonly_fields = ["state", "last_error"]
     list_display = ["name", "adapter", "pipeline", "state", "last_error"]
     list_select_related = ["pipeline"]
     search_fields = ["name"]
     actions = ["connect_again", "rotate_secret"]
-    panel_template = "bots/way_in.html"
+    panel_template = "bots/panel.html"
     when_empty = (
         "A bot puts a pipeline on a chat network, on your website, or behind your own code."
     )
@@ -118,9 +131,9 @@ class BotAdmin(SetUpAdmin):
         settings = {name: field for name, (_, field) in _setting_fields().items()}
         limits = [name for name, field in settings.items() if isinstance(field, forms.IntegerField)]
         others = [name for name in settings if name not in limits]
-        health = self.readonly_fields if obj and obj.connection else ()
+        others.sort(key=lambda name: isinstance(settings[name], forms.BooleanField))
         return [
-            (None, {"fields": [*health, "name", "pipeline", "adapter", *others, "enabled"]}),
+            (None, {"fields": ["name", "pipeline", "adapter", *others, "enabled"]}),
             section("Limits", limits),
         ]
 
@@ -133,8 +146,18 @@ class BotAdmin(SetUpAdmin):
         return {name: {"adapter": [owner]} for name, (owner, _) in _setting_fields().items()}
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
-        if (bot := options.get("obj")) and (address := way_in(bot, site_of(request))):
-            context["way_in"] = {"text": address, "advice": ADAPTERS[bot.adapter].way_in_advice}
+        if bot := options.get("obj"):
+            if context["errors"]:  # The refused form has changed it.
+                bot = options["obj"] = context["original"] = self.get_object(request, bot.id)
+            if address := way_in(bot, site_of(request)):
+                context["way_in"] = {"text": address, "advice": ADAPTERS[bot.adapter].way_in_advice}
+            if bot.connection:
+                status, text = self.state(bot)
+                context["link"] = {
+                    "text": text,
+                    "variant": _VARIANTS.get(status),
+                    "error": self.last_error(bot),
+                }
         return super().render_change_form(request, context, **options)
 
     def buttons_for(self, request: HttpRequest, row: Bot) -> list[Button]:
@@ -160,7 +183,7 @@ class BotAdmin(SetUpAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         save_bot(obj, site_of(request))
 
-    @display(label={"connected": "success", "retrying": "warning", "failed": "danger"})
+    @display(label=_VARIANTS)
     def state(self, bot: Bot) -> tuple[str, str]:
         if bot.connection is None:
             return ("connected", "On") if bot.enabled else ("off", "Off")
@@ -168,8 +191,8 @@ class BotAdmin(SetUpAdmin):
 
     def last_error(self, bot: Bot) -> str:
         if not (bot.connection and bot.connection.error_at):
-            return "-"
-        return f"{timesince(bot.connection.error_at, depth=1)} ago: {bot.connection.error}"
+            return ""
+        return f"{bot.connection.error_at:%-d %b, %H:%M}: {bot.connection.error}"
 
     @admin.action(description="Connect again", permissions=["write"])
     def connect_again(self, request: HttpRequest, bots: Any) -> None:

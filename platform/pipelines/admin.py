@@ -10,8 +10,7 @@ from pipelines.models import LINKED, MAX_FALLBACKS, Fallback, Pipeline
 from pipelines.runners import RUNNERS
 from pipelines.stages import STAGES
 from tenants.admin_lists import Button
-from tenants.admin_scope import ListInline
-from tenants.admin_setup import TICKED, Conditions, SetUpAdmin, section
+from tenants.admin_setup import TICKED, Conditions, SetUpAdmin, SetUpInline, section
 
 
 class FallbackForm(forms.ModelForm):
@@ -22,17 +21,17 @@ class FallbackForm(forms.ModelForm):
         }
 
 
-class FallbackInline(ListInline):
+class FallbackInline(SetUpInline):
     model = Fallback
     form = FallbackForm
     max_num = MAX_FALLBACKS
-    verbose_name_plural = "Fallback models"
+    verbose_name, verbose_name_plural = "fallback", "Fallback models"
 
 
 @admin.register(Pipeline)
 class PipelineAdmin(SetUpAdmin):
     inlines = [FallbackInline]
-    list_display = ["name", "runner", "provider", "model", "aggregation_enabled"]
+    list_display = ["name", "runner", "provider", "model"]
     list_select_related = ["provider"]
     search_fields = ["name"]
     when_empty = (

@@ -4,10 +4,19 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
+from django.urls import reverse
 from django.utils.html import format_html
 from unfold import widgets
 
-from pipelines.models import LINKED, MAX_TOOLS, Pipeline, WhenBusy
+from pipelines.models import (
+    DEFAULT_DELAY,
+    LINKED,
+    LONGEST_DELAY,
+    MAX_TOOLS,
+    SHORTEST_DELAY,
+    Pipeline,
+    WhenBusy,
+)
 from pipelines.settings_forms import admin_field
 from pipelines.stages import STAGES, defaults_of
 from pipelines.stages.protocol import LinesField
@@ -41,10 +50,17 @@ class PipelineForm(forms.ModelForm):
         widget=widgets.UnfoldAdminSelectWidget,
         help_text=Pipeline.when_busy.field.help_text,
     )
+    aggregation_delay = forms.FloatField(
+        label="Pause that ends a burst",
+        min_value=SHORTEST_DELAY,
+        max_value=LONGEST_DELAY,
+        widget=widgets.UnfoldAdminDecimalFieldWidget,
+        help_text="In seconds, from 1 to 10.",
+        initial=DEFAULT_DELAY,
+    )
 
     class Meta:
         labels = {
-            "aggregation_delay": "Pause that ends a burst",
             "max_reply_tokens": "Longest reply, in tokens",
             "context_tokens": "Context, in tokens",
             "max_tool_rounds": "Most rounds of calls",
@@ -53,10 +69,10 @@ class PipelineForm(forms.ModelForm):
             "name": "What you call it here.",
             "runner": "What makes the answers.",
             "provider": "The server that runs the model.",
+            "model": "The provider's name for it. Those that it lists are suggested.",
             "system_prompt": "Who the model is to be, and how it should answer.",
             "max_reply_tokens": "Empty leaves it to the model.",
-            "aggregation_delay": "In seconds, from 1 to 10.",
-            "research_mode": "Deep research needs a model. Without one, quick research quotes.",
+            "research_mode": "Without a model, only quick research works: it quotes its sources.",
         }
         widgets = {
             "system_prompt": widgets.UnfoldAdminTextareaWidget({"rows": 5}),
@@ -98,7 +114,8 @@ def form_for(pipeline: Pipeline | None) -> type[PipelineForm]:
     for name, kind in LINKED.items():
         rows = [(row.id, str(row)) for row in kind.objects.order_by("created_at")]
         about = getattr(Pipeline, name).field.help_text
-        none = f"This workspace has no {kind._meta.verbose_name} yet."
+        adding = reverse(f"admin:{kind._meta.app_label}_{kind._meta.model_name}_add")
+        none = format_html('There is none yet. <a class="mr-link" href="{}">Add one</a>', adding)
         fields[name] = _ticks(rows, coerce=UUID, help_text=about if rows else none)
     return type("PipelineForm", (PipelineForm,), fields | _tool_fields(pipeline))
 
@@ -121,7 +138,7 @@ def _tool_fields(pipeline: Pipeline | None) -> dict[str, forms.Field]:
             help_text="Each call of these waits under Approvals.",
         ),
     }
-    about = "One to a line, as SERVER/TOOL. Testing a server lists its tools."
+    about = "Each as SERVER/TOOL. Testing a server lists its tools."
     labels = ("Single MCP tools that it may call", "Single MCP tools to ask before")
     for name, label in zip(TOOL_LISTS, labels, strict=True):
         typed = admin_field(LinesField(most=MAX_TOOLS, label=label, help_text=about), name)

@@ -34,7 +34,7 @@ def admin_field(setting: forms.Field, name: str) -> forms.Field:
     elif isinstance(field, forms.IntegerField):
         field.widget = widgets.UnfoldAdminIntegerFieldWidget()
     elif isinstance(field.widget, forms.Textarea):
-        field.widget = widgets.UnfoldAdminTextareaWidget({"rows": 3})
+        field.widget = widgets.UnfoldAdminTextareaWidget(field.widget.attrs | {"rows": 3})
     else:
         field.widget = widgets.UnfoldAdminTextInputWidget()
     return field

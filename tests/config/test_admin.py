@@ -44,6 +44,7 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     (stored,) = tenant.rows(Provider)
     assert model.key not in operator.get(url(Provider, "change", stored.id)).text
     assert operator.post(url(Provider, "change", stored.id), provider).status_code == 302
+    assert tenant.rows(Provider)[0].api_key == model.key
 
     pipeline = {"name": "P", "runner": "agent", "provider": stored.id, "model": "m"}
     defaults = {"aggregation_delay": 1.5, "when_busy": "queue", **no_rows("fallbacks")}
@@ -63,6 +64,17 @@ def test_a_working_bot_can_be_made_from_the_forms(tenant, operator, model, callb
     tenant.say(bot, "hi")
     tenant.work()
     assert callback.texts == ["Re: hi"]
+    operator.post(url(Provider, "change", stored.id), provider | {"forget_key": "on"})
+    assert tenant.rows(Provider)[0].api_key == ""
+
+
+def test_a_refused_form_leaves_a_bots_page_as_saved_and_repeats_no_secret(tenant, operator):
+    bot = tenant.new_bot()
+    form = {"name": "", "pipeline": bot["pipeline"], "adapter": "onebot", **no_rows("rules")}
+    secret = {"onebot__access_token": "sixteen-characters"}
+    page = operator.post(url(Bot, "change", bot["id"]), form | secret).text
+    assert bot["way_in"] in page and "Rotate the signing secret" in page
+    assert "Type it again" in page and "sixteen-characters" not in page
 
 
 def test_a_form_goes_to_the_workspace_that_it_was_opened_in(tenant, stranger, operator):

@@ -78,7 +78,7 @@ class Stage:
 class LinesField(forms.Field):
     """A list of short strings: a JSON array in the API, and one to a line in the admin site."""
 
-    widget = forms.Textarea(attrs={"rows": 3})
+    widget = forms.Textarea(attrs={"placeholder": "One to a line"})
 
     def __init__(self, *, most: int, each: Callable[[str], None] | None = None, **options: Any):
         super().__init__(required=False, initial=[], **options)

@@ -12,7 +12,7 @@
   function update() {
     for (const [name, condition] of Object.entries(conditions)) {
       const part = document.getElementById(`${name}-group`) ?? form.querySelector(`.field-row:has(> .field-${name})`);
-      part.hidden = !Object.entries(condition).every(holds) && !part.querySelector(".errorlist");
+      if (part) part.hidden = !Object.entries(condition).every(holds) && !part.querySelector(".errorlist");
     }
     for (const section of form.querySelectorAll("fieldset:has(.field-row)")) {
       section.hidden = !section.querySelector(".field-row:not([hidden])");
