@@ -30,6 +30,7 @@ COMPILE := uv pip compile pyproject.toml --universal --python-version 3.11 --no-
 lock:
 	$(COMPILE) -o requirements.txt $(ARGS)
 	$(COMPILE) --extra dev -c requirements.txt -o requirements-dev.txt $(ARGS)
+	$(COMPILE) --extra s3 -c requirements-dev.txt -o requirements-s3.txt $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Manyroom needs Python 3.11 or newer: make PYTHON=python3.12")'
