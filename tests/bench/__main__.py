@@ -17,12 +17,15 @@ import sys
 import time
 from contextlib import redirect_stdout
 
-from tests.bench.admin import measure_admin
+from tests.bench import peer
 from tests.bench.driver import driving
 from tests.bench.long_sessions import measure_long_sessions
+from tests.bench.million import measure_million
 from tests.bench.processes import memory_megabytes
 from tests.bench.report import render
 from tests.bench.scenarios import BUDGETS, SCENARIOS, measure
+from tests.bench.soak import measure_soak
+from tests.bench.sockets import measure_sockets
 from tests.bench.statements import enable_counting
 from tests.bench.tenancy import measure_flood, measure_many_workspaces
 from tests.support.deployment import Deployment
@@ -30,12 +33,16 @@ from tests.support.deployment import Deployment
 IDLE_SECONDS = 2
 # Comparisons, each of which gives the rows of a table of its own.
 STUDIES = {
+    "peer": peer.measure_peer,
+    "sockets": measure_sockets,
     "long": measure_long_sessions,
     "flood": measure_flood,
     "many": measure_many_workspaces,
-    "admin": measure_admin,
+    "million": measure_million,
+    "soak": measure_soak,
 }
-BY_DEFAULT = [name for name in (*SCENARIOS, *STUDIES) if name != "admin"]  # Its fill takes minutes.
+LENGTHY = ("million", "soak")
+BY_DEFAULT = [name for name in (*SCENARIOS, *STUDIES) if name not in LENGTHY]
 
 
 def main():
@@ -43,7 +50,7 @@ def main():
     log = io.StringIO()  # A deployment prints its log as it ends.
     try:
         with redirect_stdout(log), Deployment() as deployment:
-            results = _run(deployment, options.only or BY_DEFAULT, options.seconds)
+            results = _run(deployment, options.only or BY_DEFAULT, options)
     except Exception:
         print(log.getvalue(), file=sys.stderr)
         raise
@@ -65,17 +72,19 @@ def _parse_arguments():
         "--only",
         choices=[*SCENARIOS, *STUDIES],
         action="append",
-        help="this scenario; may be repeated",
+        help=f"may be repeated (default: all but {' and '.join(LENGTHY)})",
     )
+    add("--minutes", type=float, default=20, help="for `soak` (default: 20)")
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--statements", action="store_true", help="list the SQL, with its calls and mean time")
+    peer.add_arguments(parser)
     options = parser.parse_args()
     if not 0 < options.seconds <= 3600:
         parser.error("--seconds must be above 0, and at most 3600")
     return options
 
 
-def _run(deployment, names, seconds):
+def _run(deployment, names, options):
     enable_counting(deployment)
     deployment.stop()
     began = time.perf_counter()
@@ -93,9 +102,13 @@ def _run(deployment, names, seconds):
         "idle_memory_mb": idle_memory,
         "budgets": BUDGETS,
         "scenarios": asyncio.run(
-            _measure_each(deployment, [name for name in SCENARIOS if name in names], seconds)
+            _measure_each(
+                deployment, [name for name in SCENARIOS if name in names], options.seconds
+            )
         ),
-        "studies": {name: study(deployment) for name, study in STUDIES.items() if name in names},
+        "studies": {
+            name: study(deployment, options) for name, study in STUDIES.items() if name in names
+        },
     }
 
 
@@ -105,7 +118,9 @@ async def _measure_each(deployment, names, seconds):
         async with driving(deployment.api) as driver:
             for name in names:
                 print(f"Measuring {SCENARIOS[name].title}", file=sys.stderr)
-                results.append(await measure(name, seconds, deployment, database, driver))
+                results.append(
+                    await measure(SCENARIOS[name], seconds, deployment, database, driver)
+                )
     return results
 
 

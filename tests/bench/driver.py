@@ -3,14 +3,16 @@
 import asyncio
 import time
 import uuid
+from collections import deque
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
 
-from tests.bench.stand_ins import Callback, Model, serving, tokens_for
+from tests.bench.stand_ins import Callback, Model, new_question, serving, tokens_for
 
 PATIENCE_SECONDS = 120
+AT_ONCE = 16
 
 
 class Fault(Exception):
@@ -25,11 +27,11 @@ class Target:
 
 
 @asynccontextmanager
-async def driving(api):
+async def driving(api, model_port=0):
     """A driver of a new bot, whose model and callback are the stand-ins."""
     model, callback = Model(), Callback()
     async with (
-        serving("/chat/completions", model.answer) as model.url,
+        serving("/chat/completions", model.answer, model_port) as model.url,
         serving("/", callback.take) as callback.url,
         aiohttp.ClientSession(api.address, connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
@@ -37,19 +39,14 @@ async def driving(api):
         yield Driver(http, Target(bot["id"], api.key, bot["signing_secret"]), model, callback)
 
 
-class Driver:
-    def __init__(self, http, target, model, callback):
-        self.model, self.callback = model, callback
-        self._http = http
-        self._target = target
-
+class _Talker:
     async def converse(self, chats, turns, seconds=PATIENCE_SECONDS):
         """Each chat takes `turns` turns, or as many as begin in `seconds`. Gives the latencies."""
         latencies, deadline = [], time.monotonic() + seconds
 
         async def talk(chat):
             for _ in range(turns):
-                latencies.append(await self.exchange(chat, self._target))
+                latencies.append(await self.exchange(chat))
                 if time.monotonic() >= deadline:
                     return
 
@@ -58,8 +55,36 @@ class Driver:
                 group.create_task(talk(chat))
         return latencies
 
-    async def exchange(self, chat, target):
-        question = f"What do you make of {uuid.uuid4().hex}?"
+
+class Completions(_Talker):
+    """Talks to any OpenAI-compatible server that keeps a history by `session_id`."""
+
+    def __init__(self, http, base_url, model_name, key):
+        self._http, self._url, self._model_name = http, f"{base_url}/chat/completions", model_name
+        self._headers = {"Authorization": f"Bearer {key}"}
+
+    async def exchange(self, chat):
+        question, sent = new_question(), time.perf_counter()
+        messages = [{"role": "user", "content": question}]
+        body = {"model": self._model_name, "session_id": chat, "messages": messages}
+        async with self._http.post(self._url, json=body, headers=self._headers) as response:
+            if response.status != 200:
+                raise Fault(f"{self._url} refused: {response.status} {await response.text()}")
+            reply = (await response.json())["choices"][0]["message"]["content"]
+        if reply != "".join(tokens_for(question)):
+            raise Fault(f"{self._url} answered {question!r} with {reply!r}")
+        return time.perf_counter() - sent
+
+
+class Driver(_Talker):
+    """Posts to a bot, and waits at its callback."""
+
+    def __init__(self, http, target, model, callback):
+        self.model, self.callback, self.target = model, callback, target
+        self._http = http
+
+    async def exchange(self, chat, target=None):
+        question, target = new_question(), target or self.target
         arrival, sent = self.callback.expect(chat, target.signing_secret), time.perf_counter()
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
@@ -85,3 +110,13 @@ class Driver:
             if response.status != 202:
                 raise Fault(f"A message was refused: {response.status} {await response.text()}")
             return await response.json()
+
+
+async def at_once(call, count):
+    numbers = deque(range(count))
+
+    async def take_numbers():
+        while numbers:
+            await call(numbers.popleft())
+
+    await asyncio.gather(*(take_numbers() for _ in range(AT_ONCE)))

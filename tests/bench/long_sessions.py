@@ -9,7 +9,7 @@ LENGTHS = (100, 100_000)
 ROUNDS = 30
 
 
-def measure_long_sessions(deployment):
+def measure_long_sessions(deployment, _options):
     api, sessions = deployment.api, {}
     with deployment.database("postgres") as database:
         for length in LENGTHS:

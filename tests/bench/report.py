@@ -1,16 +1,18 @@
 """The results as Markdown tables."""
 
 import re
+from itertools import groupby
 
 
 def render(results):
     scenarios, budgets = results["scenarios"], results["budgets"]
+    studied = [row for rows in results["studies"].values() for row in rows]
     parts = [
         _table([_summary(scenario) for scenario in scenarios]),
         f"Budgets for a plain reply: {budgets['cpu_ms']} CPU-ms and {budgets['statements']} "
         "statements. CPU-ms a reply, by role:",
         _table([_roles(scenario) for scenario in scenarios]),
-        *(_table([_rounded(row) for row in rows]) for rows in results["studies"].values()),
+        *(_table(list(map(_rounded, rows))) for _, rows in groupby(studied, key=list)),
         f"Idle memory (PSS): {results['idle_memory_mb']:.0f} MB. "
         f"Warm start: {results['warm_start_seconds']:.1f} s. Cores: {results['cores']}.",
     ]

@@ -31,9 +31,8 @@ SCENARIOS = {
 }
 
 
-async def measure(name, seconds, deployment, database, driver):
-    scenario = SCENARIOS[name]
-    chats = [f"{name}-{number}" for number in range(scenario.sessions)]
+async def measure(scenario, seconds, deployment, database, driver):
+    chats = [f"{scenario.sessions}-{number}" for number in range(scenario.sessions)]
     driver.model.seconds = 0
     await driver.converse(chats, scenario.warm_turns)
     await _settle(database, driver)
@@ -52,7 +51,6 @@ async def measure(name, seconds, deployment, database, driver):
         "statements": sum(each["calls_per_reply"] for each in statements),
     }
     return {
-        "scenario": name,
         "title": scenario.title,
         "replies": replies,
         "seconds": elapsed,

@@ -3,7 +3,9 @@
 import asyncio
 import hashlib
 import json
+import re
 import time
+import uuid
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -14,21 +16,26 @@ from tests.support.servers import chunk
 TOKENS = 20
 
 
+def new_question():
+    return f"What do you make of {uuid.uuid4().hex}?"
+
+
 def tokens_for(question):
     """Unlike those for any other question, so that a misplaced reply shows."""
-    digits = hashlib.shake_128(question.encode()).hexdigest(2 * TOKENS)
+    subject = re.search(r"make of \w+", question)  # A peer may wrap it in words of its own.
+    digits = hashlib.shake_128(subject[0].encode() if subject else b"").hexdigest(2 * TOKENS)
     return [f"{' ' if i else ''}{digits[4 * i : 4 * i + 4]}" for i in range(TOKENS)]
 
 
 @asynccontextmanager
-async def serving(path, handler):
+async def serving(path, handler, port=0):
     """Gives the server's address."""
-    application = web.Application()
+    application = web.Application(client_max_size=2**24)
     application.router.add_post(path, handler)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
         yield f"http://127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
@@ -46,16 +53,23 @@ class Model:
         """How many earlier messages each prompt held."""
 
     async def answer(self, request):
-        *history, question = (await request.json())["messages"]
+        asked = await request.json()
+        *history, question = asked["messages"]
         self.histories.append(len(history))
+        tokens = tokens_for(str(question["content"]))
+        usage = {"prompt_tokens": TOKENS * (len(history) + 1), "completion_tokens": TOKENS}
+        if not asked.get("stream"):
+            await asyncio.sleep(self.seconds)
+            message = {"role": "assistant", "content": "".join(tokens)}
+            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            return web.json_response({"choices": [choice], "usage": usage})
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         began = time.monotonic()
-        for number, token in enumerate(tokens_for(question["content"]), 1):
+        for number, token in enumerate(tokens, 1):
             if self.seconds:
                 await asyncio.sleep(began + self.seconds * number / TOKENS - time.monotonic())
             await response.write(chunk(token))
-        usage = {"prompt_tokens": TOKENS * (len(history) + 1), "completion_tokens": TOKENS}
         tail = f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n"
         await response.write_eof(chunk(finish_reason="stop") + tail.encode())
         return response

@@ -26,6 +26,9 @@ class StatementMeter:
         self._database = database
         database.execute("SELECT pg_stat_statements_reset()")
 
+    def total(self):
+        return sum(calls for _, calls, _ in self._database.execute(_COUNTS))
+
     def per_reply(self, replies):
         rows = self._database.execute(_COUNTS).fetchall()
         if self._database.execute("SELECT dealloc FROM pg_stat_statements_info").fetchone()[0]:

@@ -4,9 +4,8 @@ import asyncio
 import json
 import math
 import statistics
-from collections import deque
 
-from tests.bench.driver import Fault, Target, driving
+from tests.bench.driver import AT_ONCE, Fault, Target, at_once, driving
 from tests.bench.processes import CpuMeter
 from tests.bench.stand_ins import Model, serving
 from tests.bench.statements import StatementMeter
@@ -15,7 +14,6 @@ FLOOD = 2000
 QUIET_TURNS = 200
 WORKSPACE_COUNTS = (10, 1000)
 REPLIES = 400
-AT_ONCE = 16
 
 # Run by `manyroom shell`, since 3,000 REST calls would take minutes.
 _MAKE_WORKSPACES = """
@@ -38,11 +36,11 @@ for number in range({first}, {last}):
 """
 
 
-def measure_flood(deployment):
+def measure_flood(deployment, _options):
     return asyncio.run(_measure_flood(deployment))
 
 
-def measure_many_workspaces(deployment):
+def measure_many_workspaces(deployment, _options):
     return asyncio.run(_measure_many(deployment))
 
 
@@ -66,7 +64,7 @@ async def _measure_flood(deployment):
             }
 
         alone = await quiet_row("it is alone")
-        await _at_once(lambda number: driver.post(target, str(number), "Anyone there?"), FLOOD)
+        await at_once(lambda number: driver.post(target, str(number), "Anyone there?"), FLOOD)
         beside = await quiet_row(f"{FLOOD} messages wait")
         if (waiting := loud.all("/quotas")[1])["used"] != FLOOD or not slow.histories:
             raise Fault(f"The flood was not waiting on the model: {waiting}")
@@ -110,14 +108,4 @@ async def _spread_replies(driver, targets):
     def reply(number):
         return driver.exchange(f"{len(targets)}-{number}", targets[number % len(targets)])
 
-    await _at_once(reply, REPLIES)
-
-
-async def _at_once(call, count):
-    numbers = deque(range(count))
-
-    async def take_numbers():
-        while numbers:
-            await call(numbers.popleft())
-
-    await asyncio.gather(*(take_numbers() for _ in range(AT_ONCE)))
+    await at_once(reply, REPLIES)

@@ -12,6 +12,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[2]
 FOLDER = CHECKOUT / ".peers"
 LLAMA_CPP = "llama.cpp * cpu*"
+NANOBOT = "nanobot-ai[api]==0.3.5"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
@@ -22,6 +23,10 @@ def llama_programs():
 
 def synapse_python():
     return _made_once("synapse", _install_synapse) / "bin" / "python"
+
+
+def nanobot_folder():
+    return _made_once("nanobot", _install_nanobot)
 
 
 def small_model():
@@ -63,6 +68,13 @@ def _install_converter(folder):
 def _install_synapse(folder):
     _run(sys.executable, "-m", "venv", folder)
     _run(folder / "bin" / "pip", "install", "--quiet", "matrix-synapse")
+
+
+def _install_nanobot(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    install = [folder / "bin" / "pip", "install", "--quiet"]
+    _run(*install, NANOBOT)
+    _run(*install, "--no-deps", "--no-compile", "--target", folder / "tokenizer", "litellm")
 
 
 def _install_llama_cpp(folder):
