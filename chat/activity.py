@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import DateTimeField, Func, Sum, Value
 
 from chat.models import Activity, Attempt, Session
+from tenants import prepared
 from tenants.unit_of_work import current_unit, database_now
 
 Outcome = Activity.Outcome
@@ -45,8 +45,7 @@ def activity_of(session: Session, attempt: Attempt) -> list[Any]:
 
 
 def count_activity(session: Session, outcome: Outcome, messages: int = 0) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(ADD_ACTIVITY, [*_key(session, outcome, 0), messages, 0, 0, 0])
+    prepared.run(ADD_ACTIVITY, [*_key(session, outcome, 0), messages, 0, 0, 0])
 
 
 def _key(session: Session, outcome: str, speed: int) -> list[Any]:

@@ -1,10 +1,10 @@
 """A reply while it is being written: told to listeners at once, and saved now and then."""
 
 import asyncio
-from functools import partial
 from typing import NoReturn
 
 from chat.attempts import Run
+from chat.checkpoints import checkpoint
 from chat.live.notifications import announce
 from chat.progress import restart_attempt
 from pipelines.runners.protocol import RunFailed
@@ -60,12 +60,11 @@ class Draft:
             self._number = await commit(self._run.claim, restart_attempt, self._run, reason)
 
     async def keep_saved(self) -> NoReturn:
-        claim = self._run.claim
         while True:
             await asyncio.sleep(CHECKPOINT_SECONDS)
             async with self._writing:
-                if len(text := self.text) > self._saved:
-                    await commit(claim, partial(claim.renew, partial_text=text))
+                text = self.text
+                if len(text) > self._saved and await checkpoint(self._run.claim, text):
                     self._saved = len(text)
                     self._announce()  # Whoever joined while the model was silent learns of it.
 

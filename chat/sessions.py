@@ -13,6 +13,7 @@ from chat.log import lock_row, locked, record
 from chat.models import Attachment, Message, Session
 from pipelines.models import Pipeline
 from tenants.errors import Invalid, Refusal
+from tenants.statements import insert
 
 TITLE_LENGTH = 60
 TAKEOVER, LEFT_TO_A_PERSON = "takeover", "A person has taken the session over."
@@ -45,7 +46,7 @@ def insert_and_lock(identity: dict[str, Any], **fields: Any) -> Session:
     """Make the session with this identity, unless a racing request just has."""
     for syllables in range(3, 11):  # A name that is taken is followed by a longer one.
         new = Session(handle_name=new_handle_name(syllables), **identity, **fields)
-        Session.objects.bulk_create([new], ignore_conflicts=True)
+        insert(new, unless_taken=True)
         if session := lock_row(**identity):
             return session
     raise RuntimeError("No free handle was found.")

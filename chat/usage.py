@@ -5,12 +5,12 @@ from datetime import date
 from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.db.models import Max, Sum
 
 from chat import spreadsheets
 from chat.activity import ADD_ACTIVITY, activity_of
 from chat.models import Attempt, DailyUsage, Session
+from tenants import prepared
 from tenants.unit_of_work import current_unit
 
 COLUMNS = ["day", "bot", "bot_name", "model", "attempts", "input_tokens", "output_tokens"]
@@ -25,6 +25,7 @@ _ADD = """
         input_tokens = usage.input_tokens + excluded.input_tokens,
         output_tokens = usage.output_tokens + excluded.output_tokens
 """
+_ADD_BOTH = f"WITH _ AS ({_ADD}) {ADD_ACTIVITY}"  # One statement, since every reply pays for it.
 
 
 def count_attempt(session: Session, attempt: Attempt) -> None:
@@ -37,8 +38,7 @@ def count_attempt(session: Session, attempt: Attempt) -> None:
     ]
     tokens = [attempt.input_tokens, attempt.output_tokens]
     usage = [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
-    with connection.cursor() as cursor:  # One statement for both, since every reply pays for it.
-        cursor.execute(f"WITH _ AS ({_ADD}) {ADD_ACTIVITY}", usage + activity_of(session, attempt))
+    prepared.run(_ADD_BOTH, usage + activity_of(session, attempt))
 
 
 def read_usage(since: date, until: date, bot: UUID | None = None) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Fields whose values are encrypted at rest. They cannot be searched."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,11 @@ def encrypt(text: str) -> str:
 
 
 def decrypt(token: str) -> str:
+    return _decrypt(token, *settings.ENCRYPTION_KEYS)
+
+
+@lru_cache(1024)  # Each step of a reply reads its bot.
+def _decrypt(token: str, *_keys: str) -> str:
     try:
         return _cipher(current_keys()).decrypt(token).decode()
     except InvalidToken:

@@ -29,12 +29,16 @@ def use_running_loop() -> None:
 
 
 def run_on_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(coroutine, process_loop())
+
+
+def process_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _starting:
         if _loop is None:
             _loop = uvloop.new_event_loop()
             threading.Thread(target=_loop.run_forever, name="loop", daemon=True).start()
-    return asyncio.run_coroutine_threadsafe(coroutine, _loop)
+    return _loop
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:

@@ -1,14 +1,19 @@
 """For the statements that every reply needs. The ORM takes longer to write SQL than to run it."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Generic, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connection, models
-from django.db.models.query import get_related_populators  # type: ignore[attr-defined]
+from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.base import ModelState
+from psycopg.sql import quote
 
+from tenants import prepared
 from tenants.unit_of_work import current_unit
 
 M = TypeVar("M", bound=models.Model)
+
+ROWS_AT_ONCE = 8  # Each count of rows is another statement to keep prepared.
 
 
 class _Blank(models.Expression):
@@ -42,37 +47,57 @@ class Compiled(Generic[M]):
 def _reader(rows: models.QuerySet[M]) -> Callable[[dict[str, Any]], list[M]]:
     compiler: Any = rows.query.get_compiler(DEFAULT_DB_ALIAS)
     sql, parameters = compiler.as_sql()
+    # Constants are written out, or a plan could not use a partial index.
+    sql %= tuple("%s" if type(each) is _Blank else quote(each) for each in parameters)
+    blanks = [each.name for each in parameters if type(each) is _Blank]
     columns = [column for column, *_ in compiler.select]
-    converters = compiler.get_converters(columns)
-    names = [columns[index].target.attname for index in compiler.klass_info["select_fields"]]
-    related = get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)
+    converters, build = compiler.get_converters(columns), _builder(compiler.klass_info, columns)
 
     def read(lookup: dict[str, Any]) -> list[M]:
-        with connection.cursor() as cursor:
-            cursor.execute(sql, [lookup[p.name] if type(p) is _Blank else p for p in parameters])
-            records = cursor.fetchall()
-        found = []
-        for record in compiler.apply_converters(records, converters):
-            found.append(rows.model.from_db(DEFAULT_DB_ALIAS, names, record[: len(names)]))
-            for populator in related:
-                populator.populate(record, found[-1])
-        return found
+        records = prepared.run(sql, [lookup[name] for name in blanks]).rows
+        return [build(record) for record in compiler.apply_converters(records, converters)]
 
     return read
 
 
-def insert(row: M, *more: M) -> M:
+def _builder(selection: dict[str, Any], columns: list[Any]) -> Callable[[list[Any]], Any]:
+    """Makes a row with its `select_related` rows, as unpickling would: without `__init__`."""
+    kind = selection["model"]
+    places = [(columns[index].target.attname, index) for index in selection["select_fields"]]
+    related = [(e["field"], _builder(e, columns)) for e in selection.get("related_klass_infos", ())]
+
+    def build(record: list[Any]) -> Any:
+        row = kind.__new__(kind)
+        row.__dict__ = {name: record[index] for name, index in places}
+        row._state = ModelState()
+        row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+        for link, build_other in related:
+            link.set_cached_value(row, build_other(record))
+        return row if row.id else None
+
+    return build
+
+
+def insert(row: M, *more: M, unless_taken: bool = False) -> M:
     """Store new rows of one model, and return the first."""
     rows, fields = (row, *more), row._meta.concrete_fields
-    columns = ", ".join(f'"{field.column}"' for field in fields)
-    blanks = ", ".join([f"({', '.join(['%s'] * len(fields))})"] * len(rows))
-    _execute(
-        f"INSERT INTO {row._meta.db_table} ({columns}) VALUES {blanks}",
-        [(field, getattr(each, field.attname)) for each in rows for field in fields],
-    )
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        some = rows[start : start + ROWS_AT_ONCE]
+        _execute(
+            _insertion(type(row), len(some), unless_taken),
+            [(field, getattr(each, field.attname)) for each in some for field in fields],
+        )
     for each in rows:
         each._state.adding = False
     return row
+
+
+@cache
+def _insertion(kind: type[models.Model], count: int, unless_taken: bool) -> str:
+    columns = [f'"{field.column}"' for field in kind._meta.concrete_fields]
+    blanks = ", ".join([f"({', '.join(['%s'] * len(columns))})"] * count)
+    sql = f"INSERT INTO {kind._meta.db_table} ({', '.join(columns)}) VALUES {blanks}"
+    return f"{sql} ON CONFLICT DO NOTHING" if unless_taken else sql
 
 
 def update(
@@ -92,6 +117,5 @@ def save(row: models.Model, *names: str) -> None:
 
 def _execute(sql: str, values: list[tuple[Any, Any]]) -> int:
     current_unit()
-    with connection.cursor() as cursor:
-        cursor.execute(sql, [field.get_db_prep_save(value, cursor.db) for field, value in values])
-        return int(cursor.rowcount)
+    database = connections[DEFAULT_DB_ALIAS]
+    return prepared.run(sql, [f.get_db_prep_save(value, database) for f, value in values]).changed

@@ -13,6 +13,7 @@ from django.db import connection, transaction
 from tenants.connections import borrowed_connection
 from tenants.context import COMMAND_LINE, Actor, ExecutionContext
 from tenants.errors import Fenced
+from tenants.prepared import run_script
 
 
 class NoUnitOfWork(RuntimeError):
@@ -130,7 +131,7 @@ def unit_of_work(
         raise WrongWorkspace("A unit of work cannot be nested in another workspace's.")
 
     with borrowed_connection(), transaction.atomic(durable=outer is None):
-        unit = _enter(workspace_id, exclusive)
+        unit = _enter(workspace_id, exclusive, begins=outer is None)
         if isinstance(scope, ExecutionContext):
             if (scope.cell, scope.generation) != (unit.context.cell, unit.context.generation):
                 raise StalePlacement("The workspace has moved since this work began.")
@@ -168,12 +169,11 @@ def require_whole(state: str) -> None:
         raise WorkspaceUnfinished(state)
 
 
-def _enter(workspace_id: UUID, exclusive: bool) -> UnitOfWork:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT * FROM enter_workspace(%s, %s)", [workspace_id, exclusive])
-        placement = cursor.fetchone()
-    if placement is None:
+def _enter(workspace_id: UUID, exclusive: bool, begins: bool) -> UnitOfWork:
+    entering = f"SELECT * FROM enter_workspace('{workspace_id.hex}', {exclusive})"
+    # psycopg would send its BEGIN in a round trip of its own.
+    if not (placement := run_script(f"BEGIN; {entering}" if begins else entering).rows):
         raise WorkspaceGone("There is no such workspace.")
-    cell, state, generation, now, quotas = placement
+    cell, state, generation, now, quotas = placement[0]
     context = ExecutionContext(workspace_id, cell, generation)
     return UnitOfWork(context, state, now, Quotas(*quotas))

@@ -9,7 +9,7 @@ from django.test import Client
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from chat.live.notifications import channel_layer
+from chat.live.notifications import close_layer
 from chat.sessions import still_at_epoch
 from config.runtime.servers import private_servers
 from tenants.connections import close_pool
@@ -54,10 +54,6 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Collections would otherwise walk all that was imported, again and again.
-
-
-async def close_layer():
-    await channel_layer().flush()
 
 
 @pytest.fixture(scope="session")

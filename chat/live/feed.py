@@ -15,6 +15,7 @@ from chat.models import Attempt, Event, Session
 from tenants.access import Access
 from tenants.errors import Refusal
 from tenants.loop import in_unit
+from tenants.statements import Compiled
 
 Frame = dict[str, Any]
 
@@ -22,6 +23,10 @@ PAGE = 200
 # Older notifications are dropped for a reader that lags. The log has what they said.
 INBOX = 100
 _ENDINGS = {"attempt.completed", "attempt.failed", "attempt.cancelled"}
+
+_HEADS = Compiled(Session.objects.only("last_seq", "active_attempt_id"))
+_EVENTS = Compiled(Event.objects.order_by("seq"))
+_DRAFTS = Compiled(Attempt.objects.only("draft", "partial_text"))
 
 
 class UnservableCursor(Exception):
@@ -113,26 +118,23 @@ class Feed:
             yield delta
 
     def _read_log(self) -> tuple[int, list[Frame], dict[str, Any] | None]:
-        session = Session.objects.filter(id=self.session_id).first()
+        session = _HEADS.find(id=self.session_id)
         if session is None:
             raise SessionGone("There is no such session in this workspace.")
         if not 0 <= self.cursor <= session.last_seq:
             raise UnservableCursor
         last = min(self.cursor + PAGE, session.last_seq)
-        events = Event.objects.filter(session=session, seq__gt=self.cursor, seq__lte=last)
-        frames = [event.frame() for event in events.order_by("seq")]
+        events = _EVENTS.filter(session_id=session.id, seq__gt=self.cursor, seq__lte=last)
+        frames = [event.frame() for event in events]
         if len(frames) != last - self.cursor:
             raise UnservableCursor
         checkpoint = None
-        drafts = Attempt.objects.values("draft", "partial_text")
-        if session.active_attempt_id and (
-            row := drafts.filter(id=session.active_attempt_id).first()
-        ):
+        if session.active_attempt_id and (attempt := _DRAFTS.find(id=session.active_attempt_id)):
             checkpoint = {
                 "attempt_id": str(session.active_attempt_id),
-                "draft": row["draft"],
+                "draft": attempt.draft,
                 "offset": 0,
-                "text": row["partial_text"],
+                "text": attempt.partial_text,
             }
         return session.last_seq, frames, checkpoint
 

@@ -6,9 +6,11 @@ from typing import Any
 from uuid import UUID
 
 from channels.layers import get_channel_layer
+from django.conf import settings
 from redis import RedisError
+from redis.asyncio import ConnectionPool
 
-from tenants.loop import run_on_loop
+from tenants.loop import process_loop
 
 BROKER_SECONDS = 2
 BROKER_ERRORS = (RedisError, OSError)
@@ -26,12 +28,58 @@ def group_of(workspace_id: UUID, session_id: UUID) -> str:
 
 def announce(workspace_id: UUID, session_id: UUID, **news: Any) -> None:
     """Tell a session's listeners of `events` or of a `delta`. Safe from any thread."""
-    run_on_loop(_publish(group_of(workspace_id, session_id), news))
+    group = group_of(workspace_id, session_id)
+    process_loop().call_soon_threadsafe(_announcer.add, {"group": group, **news})
 
 
-async def _publish(group: str, news: dict[str, Any]) -> None:
-    try:
-        async with asyncio.timeout(BROKER_SECONDS):
-            await channel_layer().group_send(group, {"group": group, **news})
-    except BROKER_ERRORS as error:
-        logger.debug("A notification was lost: %r", error)
+async def close_layer() -> None:
+    await _announcer.close()
+    await channel_layer().flush()
+
+
+class _Announcer:
+    """`group_send` for all that has gathered during the last round trip, in one more."""
+
+    def __init__(self) -> None:
+        self._gathered: list[dict[str, Any]] = []
+        self._sending: asyncio.Task[None] | None = None
+        pool: Any = ConnectionPool.from_url(settings.REDIS_URL)
+        self._broker = pool.make_connection()
+
+    def add(self, news: dict[str, Any]) -> None:
+        self._gathered.append(news)
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._send_all())
+
+    async def close(self) -> None:
+        if self._sending:
+            await self._sending
+        await self._broker.disconnect()
+
+    async def _send_all(self) -> None:
+        while self._gathered:
+            batch, self._gathered = self._gathered, []
+            may_be_stale = self._broker.is_connected
+            if not await self._try(batch) and may_be_stale:
+                await self._try(batch)
+
+    async def _try(self, batch: list[dict[str, Any]]) -> bool:
+        try:
+            async with asyncio.timeout(BROKER_SECONDS):
+                await self._send(batch)
+        except BROKER_ERRORS as error:
+            logger.debug("Notifications were not sent: %r", error)
+            await self._broker.disconnect(nowait=True)
+            return False
+        return True
+
+    async def _send(self, batch: list[dict[str, Any]]) -> None:
+        layer = channel_layer()
+        topic_of = layer._get_group_channel_name
+        commands = [("PUBLISH", topic_of(news["group"]), layer.serialize(news)) for news in batch]
+        await self._broker.send_packed_command(self._broker.pack_commands(commands))
+        for _ in commands:
+            await self._broker.read_response()
+
+
+_announcer = _Announcer()

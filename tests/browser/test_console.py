@@ -4,8 +4,8 @@ import base64
 
 from playwright.sync_api import expect
 
-from tests.support.waiting import eventually
 from tests.support.servers import Gate, call, model_error, streams
+from tests.support.waiting import eventually
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="

@@ -1,13 +1,16 @@
+import asyncio
 from functools import partial
 
 import pytest
 from django.db import IntegrityError
 
 from chat import attempts, drafts, endings, history, progress
+from chat.checkpoints import checkpoint
 from chat.models import Attempt, Delivery, Message
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import Runner
 from providers.protocol import Usage
+from tenants.loop import run_on_loop
 from tenants.work.leases import LeaseLost
 from tenants.work.sweeper import Sweeper
 from tests.support.races import at_once
@@ -164,3 +167,15 @@ def test_deleting_the_bot_and_pipeline_keeps_the_transcript_and_ends_what_waited
     tenant.work()
     assert [each["error_code"] for each in tenant.attempts(session)] == ["no_pipeline"] * 2
     assert [each["text"] for each in tenant.messages(session)] == ["a", "b"]
+
+
+def test_a_shared_checkpoint_saves_only_what_is_still_held(tenant):
+    stale = tenant.claim(tenant.send(tenant.new_session(), "hi"))
+    tenant.pass_time(60)
+    runs = [stale, *(tenant.claim(tenant.send(tenant.new_session(), "hi")) for _ in range(2))]
+
+    async def save_together():
+        return await asyncio.gather(*map(checkpoint, (r.claim for r in runs), ["a", "b", "NULL"]))
+
+    assert run_on_loop(save_together()).result() == [False, True, True]
+    assert sorted(attempt.partial_text for attempt in tenant.rows(Attempt)) == ["", "NULL", "b"]

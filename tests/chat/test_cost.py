@@ -4,37 +4,60 @@ from contextlib import contextmanager
 import pytest
 from django.conf import settings
 from django.db import connection
-from psycopg import ClientCursor, Cursor
+from psycopg import Cursor
 
 from config.runtime.postgres import connect_as_superuser
+from tenants.prepared import _Statements
 from tests.support.long_sessions import lengthen
 
 
 @contextmanager
 def recorded_statements():
-    statements, execute = [], Cursor.execute
+    """Pairs of SQL and parameters, from every thread, whether prepared or sent by the ORM."""
+    statements = []
 
-    def record(cursor, query, params=None, **options):
-        # These two go by the clock, each for all replies at once.
-        if not re.search(r"claim \(id, token\)|SKIP LOCKED", query):
-            statements.append(ClientCursor(cursor.connection).mogrify(query, params))
-        return execute(cursor, query, params, **options)
+    def recording(method):
+        def record(self, query, parameters=None, *more, **options):
+            # These go by the clock or once a connection, each for all replies at once.
+            if not re.search(r"claim \(id, token\)|SKIP LOCKED|DISCARD|pg_backend_pid", query):
+                statements.append((query, parameters))
+            return method(self, query, parameters, *more, **options)
+
+        return record
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Cursor, "execute", record)
+        for kind, name in [(Cursor, "execute"), (_Statements, "run"), (_Statements, "run_script")]:
+            patch.setattr(kind, name, recording(getattr(kind, name)))
         yield statements
 
 
 def pages_read_by(tenant, statements):
-    """What the SELECTs among them cost the runtime role. Unlike time, pages do not vary."""
+    """What the SELECTs among them cost the runtime role. Unlike time, pages do not vary.
+
+    A statement that is prepared may be planned for its parameters or without them, so both count.
+    """
     with tenant.unit(), connection.cursor() as cursor:
-        total = 0
-        for statement in statements:
-            if statement.startswith('SELECT "chat_'):
-                cursor.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}")
-                plan = cursor.fetchone()[0][0]["Plan"]
-                total += plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
-        return total
+        cursor.execute("SET LOCAL plan_cache_mode = force_generic_plan")
+        return sum(
+            max(_pages(cursor, query, parameters), _pages_if_prepared(cursor, query, parameters))
+            for query, parameters in statements
+            if query.startswith('SELECT "chat_')
+        )
+
+
+def _pages(cursor, query, parameters):
+    cursor.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}", parameters)
+    plan = cursor.fetchone()[0][0]["Plan"]
+    return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+
+
+def _pages_if_prepared(cursor, query, parameters):
+    numbers = tuple(f"${n + 1}" for n in range(len(parameters)))
+    cursor.execute(f"PREPARE tried AS {query % numbers}")
+    blanks = ", ".join(["%s"] * len(parameters))
+    pages = _pages(cursor, f"EXECUTE tried ({blanks})", parameters)
+    cursor.execute("DEALLOCATE tried")
+    return pages
 
 
 def test_the_statements_of_a_plain_reply_are_pinned(tenant, model, callback):
@@ -44,10 +67,10 @@ def test_the_statements_of_a_plain_reply_are_pinned(tenant, model, callback):
     with recorded_statements() as sent:
         tenant.say(bot, "second", id="2")
         tenant.work()
-    statements = [part for each in sent for part in each.split(";")]
+    statements = [part for query, _ in sent for part in query.split(";")]
     transactions = sum("enter_workspace" in statement for statement in statements)
     assert callback.texts == ["Re: first", "Re: second"]
-    assert len(statements) + 2 * transactions == 39  # With BEGIN and COMMIT.
+    assert len(statements) + transactions == 39  # With each COMMIT.
 
 
 def test_a_session_of_100_000_messages_costs_what_one_of_100_does(tenant, stranger):

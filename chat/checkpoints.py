@@ -1,0 +1,56 @@
+"""Saving the text of running attempts, with one statement for all of a workspace's."""
+
+import asyncio
+from dataclasses import replace
+from uuid import UUID
+
+from django.db import OperationalError
+
+from tenants import prepared
+from tenants.context import ExecutionContext
+from tenants.errors import Fenced
+from tenants.loop import in_unit
+from tenants.work.leases import Claim
+
+GATHERING_SECONDS = 0.1
+
+# Waiting for one row while holding others could deadlock.
+_SAVE = """
+    WITH held AS MATERIALIZED (
+        SELECT attempt.id, given.text
+        FROM unnest(%s::uuid[], %s::uuid[], %s::text[]) given (id, token, text),
+        LATERAL (
+            SELECT id FROM chat_attempt
+            WHERE id = given.id AND lease_token = given.token AND due_at > clock_timestamp()
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) attempt
+    )
+    UPDATE chat_attempt SET partial_text = held.text FROM held
+    WHERE chat_attempt.id = held.id AND chat_attempt.id = ANY(ARRAY(SELECT id FROM held))
+    RETURNING held.id
+"""
+
+Texts = list[tuple[UUID, UUID, str]]
+_batches: dict[ExecutionContext, tuple[Texts, asyncio.Task[set[UUID]]]] = {}
+
+
+async def checkpoint(claim: Claim, text: str) -> bool:
+    """Whether it was saved. If the lease is lost, `until_unwanted()` tells the holder."""
+    placement = replace(claim.context, bot_id=None, pipeline_id=None)
+    if placement not in _batches:
+        _batches[placement] = [], asyncio.create_task(_gather_and_save(placement))
+    texts, saving = _batches[placement]
+    texts.append((claim.work_id, claim.token, text))
+    return claim.work_id in await asyncio.shield(saving)
+
+
+async def _gather_and_save(placement: ExecutionContext) -> set[UUID]:
+    await asyncio.sleep(GATHERING_SECONDS)
+    texts, _ = _batches.pop(placement)
+    try:
+        saved = await in_unit(
+            placement, prepared.run, _SAVE, [*map(list, zip(*texts, strict=True))]
+        )
+    except (Fenced, OperationalError):
+        return set()
+    return {attempt_id for (attempt_id,) in saved.rows}
