@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-peers bench bench-research lint lock
+.PHONY: run test test-peers bench bench-research drill lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
@@ -17,6 +17,9 @@ bench: .venv/.development
 
 bench-research: .venv/.development
 	$(BIN)/python -m tests.bench.research $(ARGS)
+
+drill: .venv/.development
+	$(BIN)/python -m tests.drill $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check

@@ -1,0 +1,74 @@
+"""A client as the manual asks for: it tries again, at either web process, until it is heard."""
+
+import asyncio
+import itertools
+import json
+import time
+from collections import Counter
+from contextlib import suppress
+
+import aiohttp
+
+from tests.drill.cluster import HEARTBEAT_SECONDS
+from tests.drill.waiting import PATIENCE_SECONDS, Stalled
+
+BROKEN = (aiohttp.ClientError, OSError)
+PAUSE_SECONDS = 0.3
+
+
+class Client:
+    def __init__(self, http, addresses, seen):
+        self._http, self._addresses, self._seen = http, itertools.cycle(addresses), seen
+        self.counts = Counter()
+
+    async def request(self, key, path, body=None, seconds=30):
+        """A POST if it has a body. Each try lasts `seconds` at most."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(*BROKEN):
+                async with self._http.request(
+                    "GET" if body is None else "POST",
+                    path if "://" in path else f"{next(self._addresses)}/api/v1{path}",
+                    json=body,
+                    headers={"Authorization": f"Bearer {key}"},
+                    timeout=aiohttp.ClientTimeout(total=seconds),
+                ) as response:
+                    if response.ok:
+                        return await response.json()
+                    self._note(path, response.status)
+            self.counts["requests sent again"] += 1
+            await asyncio.sleep(PAUSE_SECONDS)
+        raise Stalled(f"Waited {PATIENCE_SECONDS} s in vain for an answer to {path}")
+
+    async def all(self, key, path):
+        rows, path = [], f"{path}?limit=200"
+        while path:
+            page = await self.request(key, path)
+            rows, path = rows + page["results"], page["next"]
+        return rows
+
+    async def listen(self, key, chat):
+        """Keep a websocket open, and go on from the last event whenever it breaks or is silent."""
+        path, silence = f"/ws/v1/sessions/{chat.session_id}", 3 * HEARTBEAT_SECONDS
+        while True:
+            after = max((frame["seq"] for frame in chat.numbered_frames), default=0)
+            url = f"{next(self._addresses)}{path}?after={after}"
+            try:
+                async with (
+                    asyncio.timeout(silence) as timeout,
+                    self._http.ws_connect(url, headers={"Authorization": f"Bearer {key}"}) as ws,
+                ):
+                    self.counts["websockets opened"] += 1
+                    async for message in ws:
+                        timeout.reschedule(asyncio.get_running_loop().time() + silence)
+                        if message.type == aiohttp.WSMsgType.TEXT:
+                            chat.frames.append(json.loads(message.data))
+            except aiohttp.WSServerHandshakeError as refusal:
+                self._note(path, refusal.status)
+            except BROKEN:
+                pass
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _note(self, path, status):
+        if status != 503:
+            self._seen.surprises.append(f"{path} answered {status}")

@@ -1,0 +1,147 @@
+"""The roles as processes of their own, around a private PostgreSQL and Valkey."""
+
+import asyncio
+import os
+import shutil
+import socket
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import redis
+
+from config.runtime import postgres
+from config.runtime.data_dir import DataDir
+from config.runtime.servers import private_servers
+from config.runtime.supervisor import Child
+from tests.drill.waiting import until
+from tests.support.deployment import Deployment, is_running
+from tests.support.migrated import put_migrated_database
+
+CELLS = ("east", "west")
+LEASE_SECONDS = 3
+HEARTBEAT_SECONDS = 2
+REPOSITORY = Path(__file__).parents[2]
+
+
+@contextmanager
+def running_cluster(without):
+    """If the block raises, the processes' logs are kept."""
+    for name in ("DATABASE_URL", "REDIS_URL"):  # The drill harms no server but its own.
+        os.environ.pop(name, None)
+    deployment = Deployment(
+        MANYROOM_LEASE_SECONDS=str(LEASE_SECONDS),
+        MANYROOM_HEARTBEAT_SECONDS=str(HEARTBEAT_SECONDS),
+        MANYROOM_SCRATCH_IDLE_SECONDS="2",
+    )
+    data_dir = DataDir(deployment.data_dir)
+    try:
+        with data_dir.claimed():
+            put_migrated_database(data_dir)
+            with private_servers(data_dir) as supervisor:
+                yield Cluster(deployment, supervisor, without)
+    except BaseException:
+        shutil.rmtree(data_dir.postgres, ignore_errors=True)
+        print(f"The logs are in {deployment.root}", file=sys.stderr)
+        raise
+    shutil.rmtree(deployment.root)
+
+
+class Cluster:
+    def __init__(self, deployment, supervisor, without):
+        self.deployment, self._supervisor, self._without = deployment, supervisor, without
+        self._held_down = set()
+        self._scratch = deployment.root / "scratch"
+        self._scratch.mkdir()
+        self.scratch_seen = set()
+        ports = _free_ports(2)
+        self.addresses = [f"http://127.0.0.1:{port}" for port in ports]
+        self.roles = {
+            "web": [self._role("web", "--port", str(port)) for port in ports],
+            "worker": [self._role("worker", "--cell", cell, n=n) for cell in CELLS for n in "12"],
+            "scheduler": [self._role("scheduler", n=n) for n in "12"],
+        }
+        self.servers = {child.name: child for child in supervisor.children}
+        supervisor.start(*(child for alike in self.roles.values() for child in alike))
+
+    def _role(self, role, *arguments, n=""):
+        name = "-".join(filter(None, [role, *arguments[1:], n]))
+        module = ["tests.drill.without", self._without] if self._without else ["config"]
+        # A scratch directory that cannot be made goes to TMPDIR, where it must be noticed too.
+        environment = {**self.deployment.environment, "PGAPPNAME": name, "TMPDIR": self._scratch}
+        return Child(
+            name,
+            [sys.executable, "-m", *module, role, *arguments],
+            {"env": environment, "cwd": REPOSITORY},
+            log=self.deployment.root / f"{name}.log",
+        )
+
+    async def keep_running(self):
+        """Restart what has died, as a service manager would."""
+        while True:
+            for child in self._supervisor.children:
+                if child.process.poll() is not None and child.name not in self._held_down:
+                    child.start()
+            self.scratch_seen.update(self.scratch_directories())
+            await asyncio.sleep(0.2)
+
+    def scratch_directories(self):
+        return sorted(path.name for path in self._scratch.glob("manyroom-*"))
+
+    async def until_up(self, *children):
+        """Until PostgreSQL answers, and each of these roles has connected to it."""
+        names = {"postgres", *(child.name for child in children)}
+        await until(
+            lambda: names <= self._connected(), f"the start of {', '.join(sorted(names))}", 0.25
+        )
+
+    def _connected(self):
+        data_dir = DataDir(self.deployment.data_dir)
+        with suppress(psycopg.OperationalError), postgres.connect_as_superuser(data_dir) as server:
+            rows = server.execute("SELECT application_name FROM pg_stat_activity")
+            return {"postgres", *(name for (name,) in rows)}
+        return set()
+
+    def broker_answers(self):
+        with suppress(redis.ConnectionError), self.deployment.broker() as broker:
+            return broker.ping()
+        return False
+
+    async def new_operator_key(self):
+        result = await asyncio.to_thread(self.deployment.run, "operator_key", "drill", seconds=300)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    def worker_at(self, port):
+        """The one whose connection comes from this port."""
+        for child in self.roles["worker"]:
+            with suppress(psutil.NoSuchProcess):
+                connections = psutil.Process(child.process.pid).net_connections("tcp4")
+                if any(each.laddr.port == port for each in connections):
+                    return child
+        return None
+
+    async def end(self, child, how, down_seconds=0, *, with_children=False):
+        """Send a signal, wait for the end, and keep it from restarting for a while."""
+        self._held_down.add(child.name)
+        try:
+            process = psutil.Process(child.process.pid)
+            processes = [process, *(process.children() if with_children else ())]
+            for each in processes:
+                with suppress(psutil.NoSuchProcess):
+                    each.send_signal(how)
+            await until(lambda: not any(map(is_running, processes)), f"the end of {child.name}")
+            await asyncio.sleep(down_seconds)
+        finally:
+            self._held_down.remove(child.name)
+
+
+def _free_ports(count):
+    """Below those of outgoing connections, one of which might take it while its web is down."""
+    ports, candidate = [], 20_000 + os.getpid() % 10_000
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server(("127.0.0.1", candidate := candidate + 1)):
+            ports.append(candidate)
+    return ports

@@ -1,0 +1,94 @@
+"""The kinds of fault. Each is counted only once it has really happened."""
+
+import asyncio
+import signal
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
+
+import psutil
+
+from tests.drill.observations import workspaces_named_in
+from tests.drill.waiting import until
+from tests.support.deployment import paused
+
+
+class Faults:
+    def __init__(self, cluster, traffic, model, callback):
+        self._cluster, self._traffic = cluster, traffic
+        self._stand_ins = {"model": model, "callback": callback}
+        self._turns = defaultdict(asyncio.Lock)
+        self.counts = Counter()
+
+    async def inflict(self, fault):
+        target, how = fault.kind.split(" ", 1)
+        async with self._turns[target]:
+            await getattr(self, f"_harm_{target.lower()}")(how, fault)
+        self.counts[fault.kind] += 1
+
+    async def _harm_web(self, how, fault):
+        await self._harm_role(self._cluster.roles["web"][fault.which], how, fault)
+
+    async def _harm_scheduler(self, how, fault):
+        await self._harm_role(self._cluster.roles["scheduler"][fault.which], how, fault)
+
+    async def _harm_role(self, child, how, fault):
+        await self._cluster.until_up(child)
+        if how == "killed":
+            await self._cluster.end(child, signal.SIGKILL)
+        else:
+            with paused(psutil.Process(child.process.pid)):
+                await asyncio.sleep(fault.pause_seconds)
+
+    async def _harm_worker(self, how, fault):
+        """It is caught in the middle of a reply, which another worker must then give."""
+        worker = None
+        while worker is None:  # Another fault may have made it hang up already.
+            async with self._reply_held() as trap:
+                worker = self._cluster.worker_at(trap.port)
+                if worker and how == "killed":
+                    await self._cluster.end(worker, signal.SIGKILL)
+                    await self._until_answered(trap)
+                elif worker:
+                    with paused(psutil.Process(worker.process.pid)):
+                        trap.released.set()  # It wakes to a whole reply that is no longer its own.
+                        await asyncio.sleep(fault.pause_seconds)
+                        await self._until_answered(trap)
+
+    async def _harm_workspace(self, how, fault):
+        async with self._reply_held() as trap:
+            await self._traffic.move(min(workspaces_named_in(trap.question)))
+
+    async def _harm_postgresql(self, how, fault):
+        signals = {"restarted": signal.SIGINT, "halted": signal.SIGQUIT, "killed": signal.SIGKILL}
+        server, is_killed = self._cluster.servers["postgres"], how == "killed"
+        await self._cluster.end(server, signals[how], fault.down_seconds, with_children=is_killed)
+        await self._cluster.until_up()
+
+    async def _harm_valkey(self, how, fault):
+        server = self._cluster.servers["valkey"]
+        if how == "killed":
+            await self._cluster.end(server, signal.SIGKILL, fault.down_seconds)
+            await until(self._cluster.broker_answers, "the start of Valkey")
+        else:
+            with self._cluster.deployment.broker() as broker:
+                broker.flushall()
+
+    async def _harm_model(self, how, fault):
+        await self._stand_ins["model"].trap(how)
+        if how != "hang":  # Three timeouts in a row would only be slow.
+            await self._stand_ins["model"].trap(how, every_try=True)
+
+    async def _harm_callback(self, how, fault):
+        await self._stand_ins["callback"].trap(how)
+
+    @asynccontextmanager
+    async def _reply_held(self):
+        trap = await self._stand_ins["model"].trap("hold")
+        try:
+            yield trap
+        finally:
+            trap.released.set()
+
+    async def _until_answered(self, trap):
+        text = trap.question.split("\n")[-1]
+        await until(lambda: self._traffic.is_answered(text), f"another worker to answer {text}")

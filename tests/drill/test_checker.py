@@ -1,0 +1,119 @@
+"""Each demand is seen to fail, and alone, on observations that are made up."""
+
+from copy import deepcopy
+
+import pytest
+
+from tests.drill.checker import check
+from tests.drill.observations import Chat, Observations, reply_to
+
+
+@pytest.fixture
+def seen():
+    """Two messages, each with its reply."""
+    chat = Chat("space-0", "space-0.plain.0")
+    for n in (1, 2):
+        text = chat.acknowledged[f"m{n}"] = f"{chat.name} says {n}"
+        reply = {"role": "assistant", "text": reply_to(text, ["space-0"]), "attempt_id": f"a{n}"}
+        chat.callbacks.append((f"w{n}", {**reply, "message_id": f"r{n}", "reply_to": [f"m{n}"]}))
+        chat.transcript += [{"id": f"m{n}", "role": "user", "text": text}, {**reply, "id": f"r{n}"}]
+        log(chat, "attempt.completed")
+    return Observations([chat])
+
+
+def log(chat, event_type, **data):
+    chat.events.append({"seq": len(chat.events) + 1, "type": event_type, "data": data})
+    chat.frames += [{"type": "heartbeat"}, deepcopy(chat.events[-1])]
+
+
+def broken(seen):
+    return "; ".join(demand for demand, breaches in check(seen).items() if breaches)
+
+
+def repeat(chat, webhook_id, **changes):
+    chat.callbacks.append((webhook_id, chat.callbacks[0][1] | changes))
+
+
+def reword(chat):
+    chat.callbacks[0][1]["text"] = chat.transcript[1]["text"] = "Re: something else"
+
+
+def swap(rows, first, second):
+    rows[first], rows[second] = rows[second], rows[first]
+
+
+def test_a_callback_may_repeat_under_its_id(seen):
+    repeat(seen.chats[0], "w1")
+    assert broken(seen) == ""
+
+
+HARMS = {
+    "Every acknowledged message is answered": [lambda chat: chat.callbacks.pop(), reword],
+    "None is answered or stored twice": [
+        lambda chat: repeat(chat, "w1", text="Other words"),
+        lambda chat: chat.callbacks.append(("w3", chat.callbacks[1][1])),
+        lambda chat: chat.transcript.append(chat.transcript[0] | {"id": "m3"}),
+        lambda chat: chat.transcript.append(chat.transcript[1] | {"id": "r3"}),
+    ],
+    "Order is kept": [
+        lambda chat: (swap(chat.callbacks, 0, 1), swap(chat.transcript, 1, 3)),
+        lambda chat: swap(chat.transcript, 0, 2),
+        lambda chat: swap(chat.transcript, 1, 3),
+    ],
+    "Transcripts hold all that was acknowledged or delivered": [
+        lambda chat: chat.transcript.pop(0),
+        lambda chat: chat.transcript.pop(1),
+    ],
+    "Nothing crosses workspaces": [
+        lambda chat: chat.frames.append({"type": "attempt.delta", "data": {"text": "\nspace-1"}}),
+        lambda chat: chat.transcript.append({"id": "x", "role": "user", "text": "space-1 says"}),
+    ],
+    "No websocket's events have a gap": [
+        lambda chat: chat.frames.pop(1),
+        lambda chat: chat.frames.pop(),
+        lambda chat: chat.frames.append(chat.frames[-1]),
+        lambda chat: chat.frames[-1].update(type="attempt.failed"),
+        lambda chat: (chat.frames.pop(1), chat.events.pop(0)),
+    ],
+}
+
+
+@pytest.mark.parametrize("demand", HARMS)
+def test_harm_to_a_chat_breaks_its_demand(seen, demand):
+    for harm in HARMS[demand]:
+        harmed = deepcopy(seen)
+        harm(harmed.chats[0])
+        assert broken(harmed) == demand
+
+
+@pytest.mark.parametrize(
+    ("finding", "demand"),
+    [
+        ("strays", "Nothing crosses workspaces"),
+        ("scratch_left", "No scratch directory is left"),
+        ("surprises", "No request is refused, except with 503"),
+    ],
+)
+def test_a_finding_breaks_its_demand(seen, finding, demand):
+    getattr(seen, finding).append("Something")
+    assert broken(seen) == demand
+
+
+@pytest.mark.parametrize(
+    ("code", "is_doomed", "restarts", "is_excused"),
+    [
+        ("model_error", True, 0, True),
+        ("model_error", False, 0, False),
+        ("internal_error", True, 2, False),
+        ("worker_lost", False, 2, True),
+        ("worker_lost", False, 1, False),
+    ],
+)
+def test_a_failure_notice_needs_a_cause(seen, code, is_doomed, restarts, is_excused):
+    (chat,) = seen.chats
+    chat.callbacks[1][1]["role"] = "notice"
+    seen.doomed = {chat.acknowledged["m2" if is_doomed else "m1"]}
+    for _ in range(restarts):
+        log(chat, "attempt.step", attempt_id="a2", text="Its worker stopped responding.")
+    log(chat, "attempt.failed", attempt_id="a2", error_code=code)
+    assert broken(seen) == ("" if is_excused else "Every acknowledged message is answered")

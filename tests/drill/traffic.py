@@ -1,0 +1,120 @@
+"""Workspaces with three bots each, and the people who chat with them."""
+
+import asyncio
+import random
+from dataclasses import dataclass
+from functools import partial
+
+from tests.drill.cluster import CELLS, LEASE_SECONDS
+from tests.drill.observations import Chat
+from tests.drill.waiting import until
+
+PIPELINES = {
+    "plain": {},
+    "joining": {"aggregation": {"enabled": True, "delay": 1}},
+    "filing": {"tools": ["write_file", "list_files"]},
+}
+MODEL_TIMEOUT_SECONDS = 5
+MOST_UNANSWERED = 4
+"""In one chat. It then waits, so that a slow machine is not buried."""
+
+
+@dataclass
+class Person:
+    key: str
+    bot_id: str
+    chat_id: str
+    chat: Chat
+
+
+class Traffic:
+    def __init__(self, client, operator_key, model, callback, seen):
+        self._client, self._model, self._callback, self._seen = client, model, callback, seen
+        self._operator = partial(client.request, operator_key)
+        self._cells, self._people, self._message_ids = {}, [], {}
+        self.is_ending = False
+
+    @property
+    def acknowledged(self):
+        return len(self._message_ids)
+
+    def is_answered(self, text):
+        return self._message_ids.get(text) in self._callback.answered
+
+    async def furnish(self, number, chats_per_bot):
+        slug = f"space-{number}"
+        self._cells[slug] = CELLS[number % 2]
+        workspace = {"slug": slug, "cell": self._cells[slug]}
+        key = (await self._operator("/operator/workspaces", workspace))["api_key"]
+        create = partial(self._client.request, key)
+        server = {"base_url": self._model.url, "timeout_seconds": MODEL_TIMEOUT_SECONDS}
+        provider = await create("/providers", {"name": "Drill", "api_key": slug, **server})
+        agent = {"runner": "agent", "provider": provider["id"], "model": "m", "summarise": False}
+        for kind, settings in PIPELINES.items():
+            name = f"{slug}.{kind}"
+            pipeline = await create("/pipelines", {"name": kind, **agent, **settings})
+            http = {"adapter": "http", "config": {"callback_url": f"{self._callback.url}/{name}"}}
+            bot = await create("/bots", {"name": kind, "pipeline": pipeline["id"], **http})
+            self._callback.secrets[name] = bot["signing_secret"]
+            # Every workspace uses the same names of bots, and the same ids of chats and messages.
+            for chat_id in map(str, range(chats_per_bot)):
+                chat = self._callback.chats[name, chat_id] = Chat(slug, f"{name}.{chat_id}")
+                self._seen.chats.append(chat)
+                self._people.append(Person(key, bot["id"], chat_id, chat))
+
+    async def move(self, slug):
+        (cell,) = set(CELLS) - {self._cells[slug]}
+        await self._operator(f"/operator/workspaces/{slug}/move", {"cell": cell, "force": True})
+        self._cells[slug] = cell
+
+    async def talk(self, seed, per_second):
+        """Until `is_ending`."""
+        pause = len(self._people) / per_second
+        async with asyncio.TaskGroup() as tasks:
+            for person in self._people:
+                dice = random.Random(f"{seed} {person.chat.name}")
+                tasks.create_task(self._talk(person, dice, pause))
+
+    async def _talk(self, person, dice, mean_pause):
+        while not self.is_ending:
+            burst = dice.randint(1, 3)
+            await asyncio.sleep(dice.uniform(0, 2 * burst * mean_pause))
+            for _ in range(burst):
+                waiting = person.chat.acknowledged.keys() - self._callback.answered
+                if len(waiting) < MOST_UNANSWERED and not self.is_ending:
+                    await self._send(person)
+
+    async def _send(self, person):
+        chat, number = person.chat, len(person.chat.acknowledged)
+        text = f"{chat.name} says {number}"
+        body = {"id": number, "chat": {"type": "person", "id": person.chat_id}, "text": text}
+        path = f"/bots/{person.bot_id}/messages"
+        accepted = await self._client.request(person.key, path, body, seconds=LEASE_SECONDS)
+        self._client.counts["messages recognised as sent before"] += accepted["duplicate"]
+        chat.session_id = accepted["session_id"]
+        chat.acknowledged[accepted["message_id"]] = text
+        self._message_ids[text] = accepted["message_id"]
+
+    async def listen(self):
+        async def follow(person):
+            await until(lambda: person.chat.session_id, f"a first 202 in {person.chat.name}")
+            await self._client.listen(person.key, person.chat)
+
+        await asyncio.gather(*map(follow, self._people))
+
+    async def until_answered(self):
+        await until(lambda: all(map(self.is_answered, self._message_ids)), "the last answers", 0.25)
+
+    async def read_back(self):
+        for person in self._people:
+            if (chat := person.chat).session_id:
+                path = f"/sessions/{chat.session_id}"
+                chat.transcript = await self._client.all(person.key, f"{path}/messages")
+                chat.events = await self._client.all(person.key, f"{path}/events")
+
+    async def until_heard(self):
+        await until(
+            lambda: all(len(c.numbered_frames) >= len(c.events) for c in self._seen.chats),
+            "the websockets' last events",
+            0.25,
+        )
