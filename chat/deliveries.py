@@ -17,6 +17,7 @@ from chat.activity import Outcome, count_activity
 from chat.log import locked
 from chat.models import Delivery, Message, Session
 from chat.models.messages import attachment_path
+from chat.monitoring import note_delivery
 from tenants.errors import Fenced, Refusal, where_raised
 from tenants.statements import Compiled, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
@@ -152,6 +153,7 @@ async def _send(
 def _record_success(claim: Claim, delivery: Delivery) -> None:
     with locked(id=delivery.session_id) as session:
         claim.settle(status=Delivery.Status.DELIVERED, delivered_at=database_now(), error="")
+        note_delivery(delivery, "delivered")
         _advance_queue(session)
 
 
@@ -160,12 +162,14 @@ def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> No
         count_activity(session, Outcome.UNDELIVERED)
         if failure.permanent or database_now() - delivery.queued_at >= GIVE_UP_AFTER:
             claim.settle(status=Delivery.Status.FAILED, error=str(failure))
+            note_delivery(delivery, "failed")
             _advance_queue(session)
             if session.bot:
                 note_error(session.bot, f"A reply was not delivered. {failure}")
         else:
             delivery.due_at = database_now() + _backoff(delivery.tries, failure.retry_after)
             claim.settle(due_at=delivery.due_at, error=str(failure))
+            note_delivery(delivery, "retrying")
             wake(delivery)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from chat import deliveries, turns
 from chat.log import append_message
 from chat.models import Attachment, Attempt, Message, Session
+from chat.monitoring import note_attempt
 from chat.usage import count_attempt
 from pipelines.runners.journal import Journal
 from pipelines.runners.protocol import RunFailed, Step
@@ -100,6 +101,7 @@ def _reply(
 
 def _close(session: Session, attempt: Attempt, **event_data: Any) -> None:
     count_attempt(session, attempt)
+    note_attempt(attempt)
     turns.record_attempt(session, f"attempt.{attempt.status}", attempt, **event_data)
     session.active_attempt_id = None
     turns.start_next(session)

@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command, execute_from_command_line
 from django.db import OperationalError
 
+from config import logs
 from config.runtime.data_dir import DataDir
 from config.runtime.errors import SetupError
 from config.runtime.servers import private_servers
@@ -64,6 +65,7 @@ def main() -> None:
     if arguments in (["version"], ["--version"]):
         print(version("manyroom"))
         return
+    logs.begin_as(arguments[0])
     try:
         with ExitStack() as stack:
             if not {"-h", "--help"} & set(arguments):
@@ -83,6 +85,9 @@ def _prepare_for(arguments: list[str], stack: ExitStack) -> None:
     is_import = arguments[:2] == ["workspace", "import"]
     if command == "workspace":  # An export or an import then clears up, as it does after Ctrl-C.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if command in logs.ROLES:
+        django.setup()
+        logs.log_what_python_would_print()
     if command == "serve":
         stack.enter_context(data_dir.claimed())
     elif command in _ONE_OFF_COMMANDS and not os.environ.get("DATABASE_URL"):

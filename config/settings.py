@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 from cryptography.fernet import Fernet
 
+from config import logs
 from config.admin_theme import FORMAT_MODULE_PATH, UNFOLD  # noqa: F401
 from config.environment import one, positive, several
 from config.runtime.data_dir import DataDir
@@ -39,6 +40,7 @@ ALLOWED_PRIVATE_NETWORKS = several(
     "MANYROOM_ALLOWED_PRIVATE_NETWORKS", partial(ip_network, strict=False)
 )
 PUBLIC_URL = one("MANYROOM_PUBLIC_URL", _site, "")
+METRICS_TOKEN = one("MANYROOM_METRICS_TOKEN", str, "")
 LEASE_SECONDS = one("MANYROOM_LEASE_SECONDS", positive, 15)
 WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 2000)
 DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
@@ -147,15 +149,18 @@ AXES_ENABLE_RETRY_AFTER_HEADER = True
 AXES_DISABLE_ACCESS_LOG = True
 AXES_ENABLE_ADMIN = False
 
+_log_level = one("MANYROOM_LOG_LEVEL", logs.chosen_level, "WARNING")
+_log_format = one(logs.FORMAT_VARIABLE, logs.chosen_format, "json")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": one("MANYROOM_LOG_LEVEL", str.upper, "WARNING")},
+    "formatters": {"json": {"()": logs.JsonLines}, "text": {"()": logs.TextLines}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _log_format}},
+    "root": {"handlers": ["stderr"], "level": _log_level},
     "loggers": {
         "django": {"handlers": [], "level": "WARNING"},
         "django.request": {"level": "ERROR"},  # A 4xx is the client's news, not the operator's.
+        "celery": {"level": "WARNING" if _log_level == "INFO" else _log_level},  # Two lines a task.
         # The MCP SDK, whose session logs as "client", quotes tenants' URLs and servers' answers.
         **{name: {"level": "CRITICAL"} for name in ("mcp", "client", "httpx2")},
     },

@@ -29,6 +29,7 @@ from config import health
 from config.admin_navigation import search_pages
 from config.error_pages import unavailable
 from config.home_page import home_page
+from config.metrics import metrics
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
 from research.api.documents import DocumentViewSet
@@ -91,6 +92,7 @@ urlpatterns = [
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("invitations/<token>", invitation_page, name="invitation"),
     path("readyz", health.ready),
+    path("metrics", metrics),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),
     path("admin/", home_page),
     path("admin/search/", search_pages),

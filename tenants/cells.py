@@ -29,7 +29,7 @@ def list_cells() -> list[Cell]:
         for role in (Heartbeat.Role.WORKER, Heartbeat.Role.GATEWAY)
     )
     placed = Counter(Workspace.objects.values_list("cell", flat=True))
-    overdue = find_oldest_due(kinds_of_work())
+    overdue = {cell: max(ages.values()) for cell, ages in find_oldest_due(kinds_of_work()).items()}
     return [
         Cell(name, workers[name], placed[name], gateways[name], overdue.get(name, 0))
         for name in sorted({*workers, *placed})

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from tenants.work_in_hand import carried_along
+
 T = TypeVar("T")
 
 
@@ -18,7 +20,7 @@ class FairThreads:
     def submit(self, customer: Hashable, work: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
-            self._lines.setdefault(customer, deque()).append((future, work))
+            self._lines.setdefault(customer, deque()).append((future, carried_along(work)))
         self._pool.submit(self._serve_next)
         return future
 

@@ -1,5 +1,6 @@
-"""Which workers, gateways and schedulers are alive."""
+"""Which processes are alive."""
 
+import atexit
 import logging
 import threading
 import uuid
@@ -12,6 +13,7 @@ from django.db.models.functions import Now
 
 from tenants.connections import borrowed_connection
 from tenants.models import Heartbeat
+from tenants.totals import save_totals
 
 BEAT_SECONDS = 3
 DEAD_AFTER = timedelta(seconds=10)
@@ -31,8 +33,13 @@ def forget_the_dead() -> None:
     Heartbeat.objects.filter(seen_at__lte=Now() - DEAD_AFTER).delete()
 
 
+def _save_last_totals() -> None:
+    with suppress(OperationalError):
+        save_totals()
+
+
 class Pulse(threading.Thread):
-    """Says that this process is alive, from `start()` until `stop()`."""
+    """From `start()` until `stop()`, says that this process lives and saves what it counted."""
 
     def __init__(self, role: Heartbeat.Role, cell: str = "") -> None:
         super().__init__(name="pulse", daemon=True)
@@ -40,11 +47,13 @@ class Pulse(threading.Thread):
         self._stopping = threading.Event()
 
     def run(self) -> None:
+        atexit.register(_save_last_totals)  # A worker's pulse stops before its work has drained.
         while not self._stopping.is_set():
             try:
                 with borrowed_connection():
                     self._beat.seen_at = Now()
                     self._beat.save()
+                save_totals()
             except OperationalError as error:
                 logger.warning("The database is unreachable: %s", error)
             self._stopping.wait(BEAT_SECONDS)

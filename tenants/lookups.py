@@ -56,21 +56,25 @@ def find_overdue(
     return [(ExecutionContext(space, cell, generation), work) for space, generation, work in rows]
 
 
-def find_oldest_due(kinds: Sequence[type[DueWork]]) -> dict[str, float]:
-    """For each cell, how many seconds ago its longest overdue work fell due."""
+def find_oldest_due(kinds: Sequence[type[DueWork]]) -> dict[str, dict[str, float]]:
+    """For each cell and kind, how many seconds ago its longest overdue work fell due."""
     due = " UNION ALL ".join(
-        f"SELECT workspace_id, due_at FROM {kind._meta.db_table} WHERE due_at <= now()"
+        f"SELECT '{kind._meta.model_name}' AS kind, workspace_id, due_at"
+        f" FROM {kind._meta.db_table} WHERE due_at <= now()"
         for kind in kinds
     )
     rows = _across_workspaces(
         f"""
-        SELECT cell, date_part('epoch', now() - min(due_at)) FROM ({due}) work
+        SELECT cell, kind, date_part('epoch', now() - min(due_at)) FROM ({due}) work
         JOIN tenants_workspace workspace ON workspace.id = work.workspace_id
-        WHERE state = 'active' GROUP BY cell
+        WHERE state = 'active' GROUP BY cell, kind
         """,
         [],
     )
-    return dict(rows)
+    oldest: dict[str, dict[str, float]] = {}
+    for cell, kind, seconds in rows:
+        oldest.setdefault(cell, {})[kind] = seconds
+    return oldest
 
 
 def find_unwanted_claims(

@@ -66,17 +66,25 @@ class Workspace(models.Model):
 
 
 class Heartbeat(models.Model):
-    """The last sign of life from one worker, gateway or scheduler."""
+    """The last sign of life from one process, in one role."""
 
     class Role(models.TextChoices):
         WORKER = "worker"
         SCHEDULER = "scheduler"
         GATEWAY = "gateway"
+        WEB = "web"
 
     id = models.UUIDField(primary_key=True)
     role = models.CharField(max_length=20, choices=Role)
     cell = models.CharField(max_length=63, blank=True)
     seen_at = models.DateTimeField()
+
+
+class Total(models.Model):
+    """One of the deployment's counters, which only grows."""
+
+    name = models.CharField(max_length=100, primary_key=True)
+    value = models.BigIntegerField()
 
 
 class TenantModel(models.Model):

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -22,6 +23,8 @@ from config.runtime.errors import SetupError
 LONGEST_PAUSE_SECONDS = 5
 STEADY_SECONDS = 10
 _PR_SET_PDEATHSIG = 1
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -106,7 +109,7 @@ class Supervisor:
                 child.quick_deaths = 0 if steady else child.quick_deaths + 1
                 child.restart_at = now + min(child.quick_deaths / 2, LONGEST_PAUSE_SECONDS)
                 status = child.process.returncode
-                print(f"{child.name} stopped with status {status}; restarting it", file=sys.stderr)
+                logger.warning("%s stopped with status %s; restarting it", child.name, status)
             if child.restart_at is not None and child.restart_at <= now:
                 child.start()
                 self._write_record()

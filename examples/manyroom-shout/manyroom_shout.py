@@ -1,6 +1,5 @@
 """One tool, one stage, one runner and one adapter, each as small as it can be."""
 
-import logging
 from collections.abc import AsyncGenerator
 
 from django import forms
@@ -40,8 +39,8 @@ shouter = Runner("Shouter: repeat the message in capitals", _shout_back)
 
 
 class LogAdapter(Adapter):
-    label = "Log: REST in, the server's log out"
+    label = "Log: REST in, the worker's standard output out"
     config_form = forms.Form
 
     async def send(self, message: Outbound) -> None:
-        logging.getLogger(__name__).warning("%r says %r", self.bot.name, message.text)
+        print(f"{self.bot.name!r} says {message.text!r}", flush=True)

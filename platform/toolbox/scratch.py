@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from contextvars import Context
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -133,7 +134,7 @@ class Holder:
                     logger.exception("Could not tend the scratch directories")
 
         if chore not in self._chores and not self._is_closed:
-            self._chores[chore] = asyncio.create_task(forever())
+            self._chores[chore] = asyncio.create_task(forever(), context=Context())
 
     async def _in_turn(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self._thread.submit(work, *arguments))

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from dataclasses import replace
 from uuid import UUID
 
@@ -24,7 +25,7 @@ def kept_alive(claim: Claim) -> Iterator[None]:
     global _renewer
     _claims[claim.token] = claim
     if _renewer is None or _renewer.done():
-        _renewer = asyncio.create_task(_keep_renewing())
+        _renewer = asyncio.create_task(_keep_renewing(), context=Context())
     try:
         yield
     finally:

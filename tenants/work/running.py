@@ -22,6 +22,7 @@ from tenants.loop import in_unit, run_on_loop
 from tenants.work.leases import Claim
 from tenants.work.models import LeasedWork
 from tenants.work.renewals import kept_alive
+from tenants.work_in_hand import working_on
 
 T = TypeVar("T")
 Kind = type[LeasedWork]
@@ -59,12 +60,15 @@ def take_up(
     kind: Kind, claim: Callable[[UUID], Job | None], context: ExecutionContext, work_id: UUID
 ) -> None:
     """When there is room, call `claim` in a unit of work, and run the job that it returns."""
-    run_on_loop(_tracked(kind, work_id, _take_up(kind, claim, context, work_id)))
+    with working_on(context.workspace_id, kind, work_id):
+        run_on_loop(_tracked(kind, work_id, _take_up(kind, claim, context, work_id)))
 
 
 def carry_out(job: Job) -> None:
     """Run a job that was claimed along with other work."""
-    run_on_loop(_tracked(job.claim.kind, job.claim.work_id, _hold(job)))
+    claim = job.claim
+    with working_on(claim.context.workspace_id, claim.kind, claim.work_id):
+        run_on_loop(_tracked(claim.kind, claim.work_id, _hold(job)))
 
 
 async def commit(claim: Claim, write: Callable[..., T], *arguments: Any) -> T:

@@ -7,6 +7,7 @@ import asyncio
 import itertools
 from collections import defaultdict
 from contextlib import suppress
+from contextvars import Context
 
 from django.db import OperationalError
 
@@ -27,7 +28,7 @@ async def until_unwanted(claim: Claim) -> None:
     stops, key = _watched[claim.kind], (str(claim.work_id), str(claim.token))
     stops[key] = asyncio.Event()
     if _watcher is None or _watcher.done():
-        _watcher = asyncio.create_task(_watch())
+        _watcher = asyncio.create_task(_watch(), context=Context())
     try:
         await stops[key].wait()
     finally:

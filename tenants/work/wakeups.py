@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -15,6 +14,7 @@ from tenants.context import ExecutionContext
 from tenants.errors import Fenced
 from tenants.unit_of_work import current_unit
 from tenants.work.models import DueWork, kinds_of_work
+from tenants.work_in_hand import working_on
 
 # Workers hold a countdown in memory, so longer waits are left to the sweeper.
 LONGEST_COUNTDOWN_SECONDS = 60
@@ -72,7 +72,13 @@ def task_for(kind: type[DueWork], handler: Callable[[ExecutionContext, UUID], ob
         if _served_cell not in (None, given.cell):
             logger.warning("Refused work for the cell %s, which is not this worker's.", given.cell)
             return
-        with suppress(Fenced):
-            handler(given, UUID(work_id))
+        with working_on(given.workspace_id, kind, row_id := UUID(work_id)):
+            try:
+                handler(given, row_id)
+            except Fenced:
+                pass
+            except Exception:
+                logger.exception("Left %s %s to the sweeper", kind._meta.model_name, work_id)
+                raise
 
     return task

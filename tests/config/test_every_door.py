@@ -205,4 +205,4 @@ def test_every_other_route_is_meant_to_be_public():
     walked = {re.sub("{.*?}", "*", path) for path in schema()["paths"]}
     others = {re.sub("<.*?>", "*", route) for route in all_routes() if "/admin/" not in route}
     public = {"/", "/admin", "/favicon.ico", "/readyz", "/invitations/*"}
-    assert others - walked == {*public, "/api/v1/schema", "/api/v1/docs"}
+    assert others - walked == {*public, "/api/v1/schema", "/api/v1/docs", "/metrics"}

@@ -31,7 +31,7 @@ def example(tmp_path, monkeypatch):
 
 
 def test_a_package_adds_a_tool_a_stage_a_runner_and_an_adapter(
-    tenant, operator, model, scratch_base, example, caplog
+    tenant, operator, model, scratch_base, example, capsys
 ):
     model.script.append(streams(call("shout", text="hi")))
     tenant.ask(tenant.new_session(model, tools=["shout"]))
@@ -42,7 +42,7 @@ def test_a_package_adds_a_tool_a_stage_a_runner_and_an_adapter(
     assert tenant.say(bot, "HELLO")["unanswered"]["stage"] == "no_shouting"
     tenant.say(bot, "hello")
     tenant.work()
-    assert "'Loud' says 'HELLO'" in caplog.text
+    assert "'Loud' says 'HELLO'" in capsys.readouterr().out
     assert "Shorter ones may shout." in operator.get("/admin/pipelines/pipeline/add/").text
 
     with pytest.raises(ImproperlyConfigured, match="the name is taken"):

@@ -6,7 +6,7 @@ from django.db import connection
 
 from tenants.models import TenantModel
 
-SHARED_TABLES = {"tenants_workspace", "tenants_heartbeat", "tenants_operatorkey"}
+SHARED_TABLES = {"tenants_workspace", "tenants_heartbeat", "tenants_operatorkey", "tenants_total"}
 
 TENANT_TABLES = """
     SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace

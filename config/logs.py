@@ -1,0 +1,102 @@
+"""The log's lines: who wrote each and for which work, as JSON or as text."""
+
+import json
+import logging
+import os
+import sys
+import threading
+from datetime import UTC, datetime
+from typing import Any
+
+from config import log_wording
+from tenants.unit_of_work import current_workspace_id, in_unit_of_work
+from tenants.work_in_hand import ids_in_hand
+
+FORMAT_VARIABLE = "MANYROOM_LOG_FORMAT"
+ROLES = ("web", "worker", "gateway", "scheduler")
+
+logger = logging.getLogger(__name__)
+
+_role = "command"
+
+
+def begin_as(command: str) -> None:
+    """Call it before the settings are read. The children of `serve` inherit its format."""
+    global _role
+    if not os.environ.get(FORMAT_VARIABLE, "").strip():
+        is_read_by_a_person = command not in ROLES and sys.stderr.isatty()
+        os.environ[FORMAT_VARIABLE] = "text" if is_read_by_a_person else "json"
+    if command in (*ROLES, "serve"):
+        _role = command
+
+
+def log_what_python_would_print() -> None:
+    """Uncaught exceptions and warnings quote data too."""
+    logging.captureWarnings(True)
+    sys.excepthook = lambda _, error, __: _log_uncaught(error)
+    threading.excepthook = lambda uncaught: _log_uncaught(uncaught.exc_value)
+    sys.unraisablehook = lambda uncaught: _log_uncaught(uncaught.exc_value)
+
+
+def _log_uncaught(error: BaseException | None) -> None:
+    if not isinstance(error, SystemExit):
+        logger.critical("Nothing caught this exception", exc_info=error)
+
+
+def chosen_format(name: str) -> str:
+    if name.lower() not in ("json", "text"):
+        raise ValueError("choose json or text")
+    return name.lower()
+
+
+def chosen_level(name: str) -> str:
+    if name.upper() not in logging.getLevelNamesMapping():
+        raise ValueError("choose DEBUG, INFO, WARNING, ERROR or CRITICAL")
+    return name.upper()
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return json.dumps(_entry(record), default=str)
+
+
+class TextLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = _entry(record)
+        head = " ".join(entry.pop(name) for name in ("time", "level", "role", "logger"))
+        message, chain = entry.pop("message"), entry.pop("exceptions", [])
+        lines = [" ".join([f"{head}: {message}", *(f"{k}={v}" for k, v in entry.items())])]
+        for error in chain:
+            lines += [f"  {error['type']}", *(f"    {frame}" for frame in error["frames"])]
+        return "\n".join(lines)
+
+
+def _entry(record: logging.LogRecord) -> dict[str, Any]:
+    entry = {
+        "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+        "level": record.levelname,
+        "role": _role,
+        "logger": record.name,
+        "message": log_wording.message_of(record),
+        "pid": record.process,
+        **ids_in_hand(),
+        **_of_request(getattr(record, "request", None)),
+    }
+    if in_unit_of_work():
+        entry["workspace_id"] = current_workspace_id()
+    if log_wording.is_ours(record):
+        entry |= getattr(record, "fields", {})
+    else:
+        entry["source"] = f"{record.pathname}:{record.lineno}"
+    if record.exc_info and record.exc_info[1]:
+        entry["exceptions"] = log_wording.chain_of(record.exc_info[1])
+    return {name: value for name, value in entry.items() if value is not None}
+
+
+def _of_request(request: object) -> dict[str, Any]:
+    """The route's pattern, since the path itself may hold a token."""
+    return {
+        "route": getattr(getattr(request, "resolver_match", None), "route", None),
+        "workspace_id": getattr(getattr(request, "auth", None), "workspace_id", None)
+        or ids_in_hand().get("workspace_id"),
+    }

@@ -1,0 +1,113 @@
+"""`GET /metrics`: the whole deployment's figures for Prometheus, read from the database."""
+
+import hmac
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, get_args
+
+from django.conf import settings
+from django.db import OperationalError
+from django.db.models import Count
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.http import require_safe
+
+from chat.monitoring import ATTEMPT_OUTCOMES, LATENCY_BOUNDS, DeliveryOutcome
+from tenants.access import bearer_secret
+from tenants.connections import borrowed_connection
+from tenants.errors import Unauthenticated
+from tenants.heartbeats import alive
+from tenants.keys import digest_of
+from tenants.lookups import find_oldest_due
+from tenants.models import Heartbeat, OperatorKey, Workspace
+from tenants.totals import read_totals
+from tenants.work.models import kinds_of_work
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    if not settings.METRICS_TOKEN:
+        raise Http404
+    try:
+        with borrowed_connection():
+            _admit(bearer_secret(request.headers.get("Authorization", "")))
+            from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+            return HttpResponse(generate_latest(_Deployment()), CONTENT_TYPE_PLAIN_0_0_4)
+    except Unauthenticated as refusal:
+        challenge = {"WWW-Authenticate": "Bearer"}
+        return JsonResponse({"error": refusal.describe()}, status=401, headers=challenge)
+    except OperationalError:
+        error = {"code": "unavailable", "message": "The database is not available."}
+        return JsonResponse({"error": error}, status=503)
+
+
+def _admit(secret: str) -> None:
+    digest = digest_of(secret)
+    is_token = hmac.compare_digest(digest, digest_of(settings.METRICS_TOKEN))
+    if not (is_token or OperatorKey.objects.filter(digest=digest).exists()):
+        raise Unauthenticated("Send MANYROOM_METRICS_TOKEN or an operator key as the bearer.")
+
+
+class _Deployment:
+    """Every series is there from the start, at zero, so that a rate or an alert misses nothing."""
+
+    def collect(self) -> Iterator["Metric"]:
+        yield from _gauges()
+        totals = read_totals()
+        yield _counter(totals, "attempts", "Attempts that ended.", "outcome", ATTEMPT_OUTCOMES)
+        outcomes = get_args(DeliveryOutcome)
+        yield _counter(totals, "deliveries", "Tries at sending a reply.", "outcome", outcomes)
+        yield _counter(totals, "tokens", "Of ended attempts.", "direction", ["input", "output"])
+        yield _latency(totals)
+
+
+def _gauges() -> Iterator["Metric"]:
+    from prometheus_client.core import GaugeMetricFamily as Gauge
+
+    placed = Counter(dict(Workspace.objects.values_list("cell").annotate(Count("id"))))
+    running = Counter(alive(*Heartbeat.Role).values_list("role", "cell"))
+    overdue = find_oldest_due(kinds := kinds_of_work())
+    workspaces = Gauge("manyroom_workspaces", "Workspaces placed in a cell.", labels=["cell"])
+    processes = Gauge("manyroom_processes", "Live processes.", labels=["role", "cell"])
+    oldest = Gauge(
+        "manyroom_oldest_due_seconds",
+        "How long the longest overdue work has waited for a worker.",
+        labels=["cell", "kind"],
+    )
+    for role in (Heartbeat.Role.WEB, Heartbeat.Role.SCHEDULER):
+        processes.add_metric([role.value, ""], running[role, ""])
+    for cell in sorted({*placed, *(cell for _, cell in running if cell)}):
+        workspaces.add_metric([cell], placed[cell])
+        for role in (Heartbeat.Role.WORKER, Heartbeat.Role.GATEWAY):
+            processes.add_metric([role.value, cell], running[role, cell])
+        for kind in (kind._meta.model_name for kind in kinds):
+            oldest.add_metric([cell, kind], overdue.get(cell, {}).get(kind, 0))
+    yield from (workspaces, processes, oldest)
+
+
+def _counter(
+    totals: Counter[str], name: str, meaning: str, label: str, values: Iterable[str]
+) -> "Metric":
+    from prometheus_client.core import CounterMetricFamily
+
+    counter = CounterMetricFamily(f"manyroom_{name}", meaning, labels=[label])
+    for value in values:
+        counter.add_metric([str(value)], totals[f"{name}.{value}"])
+    return counter
+
+
+def _latency(totals: Counter[str]) -> "Metric":
+    from prometheus_client.core import HistogramMetricFamily
+    from prometheus_client.utils import floatToGoString
+
+    within = accumulate(totals[f"latency.{bound}"] for bound in LATENCY_BOUNDS)
+    return HistogramMetricFamily(
+        "manyroom_reply_seconds",
+        "From a message being ready for an answer to the commit of its whole reply.",
+        buckets=list(zip(map(floatToGoString, LATENCY_BOUNDS), within, strict=True)),
+        sum_value=totals["latency.microseconds"] / 1e6,
+    )

@@ -1,0 +1,43 @@
+"""The deployment's counters. A process counts in memory, and its pulse adds that to a table."""
+
+import threading
+from collections import Counter
+
+from django.db import DatabaseError, connection
+
+from tenants.connections import borrowed_connection
+from tenants.models import Total
+
+# In order, so that two processes cannot deadlock.
+_ADD = """
+    INSERT INTO tenants_total AS total (name, value)
+    SELECT * FROM unnest(%s::text[], %s::bigint[]) ORDER BY 1
+    ON CONFLICT (name) DO UPDATE SET value = total.value + excluded.value
+"""
+
+_lock = threading.Lock()
+_unsaved: Counter[str] = Counter()
+
+
+def count(amounts: dict[str, int]) -> None:
+    """Names must come from a fixed set, and say nothing of a workspace."""
+    with _lock:
+        _unsaved.update(amounts)
+
+
+def save_totals() -> None:
+    with _lock:
+        amounts = dict(_unsaved)
+        _unsaved.clear()
+    if not amounts:
+        return
+    try:
+        with borrowed_connection(), connection.cursor() as cursor:
+            cursor.execute(_ADD, [list(amounts), list(amounts.values())])
+    except DatabaseError:
+        count(amounts)
+        raise
+
+
+def read_totals() -> Counter[str]:
+    return Counter(dict(Total.objects.values_list("name", "value")))
