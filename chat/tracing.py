@@ -72,7 +72,10 @@ def _no_attempt(message: Message) -> Iterator[Station]:
             yield Station("buffered", "Buffered", at, "It waits for the rest of a burst.", WAITING)
             return
         yield from _buffering(at, buffer.flushed_at, len(buffer.message_ids))
-        yield Station("queued", "In line", None, "An earlier message is being answered.", WAITING)
+        live = Attempt.objects.filter(**in_session, status__in=LIVE_STATUSES)
+        is_held = live.filter(awaited_step_id__isnull=False).exists()
+        why = "waits for approval of a tool call" if is_held else "is being answered"
+        yield Station("queued", "In line", None, f"An earlier message {why}.", WAITING)
 
 
 def _buffering(at: datetime, flushed_at: datetime | None, messages: int) -> Iterator[Station]:
@@ -132,7 +135,7 @@ def _delivery(delivery: Delivery) -> Station:
     elif delivery.status == Delivery.Status.FAILED:
         title, state, detail = "Delivery given up", FAILED, f"{delivery.error} After {tries}."
     elif delivery.due_at is None:
-        return Station("delivery", "In the outbox", None, "An earlier reply goes first.", WAITING)
+        return Station("delivery", "In the outbox", None, _what_goes_first(delivery), WAITING)
     elif not delivery.error:
         return Station("delivery", "Being delivered", None, state=WAITING)
     else:
@@ -140,3 +143,10 @@ def _delivery(delivery: Delivery) -> Station:
         title, state, detail = "Delivery is failing", FAILED, f"{delivery.error} {again}"
     at = delivery.delivered_at or delivery.tried_at
     return Station("delivery", title, at, detail, state, delivery_id=delivery.id)
+
+
+def _what_goes_first(delivery: Delivery) -> str:
+    first = Delivery.objects.filter(session_id=delivery.session_id, due_at__isnull=False).first()
+    if first and first.error:
+        return f"An earlier reply goes first, and its delivery is failing. {first.error}"
+    return "An earlier reply goes first."

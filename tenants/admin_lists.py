@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import quote
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseRedirect
@@ -11,6 +12,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 
 MOST_COUNTED = 10_000
+_FILTER_ENDINGS = ("", "__exact", "__in", "__isnull", "__id__exact")
 
 
 class CappedPaginator(Paginator):
@@ -35,7 +37,17 @@ class Button:
     is_main: bool = False
 
 
-class RowButtons:
+class OnlyItsFilters:
+    """Django lets an address ask anything of any column, also of one that no page shows."""
+
+    def lookup_allowed(self: Any, lookup: str, value: str, request: Any = None) -> bool:
+        names = (getattr(each, "parameter_name", each) for each in self.list_filter)
+        if lookup not in {name + ending for name in names for ending in _FILTER_ENDINGS}:
+            raise IncorrectLookupParameters  # It leads back to the whole list.
+        return True
+
+
+class RowButtons(OnlyItsFilters):
     """Puts a list's actions on each row's own page too, after any `buttons_for` that row."""
 
     change_form_outer_before_template = "tenants/before_form.html"
@@ -43,8 +55,6 @@ class RowButtons:
     """Shown between the buttons and the form."""
     when_empty = ""
     """What an empty list says that it is for."""
-    shows_secret = False
-    """Whether adding a row always leads to the page of its secret."""
 
     def buttons_for(self, request: HttpRequest, row: Any) -> list[Button]:
         return []
@@ -61,8 +71,7 @@ class RowButtons:
                 for _, name, label in self.get_actions(request).values()
                 if self.suits(name, row)
             ]
-        elif self.shows_secret:
-            context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
+        context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         return super().render_change_form(request, context, **options)  # type: ignore[misc]
 
     def response_action(self: Any, request: HttpRequest, queryset: Any) -> Any:

@@ -82,7 +82,6 @@ class SetUpAdmin(ConfigurationAdmin):
             field.required = field.required or getattr(field, "is_needed", False)
             if isinstance(field.widget, forms.PasswordInput) and page.form.data.get(name):
                 field.widget.attrs["placeholder"] = "Type it again: it is not saved yet."
-        context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
         context["conditions"] = self.conditions()
         return super().render_change_form(request, context, **options)
 

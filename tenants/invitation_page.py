@@ -21,6 +21,7 @@ class AccountForm(UserCreationForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         del self.fields["usable_password"]
+        self.fields["password1"].required = self.fields["password2"].required = True
         self.fields["username"].widget.attrs["class"] = self["password1"].field.widget.attrs[
             "class"
         ]

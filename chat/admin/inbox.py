@@ -49,7 +49,7 @@ class NeedsFilter(admin.SimpleListFilter):
 
 @admin.register(Session)
 class SessionAdmin(ChatAdmin):
-    list_display = ["name", "last_message", "chat", "bot", "state", "last_active"]
+    list_display = ["name", "last_message", "chat", "bot_name", "state", "last_active"]
     sortable_by = ["last_active"]
     list_filter = [NeedsFilter, "bot", "status", "chat_type"]
     prefetched = ["bot"]
@@ -109,6 +109,10 @@ class SessionAdmin(ChatAdmin):
 
     def chat(self, session: Session) -> str:
         return Truncator(session.chat_id or "-").chars(16)
+
+    @admin.display(description="Bot")
+    def bot_name(self, session: Session) -> str:
+        return Truncator(str(session.bot or "-")).chars(24)
 
     def handle(self, session: Session) -> str:
         return session.handle_name

@@ -19,7 +19,7 @@ from tenants.text import duration
 _COLOURS = {
     **dict.fromkeys(("completed", "delivered", "sent", "ready"), "success"),
     **dict.fromkeys(("queued", "running", "pending", "scheduled"), "info"),
-    "failed": "danger",
+    **dict.fromkeys(("failed", "failing"), "danger"),
 }
 
 
@@ -126,6 +126,12 @@ class DeliveryAdmin(TracedAdmin):
     actions = ["send_selected_again"]
     when_empty = "Each reply that is sent to a network or a callback appears here."
     reason = AttemptAdmin.reason
+
+    @display(description="Status", label=_COLOURS)
+    def state(self, row: Delivery) -> tuple[str, str]:
+        if row.status == Delivery.Status.PENDING and row.error:
+            return "failing", "Failing"
+        return row.status, row.get_status_display()
 
     def reply(self, delivery: Delivery) -> str:
         return _beginning(delivery.message.text)

@@ -143,7 +143,12 @@ class BotAdmin(SetUpAdmin):
         return type("BotForm", (BotForm,), fields)
 
     def conditions(self) -> Conditions:
-        return {name: {"adapter": [owner]} for name, (owner, _) in _setting_fields().items()}
+        conditions = {}
+        for name, (owner, field) in _setting_fields().items():
+            conditions[name] = {"adapter": [owner]}
+            if isinstance(field, SecretField) and field.mode:
+                conditions[name][_input_name(owner, "mode")] = [field.mode]
+        return conditions
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
         if bot := options.get("obj"):

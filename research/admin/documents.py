@@ -80,10 +80,11 @@ class DocumentAdmin(ConfigurationAdmin):
     list_select_related = ["base"]
     search_fields = ["title", "name"]
     fields = [
-        *("title", "base", "state", "error", "url", "original"),
+        *("title", "base", "status", "error", "url", "original"),
         *("passage_count", "indexed_at", "first_passages"),
     ]
     actions = ["index_again"]
+    when_empty = "A document is a file, a web page or some text, in a knowledge base."
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -91,6 +92,9 @@ class DocumentAdmin(ConfigurationAdmin):
     def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         if not self.has_add_permission(request):
             raise PermissionDenied
+        if not KnowledgeBase.objects.exists():
+            messages.info(request, "Make a knowledge base first, to hold the documents.")
+            return redirect("admin:research_knowledgebase_add")
         initial = {"base": request.GET.get("base")}
         form = AddDocumentsForm(request.POST or None, request.FILES or None, initial=initial)
         if not form.is_valid():
@@ -127,7 +131,7 @@ class DocumentAdmin(ConfigurationAdmin):
         if not document.digest:
             return "-"
         return format_html(
-            '<a class="text-primary-600" href="{}?workspace={}">{}</a> ({})',
+            '<a class="mr-link" href="{}?workspace={}">{}</a> ({})',
             reverse("document-content", args=[document.base_id, document.id]),
             document.workspace.slug,
             document.name or "Download",

@@ -5,15 +5,16 @@ from django.http import HttpRequest
 
 from research.knowledge.bases import count_documents, delete_base, save_base
 from research.models import Document, KnowledgeBase
-from tenants.admin_scope import ConfigurationAdmin
+from tenants.admin_setup import SetUpAdmin
 
 
 @admin.register(KnowledgeBase)
-class KnowledgeBaseAdmin(ConfigurationAdmin):
+class KnowledgeBaseAdmin(SetUpAdmin):
     list_display = ["name", "language", "embedding_model", "passage_count"]
     search_fields = ["name"]
     fields = ["name", "language", "embedding_provider", "embedding_model"]
     panel_template = "research/contents.html"
+    when_empty = "A knowledge base holds documents that a pipeline can search and cite."
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:
         if base := options.get("obj"):

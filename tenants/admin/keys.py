@@ -31,8 +31,10 @@ class ApiKeyAdmin(ConfigurationAdmin):
     list_display = ["name", "prefix", "bot", "expires_at", "last_used_at", "created_at"]
     list_select_related = ["bot"]
     actions = ["rotate"]
-    shows_secret = True
     when_empty = "A key lets your own code use the REST API in this workspace."
+
+    def get_changeform_initial_data(self, request: Any) -> dict[str, Any]:
+        return {name: request.GET.get(name) for name in ("name", "bot")}
 
     def save_model(self, request: Any, obj: ApiKey, form: forms.ModelForm, change: bool) -> None:
         if change:
@@ -54,7 +56,6 @@ class ApiKeyAdmin(ConfigurationAdmin):
 
 @admin.register(OperatorKey)
 class OperatorKeyAdmin(RowButtons, ModelAdmin):
-    shows_secret = True
     when_empty = "An operator key lets a script make, move and suspend workspaces. It opens none."
     list_display = ["name", "prefix", "last_used_at", "created_at"]
 

@@ -5,10 +5,12 @@ from django.contrib import admin
 from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from unfold import forms as unfold_forms
 from unfold.admin import ModelAdmin
 
 from tenants import members
+from tenants.admin_lists import Button, RowButtons
 from tenants.admin_scope import ConfigurationAdmin, OwnUnitsMixin, show_secret
 from tenants.invitation_page import link_for
 from tenants.models import Invitation, Member
@@ -26,12 +28,12 @@ class RoleForm(forms.ModelForm):
 
 
 @admin.register(User)
-class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
+class UserAdmin(RowButtons, OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
     form = unfold_forms.UserChangeForm
     add_form = unfold_forms.UserCreationForm
     change_password_form = unfold_forms.AdminPasswordChangeForm
     fieldsets = [
-        (None, {"fields": ["username", "password", "email"]}),
+        (None, {"fields": ["username", "email"]}),
         (
             "Access",
             {
@@ -47,6 +49,10 @@ class UserAdmin(OwnUnitsMixin, auth_admin.UserAdmin, ModelAdmin):
     @admin.display(boolean=True, ordering="is_superuser")
     def operator(self, user: User) -> bool:
         return user.is_superuser
+
+    def buttons_for(self, request: HttpRequest, row: User) -> list[Button]:
+        url = reverse("admin:auth_user_password_change", args=[row.pk])
+        return [Button("Set a new password", url)]
 
     def get_form(self, *args: Any, **options: Any) -> Any:
         options["labels"] = {"is_superuser": "Operator"}
@@ -97,7 +103,6 @@ class InvitationAdmin(ConfigurationAdmin):
     form = RoleForm
     fields = ["role", "note"]
     list_display = ["__str__", "role", "expires_at"]
-    shows_secret = True
     when_empty = "An invitation is a link that lets one person join. You pass it on yourself."
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:

@@ -41,8 +41,16 @@ class WorkspaceAdmin(RowButtons, OwnUnitsMixin, ModelAdmin):
     ]
     actions = ["move", "suspend", "resume"]
     show_facets = admin.ShowFacets.NEVER
-    shows_secret = True
     when_empty = "A workspace holds one team's bots, chats and keys."
+
+    def get_form(self, *args: Any, **options: Any) -> Any:
+        options["labels"] = {"retention_days": "Retention, in days"}
+        options["help_texts"] = {
+            "slug": "Its name in commands, links and the API. It cannot be changed later.",
+            "name": "What its members see. Without one, they see the slug.",
+            "cell": "The set of workers that serves it.",
+        }
+        return super().get_form(*args, **options)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["slug", "cell"] if obj else []

@@ -14,6 +14,7 @@ from django.utils.html import escape
 
 from bots.models import Bot
 from chat.models import Message
+from research.models import KnowledgeBase
 from tenants.models import OperatorKey, TenantModel
 from tests.config.walking import MARKUP, RANKS, THEIRS, all_routes, browser_of, may, snapshot
 from tests.support.furnishing import furnish
@@ -154,7 +155,7 @@ def test_history_filters_and_searches_show_nothing_of_another_workspace(pair):
     for query in (
         f"chat/session/?q={THEIRS}",
         f"chat/session/?bot__id__exact={theirs.bot['id']}",
-        f"chat/message/?id__exact={theirs.first[Message].id}",
+        f"research/document/?base__id__exact={theirs.first[KnowledgeBase].id}",
         f"chat/attachment/?q={THEIRS}",
         f"tenants/auditentry/?q={THEIRS}",
     ):
@@ -169,6 +170,10 @@ def test_an_odd_address_is_no_server_error(pair):
     browser = browser_of(pair[0], "deployment")
     answers = {
         "chat/attempt/?status__exact=%00": 302,
+        "chat/message/?text__regex=(": 302,
+        "bots/bot/?config__icontains=a": 302,
+        "tenants/operatorkey/?name=%00": 302,
+        "tenants/apikey/add/?expires_at=x": 200,
         "chat/attempt/nonsense/change/": 302,
         f"trace/{pair[1].first[Message].id}/": 302,
         "cells/%00/drain/": 302,

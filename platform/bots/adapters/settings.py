@@ -15,6 +15,11 @@ class SecretField(forms.CharField):
         RegexValidator(r"\A[!-~]{0,4096}\Z", "A secret is printable ASCII, without spaces.")
     ]
 
+    def __init__(self, *, mode: str = "", **options: Any) -> None:
+        """With `mode`, the admin site shows it only while the setting `mode` has that value."""
+        super().__init__(**options)
+        self.mode = mode
+
 
 class ServerField(forms.CharField):
     """The server that the secrets are sent to. Changing it needs them again."""

@@ -38,11 +38,13 @@ class SlackConfig(EditingNetworkConfig):
     token = SecretField(label="Bot token", help_text="From OAuth & Permissions: xoxb-…")
     app_token = SecretField(
         label="App-level token",
+        mode="socket",
         required=False,
         help_text="For Socket Mode: xapp-…, with the scope connections:write.",
     )
     signing_secret = SecretField(
         label="Signing secret",
+        mode="webhook",
         required=False,
         help_text="For the Events API. It is under Basic Information.",
     )

@@ -24,6 +24,7 @@ class TelegramConfig(EditingNetworkConfig):
     )
     secret_token = SecretField(
         label="Webhook secret",
+        mode="webhook",
         required=False,
         validators=[RegexValidator(r"(?a)\A[\w-]{1,256}\Z", "Use up to 256 of A-Z a-z 0-9 _ -.")],
         help_text="What Telegram sends with each update. Without it, one is derived.",
