@@ -21,8 +21,6 @@ from tenants.work.running import drain
 from tenants.work.wakeups import queues_of, serve_only
 from toolbox import scratch
 
-DRAIN_SECONDS = 3
-
 
 def add_cell_argument(parser: ArgumentParser) -> None:
     parser.add_argument("--cell", default=DEFAULT_CELL, help=f"default: {DEFAULT_CELL}")
@@ -57,7 +55,7 @@ def serve_cell(cell: str, served: Sequence[Heartbeat.Role]) -> None:
     finally:
         for pulse in pulses:
             pulse.stop()
-        run_on_loop(drain(DRAIN_SECONDS)).result()
+        run_on_loop(drain(settings.DRAIN_SECONDS)).result()
         if runs_tools:
             run_on_loop(scratch.holder.close()).result()
         run_on_loop(close_clients()).result()

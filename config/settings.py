@@ -15,6 +15,7 @@ from config import logs
 from config.admin_theme import FORMAT_MODULE_PATH, UNFOLD  # noqa: F401
 from config.environment import one, positive, several
 from config.runtime.data_dir import DataDir
+from config.service_urls import broker_url, bucket_storage, redis_url
 
 DATA_DIR = DataDir.from_environment()
 
@@ -41,6 +42,11 @@ ALLOWED_PRIVATE_NETWORKS = several(
 )
 PUBLIC_URL = one("MANYROOM_PUBLIC_URL", _site, "")
 METRICS_TOKEN = one("MANYROOM_METRICS_TOKEN", str, "")
+TRUSTED_PROXIES = several("MANYROOM_TRUSTED_PROXIES", partial(ip_network, strict=False)) or (
+    ip_network("127.0.0.1"),
+    ip_network("::1"),
+)
+DRAIN_SECONDS = one("MANYROOM_DRAIN_SECONDS", positive, 25)
 LEASE_SECONDS = one("MANYROOM_LEASE_SECONDS", positive, 15)
 WORKER_CAPACITY = one("MANYROOM_WORKER_CAPACITY", positive, 2000)
 DATABASE_THREADS = one("MANYROOM_DATABASE_THREADS", positive, 4)
@@ -62,6 +68,13 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *several("MANYROOM_ALLOWED_H
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(str(urlsplit(PUBLIC_URL).hostname))
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https://"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_REDIRECT_EXEMPT = ["^(readyz|metrics)$"]  # Probes and scrapers bypass the proxy.
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # HSTS for subdomains, and preloading, would bind sites that are not ours.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 ROOT_URLCONF = "config.urls"
 APPEND_SLASH = False
 USE_I18N = False
@@ -115,8 +128,9 @@ TEMPLATES = [
     }
 ]
 
+_on_disk = {"BACKEND": "django.core.files.storage.FileSystemStorage"}
 STORAGES = {
-    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "default": one("MANYROOM_STORAGE_URL", bucket_storage, _on_disk),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 MEDIA_ROOT = DATA_DIR.path / "files"
@@ -175,6 +189,7 @@ _database: Any = one("DATABASE_URL", dj_database_url.parse, None) or {
     "USER": "manyroom",
 }
 _database["ENGINE"] = "django.db.backends.postgresql"
+_database["DISABLE_SERVER_SIDE_CURSORS"] = True  # A pooler would lose them between transactions.
 _database.setdefault("OPTIONS", {})["pool"] = {
     "min_size": 1,
     "max_size": 3 * DATABASE_THREADS + 1,
@@ -186,9 +201,9 @@ DATABASE_ROUTERS = ["tenants.scoping.TenantRouter"]
 
 # Valkey, as Celery's broker and as the channel layer
 
-REDIS_URL = one("REDIS_URL", str, f"unix://{DATA_DIR.valkey_socket}")
+REDIS_URL = one("REDIS_URL", redis_url, f"unix://{DATA_DIR.valkey_socket}")
 
-CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1)
+CELERY_BROKER_URL = broker_url(REDIS_URL)
 CELERY_BROKER_TRANSPORT_OPTIONS = {
     "ack_emulation": False,  # The sweeper repeats a lost wake-up, so the broker need not.
     "max_retries": 0,

@@ -19,7 +19,7 @@ MEMORY_BYTES = 2 * 2**30
 IDLE_SECONDS = 30
 PATIENCE = 15
 """How many times its CPU time a call may last."""
-_SECRETS = ("MANYROOM_", "DATABASE_URL", "REDIS_URL", "OPENAI_API_KEY")
+_SECRETS = ("MANYROOM_", "AWS_", "DATABASE_URL", "REDIS_URL", "OPENAI_API_KEY")
 
 
 class Aborted(Exception):

@@ -57,6 +57,11 @@ class Hub:
                 with suppress(*BROKER_ERRORS):
                     await channel_layer().group_discard(group, self._channel)
 
+    def end_all(self, reason: Refusal) -> None:
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.end(reason)
+
     async def _join(self, group: str) -> bool:
         """While the broker is down, listeners live on the periodic check alone."""
         try:

@@ -29,6 +29,10 @@ def nanobot_folder():
     return _made_once("nanobot", _install_nanobot)
 
 
+def server_programs():
+    return _made_once("servers", _install_servers) / "bin"
+
+
 def small_model():
     converter, programs = _made_once("converter", _install_converter) / "bin", llama_programs()
 
@@ -78,21 +82,25 @@ def _install_nanobot(folder):
 
 
 def _install_llama_cpp(folder):
-    _run(sys.executable, "-m", __name__, folder)
+    _run(sys.executable, "-m", __name__, folder, LLAMA_CPP)
 
 
-async def _install_from_conda_forge(prefix):
+def _install_servers(folder):
+    _run(sys.executable, "-m", __name__, folder, "nginx", "redis-server", "seaweedfs")
+
+
+async def _install_from_conda_forge(prefix, packages):
     import rattler
 
     with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
         gateway = rattler.Gateway(cache_dir=Path(downloads, "index"))
         machine = rattler.VirtualPackage.detect()
         records = await rattler.solve(
-            ["conda-forge"], [LLAMA_CPP], gateway=gateway, virtual_packages=machine
+            ["conda-forge"], packages, gateway=gateway, virtual_packages=machine
         )
         await rattler.install(records, prefix, cache_dir=Path(downloads, "packages"))
 
 
 if __name__ == "__main__":
-    asyncio.run(_install_from_conda_forge(Path(sys.argv[1])))
+    asyncio.run(_install_from_conda_forge(Path(sys.argv[1]), sys.argv[2:]))
     os._exit(0)  # rattler's threads can crash an interpreter that shuts down around them.

@@ -19,6 +19,8 @@ from config.welcome import welcome
 from tenants.connections import close_pool
 from tenants.models import Heartbeat
 
+DRAIN_SECONDS = 3  # Whoever pressed Ctrl-C is waiting, and no other process could take over.
+
 
 class Stop(BaseException):
     pass
@@ -89,6 +91,7 @@ def _stop(*_: object) -> NoReturn:
 
 
 def _role(name: str, *arguments: str, **options: Any) -> Child:
+    options["env"] = {**os.environ, "MANYROOM_DRAIN_SECONDS": str(DRAIN_SECONDS)}
     return Child(name, [sys.executable, "-P", "-m", "config", name, *arguments], options)
 
 

@@ -1,3 +1,5 @@
+import asyncio
+import signal
 import socket
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
@@ -6,7 +8,26 @@ import uvicorn
 from django.conf import settings
 from django.core.management import BaseCommand
 
+from chat.live.hub import hub
 from config import roles
+from config.plain_http import allow_plain_http
+from tenants.errors import Refusal
+
+
+class Restarting(Refusal):
+    status = 503
+    code = "restarting"
+
+
+class DrainingServer(uvicorn.Server):
+    """Uvicorn finishes requests and closes websockets, but would wait on endless event streams."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        draining = asyncio.create_task(super().shutdown(sockets))
+        while not draining.done():  # A request in flight may yet become a stream.
+            await asyncio.wait([draining], timeout=0.1)
+            hub.end_all(Restarting("This server is stopping. Connect again."))
+        await draining
 
 
 class Command(BaseCommand):
@@ -18,11 +39,12 @@ class Command(BaseCommand):
         parser.add_argument("--socket", type=int, help=SUPPRESS)  # Inherited from `serve`.
 
     def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
+        if inherited := options["socket"]:
+            allow_plain_http()
         from config.asgi import application
 
         roles.prepare_role()
         roles.allow_host(host)
-        inherited = options["socket"]
         listener = socket.socket(fileno=inherited) if inherited else roles.bind(host, port)
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or closing would wait on a stalled reader.
             milliseconds = 3000 * settings.SLOW_READER_SECONDS
@@ -38,6 +60,10 @@ class Command(BaseCommand):
             ws_max_size=settings.MAX_BODY_BYTES,
             ws_per_message_deflate=False,
             timeout_keep_alive=75,  # Longer than clients and proxies keep an idle connection.
-            timeout_graceful_shutdown=5,
+            timeout_graceful_shutdown=settings.DRAIN_SECONDS,
+            forwarded_allow_ips=[str(network) for network in settings.TRUSTED_PROXIES],
         )
-        uvicorn.Server(config).run([listener])
+        server = DrainingServer(config)
+        # Once drained, uvicorn raises the signal again, which by default would kill the process.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        server.run([listener])

@@ -3,6 +3,7 @@ import sys
 from argparse import SUPPRESS, ArgumentParser
 from typing import Any
 
+from django.conf import settings
 from django.core.management import BaseCommand
 from django.urls import reverse
 
@@ -43,7 +44,8 @@ class Command(BaseCommand):
         action("list", "Show every workspace and its placement.")
         inviting = action("invite", "Print a link by which one person can join within 7 days.")
         inviting.add_argument("--role", choices=Role.values, default=Role.OWNER.value)
-        inviting.add_argument("--address", default="http://127.0.0.1:8000", help="the site's")
+        site = settings.PUBLIC_URL or "http://127.0.0.1:8000"
+        inviting.add_argument("--address", default=site, help=f"default: {site}")
         quotas = action("quotas", "Show a workspace's limits, or set some. `none` lifts one.")
         for name in Quotas._fields:
             quotas.add_argument(f"--{name.replace('_', '-')}", type=limit, default=SUPPRESS)

@@ -1,0 +1,48 @@
+"""From the URLs of outside servers to their clients' settings. No error quotes a URL."""
+
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+STORAGE_FORM = "s3://KEY:SECRET@BUCKET/FOLDER?endpoint=https://HOST&region=REGION"
+
+
+def redis_url(url: str) -> str:
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("it must begin with redis://, rediss:// or unix://")
+    return url
+
+
+def broker_url(url: str) -> str:
+    """A Redis URL as Celery spells it. Unless told to, Celery checks no certificate."""
+    if url.startswith("rediss://") and "ssl_cert_reqs=" not in url:
+        return f"{url}{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+    return url.replace("unix://", "redis+socket://", 1)
+
+
+def bucket_storage(url: str) -> dict[str, Any]:
+    """An entry of `STORAGES`."""
+    malformed = ValueError(f"write it as {STORAGE_FORM}, with KEY and SECRET percent-encoded")
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise malformed from None
+    query, bucket = dict(parse_qsl(parts.query)), parts.netloc.rpartition("@")[2]
+    endpoint, region = query.pop("endpoint", None), query.pop("region", None)
+    if parts.scheme != "s3" or not bucket or ":" in bucket or query or parts.fragment:
+        raise malformed
+    if bool(parts.username) != bool(parts.password):
+        raise ValueError("give both a key and its secret, or neither")
+    if endpoint and not endpoint.startswith(("http://", "https://")):
+        raise ValueError("its endpoint must begin with http:// or https://")
+    if not (find_spec("storages") and find_spec("boto3")):
+        raise ValueError("it needs the s3 extra: pip install -r requirements-s3.txt")
+    options = {
+        "bucket_name": bucket,
+        "location": unquote(parts.path).strip("/"),
+        "endpoint_url": endpoint,
+        "region_name": region,
+    }
+    if parts.username and parts.password:
+        options |= {"access_key": unquote(parts.username), "secret_key": unquote(parts.password)}
+    return {"BACKEND": "config.bucket.Bucket", "OPTIONS": options}
