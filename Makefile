@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-peers bench bench-research drill lint lock
+.PHONY: run test test-peers fuzz bench bench-research drill lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/.development
 
 test-peers: .venv/.development
 	$(BIN)/pytest -m peers tests/peers $(ARGS)
+
+fuzz: .venv/.development
+	$(BIN)/pytest -n 2 -p schemathesis tests/fuzz/test_schema.py $(ARGS)
 
 bench: .venv/.development
 	$(BIN)/python -m tests.bench $(ARGS)

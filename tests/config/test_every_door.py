@@ -10,13 +10,19 @@ from functools import cache
 
 import pytest
 from django.test import Client
-from django.urls import resolve
-from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
 from chat.models import Session
-from research.models import KnowledgeBase
-from tests.config.walking import RANKS, THEIRS, all_routes, browser_of, may, snapshot
+from tests.config.walking import (
+    RANKS,
+    THEIRS,
+    all_routes,
+    browser_of,
+    filled,
+    may,
+    schema,
+    snapshot,
+)
 
 # The first pattern that matches "METHOD path" gives the lowest rank that may.
 API_RULES = [
@@ -45,30 +51,10 @@ BOT_KEY_ROUTES = (
 )
 
 
-@cache
-def schema():
-    return SchemaGenerator().get_schema(public=True)
-
-
 def operations():
     for path, methods in schema()["paths"].items():
         for method, operation in methods.items():
             yield method.upper(), path.removeprefix("/api/v1"), operation
-
-
-def filled(path, tenant, **others):
-    """The path with the ids of `tenant`, except where `others` names another for a parameter."""
-
-    def value(match):
-        owner = others.get(match[1], tenant)
-        if match[1] in ("slug", "name"):
-            return owner.slug
-        view = resolve("/api/v1" + re.sub("{.*?}", str(owner.workspace.id), path)).func.cls
-        owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
-        kind = owners.get(match[1]) or view.queryset.model
-        return str(owner.first[kind].id)
-
-    return re.sub("{(.*?)}", value, path)
 
 
 def ask(client, method, path, body=None):

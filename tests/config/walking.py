@@ -1,11 +1,16 @@
 """What the walks over every route and every admin page share."""
 
 import re
+from functools import cache
 
 from django.contrib.auth.models import User
 from django.test import Client
-from django.urls import URLResolver, get_resolver
+from django.urls import URLResolver, get_resolver, resolve
+from drf_spectacular.generators import SchemaGenerator
 
+from bots.models import Bot
+from chat.models import Session
+from research.models import KnowledgeBase
 from tests.support.furnishing import TENANT_MODELS
 
 MARKUP = "<script>alert(1)</script>"
@@ -42,3 +47,23 @@ def all_routes(patterns=None, prefix="/"):
             yield from all_routes(each.url_patterns, route)
         else:
             yield route
+
+
+@cache
+def schema():
+    return SchemaGenerator().get_schema(public=True)
+
+
+def filled(path, tenant, **others):
+    """The path with the ids of `tenant`, except where `others` names another for a parameter."""
+
+    def value(match):
+        owner = others.get(match[1], tenant)
+        if match[1] in ("slug", "name"):
+            return owner.slug
+        view = resolve("/api/v1" + re.sub("{.*?}", str(owner.workspace.id), path)).func.cls
+        owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
+        kind = owners.get(match[1]) or view.queryset.model
+        return str(owner.first[kind].id)
+
+    return re.sub("{(.*?)}", value, path)
