@@ -1,6 +1,6 @@
 """A session's public face: an id that is not its key, a short name and a colour."""
 
-import random
+import secrets
 import uuid
 from dataclasses import dataclass
 from uuid import UUID
@@ -23,4 +23,5 @@ def handle_of(session: Session) -> Handle:
 
 
 def new_handle_name(syllables: int) -> str:
-    return "".join(random.choice("bdjlmnrstvz") + random.choice("aeiou") for _ in range(syllables))
+    # Not from `random`, which would repeat the same names if a plugin seeded it.
+    return "".join(map(secrets.choice, ["bdjlmnrstvz", "aeiou"] * syllables))

@@ -69,6 +69,7 @@ class TraceShape(serializers.Serializer):
 
 class TraceViewSet(ChatViewSet):
     queryset = Message.objects.select_related("attempt", "session__bot")
+    http_method_names = ["get", "head", "options"]  # Or HTTP's TRACE would call `trace`.
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(queryset.filter(session_id=self.kwargs["session_id"]))
