@@ -74,7 +74,8 @@ async def follow(asked: Asked) -> AsyncGenerator[str | Reply, None]:
     """
     require_hope(asked)
     assert asked.after is not None
-    watch, feed = _Watch(asked), Feed(asked.access, asked.accepted.session_id, asked.after)
+    watch = _Watch(asked)
+    feed = Feed(asked.access, asked.accepted.session_id, asked.after, is_endless=False)
     async with aclosing(feed.frames()) as frames:
         async for frame in frames:
             if reply := watch.read(frame["type"], frame.get("data", {})):

@@ -34,8 +34,11 @@ class UnservableCursor(Exception):
 
 
 class Feed:
-    def __init__(self, access: Access, session_id: UUID, after: int) -> None:
+    def __init__(
+        self, access: Access, session_id: UUID, after: int, *, is_endless: bool = True
+    ) -> None:
         self.access = access
+        self.is_endless = is_endless
         self.session_id = session_id
         self.cursor = after
         self._inbox: deque[dict[str, Any]] = deque(maxlen=INBOX)

@@ -27,6 +27,8 @@ class Listener(Protocol):
     access: Access
     session_id: UUID
     cursor: int
+    is_endless: bool
+    """False if it only waits for one reply."""
 
     def notify(self, news: dict[str, Any]) -> None: ...
 
@@ -57,10 +59,11 @@ class Hub:
                 with suppress(*BROKER_ERRORS):
                     await channel_layer().group_discard(group, self._channel)
 
-    def end_all(self, reason: Refusal) -> None:
+    def end_the_endless(self, reason: Refusal) -> None:
         for listeners in self._listeners.values():
             for listener in listeners:
-                listener.end(reason)
+                if listener.is_endless:
+                    listener.end(reason)
 
     async def _join(self, group: str) -> bool:
         """While the broker is down, listeners live on the periodic check alone."""

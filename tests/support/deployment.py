@@ -121,8 +121,8 @@ class Deployment:
         output = process.communicate(timeout=seconds)
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
-    def new_workspace(self):
-        result = self.run("workspace", "create", f"w-{uuid.uuid4().hex[:8]}", "--json")
+    def new_workspace(self, *options):
+        result = self.run("workspace", "create", f"w-{uuid.uuid4().hex[:8]}", "--json", *options)
         assert result.returncode == 0, result.stderr
         created = json.loads(result.stdout)
         api = Api(created["api_key"], self.address)

@@ -26,7 +26,7 @@ class DrainingServer(uvicorn.Server):
         draining = asyncio.create_task(super().shutdown(sockets))
         while not draining.done():  # A request in flight may yet become a stream.
             await asyncio.wait([draining], timeout=0.1)
-            hub.end_all(Restarting("This server is stopping. Connect again."))
+            hub.end_the_endless(Restarting("This server is stopping. Connect again."))
         await draining
 
 

@@ -1,0 +1,51 @@
+"""The settings for several machines. `tests/peers/test_machines.py` runs them on real servers."""
+
+import secrets
+import shutil
+
+import pytest
+
+from config.service_urls import broker_url, bucket_storage
+from tests.support.deployment import Deployment
+
+
+def test_with_an_https_address_the_deployment_checks_find_nothing():
+    deployment = Deployment(
+        MANYROOM_PUBLIC_URL="https://chat.example.com", MANYROOM_SECRET_KEY=secrets.token_hex(32)
+    )
+    result = deployment.run("check", "--deploy", "--fail-level", "WARNING")
+    shutil.rmtree(deployment.root)
+    assert (result.returncode, "no issues" in result.stdout) == (0, True), result.stderr
+
+
+def test_celery_is_told_to_check_the_brokers_certificate():
+    assert broker_url("rediss://r/0") == "rediss://r/0?ssl_cert_reqs=required"
+    assert broker_url("rediss://r?ssl_ca_certs=f").endswith("=f&ssl_cert_reqs=required")
+
+
+def test_a_buckets_url_is_taken_apart():
+    url = "s3://key:a%2Fb@files/site/?endpoint=http://127.0.0.1:9000&region=eu"
+    assert bucket_storage(url)["OPTIONS"] == {
+        "bucket_name": "files",
+        "location": "site",
+        "access_key": "key",
+        "secret_key": "a/b",
+        "endpoint_url": "http://127.0.0.1:9000",
+        "region_name": "eu",
+    }
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("https://key:hush@files", "write it as s3://"),
+        ("s3://key:hush/more@files", "percent-encoded"),
+        ("s3://key:hush@files?colour=red", "write it as s3://"),
+        ("s3://hush@files", "both a key and its secret"),
+        ("s3://key:hush@files?endpoint=storage", "must begin with http"),
+    ],
+)
+def test_a_malformed_one_is_refused_without_being_quoted(url, cause):
+    with pytest.raises(ValueError, match=cause) as refusal:
+        bucket_storage(url)
+    assert "hush" not in str(refusal.value)
