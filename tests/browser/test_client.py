@@ -1,5 +1,8 @@
 """The client module keeps one true transcript, whatever happens to its connection."""
 
+from playwright.sync_api import expect
+
+from tests.support.manual import example
 from tests.support.servers import Gate, hang_up, streams
 
 
@@ -148,3 +151,13 @@ def test_a_refused_handshake_is_explained_by_rest(visit):
     visit.api.expect(204, "DELETE", visit.path)
     tab.until("live.connection === 'closed'")
     assert tab.run("[live.error.status, live.error.code]") == [404, "not_found"]
+
+
+def test_the_manuals_example_shows_a_reply(visit):
+    page = visit.new_page()
+    page.goto("/healthz")
+    page.set_content('<pre id="output"></pre><button id="stopButton"></button>')
+    names = f"const csrfToken = document.cookie.split('=')[1], pipelineId = '{visit.pipeline}';\n"
+    page.add_script_tag(type="module", content=names + example("client.md", "new Manyroom"))
+    expect(page.locator("#output")).to_have_text("Hello!\nRe: Hello!")
+    expect(page.locator("#stopButton")).to_be_hidden()

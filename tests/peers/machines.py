@@ -11,9 +11,10 @@ import requests
 from cryptography.fernet import Fernet
 from requests.adapters import HTTPAdapter
 
-from tests.peers.outside_servers import PASSWORD, PROXY_ADDRESS, free_ports
+from tests.peers.outside_servers import PASSWORD, PROXY_ADDRESS
 from tests.support.api import Api
 from tests.support.deployment import Deployment
+from tests.support.ports import free_ports
 from tests.support.waiting import eventually
 
 

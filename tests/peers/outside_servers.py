@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-import socket
 import subprocess
 from contextlib import ExitStack, suppress
 from urllib.parse import quote
@@ -18,29 +17,15 @@ from botocore.config import Config
 from config.runtime import folders
 from config.runtime.postgres import as_server_user
 from config.runtime.programs import find_programs
-from tests.peers.install import CHECKOUT, server_programs
+from tests.peers.install import server_programs
 from tests.support.deployment import new_folder
+from tests.support.manual import example
+from tests.support.ports import free_ports, is_listening
 from tests.support.waiting import eventually
 
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 PASSWORD = "p@ss/w+rd:1"  # It needs encoding in a URL.
 PROXY_ADDRESS = "127.0.0.9"
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def from_the_manual(language):
-    manual = (CHECKOUT / "docs" / "deploying.md").read_text()
-    return re.search(f"```{language}\n(.*?)```", manual, re.DOTALL)[1]
 
 
 class OutsideServers(ExitStack):
@@ -71,7 +56,7 @@ class OutsideServers(ExitStack):
         self._start("postgres", port, command, **as_server_user())
         self._superuser = f"host={self.folder} port={port} user=postgres"
         eventually(lambda: not subprocess.call([programs / "pg_isready", "-qd", self._superuser]))
-        script = from_the_manual("sql").replace("...", PASSWORD)
+        script = example("deploying.md", "CREATE ROLE").replace("...", PASSWORD)
         self._run(programs / "psql", "-v", "ON_ERROR_STOP=1", self._superuser, input=script)
 
         users = self._write("users.txt", f'"manyroom" "{PASSWORD}"\n')
@@ -140,10 +125,10 @@ class OutsideServers(ExitStack):
 
     def start_proxy(self, web_ports):
         (port,) = free_ports(1)
-        site = from_the_manual("nginx").replace("/etc/ssl/manyroom", str(self.folder))
+        site = example("deploying.md", "proxy_pass").replace("/etc/ssl/manyroom", str(self.folder))
         site = site.replace("listen 443", f"listen 127.0.0.1:{port}")
-        for example, web_port in zip(("10.0.0.11", "10.0.0.12"), web_ports, strict=True):
-            site = site.replace(f"{example}:8000", f"127.0.0.1:{web_port}")
+        for host, web_port in zip(("10.0.0.11", "10.0.0.12"), web_ports, strict=True):
+            site = site.replace(f"{host}:8000", f"127.0.0.1:{web_port}")
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         settings = f"""
             daemon off; master_process off; pid {self.folder}/nginx.pid; events {{}}

@@ -1,0 +1,44 @@
+"""What the manual points at exists, and what exists is in the manual."""
+
+import re
+
+from tests.support.manual import BLOCK, PAGES, ROOT
+
+SOURCES = ("config", "research", "chat", "platform", "tenants")
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_link_leads_somewhere():
+    broken = [
+        (page.name, target.name, anchor)
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_every_page_is_linked_from_an_index():
+    indexes = [page for page in PAGES if page.name == "README.md"]
+    linked = {target for index in indexes for target, _ in links(index)}
+    assert set(PAGES) - linked == {ROOT / "README.md"}
+
+
+def test_the_settings_are_those_that_the_code_reads():
+    def named_in(files):
+        return set(re.findall(r"MANYROOM_\w+\b(?!…)", "".join(each.read_text() for each in files)))
+
+    assert named_in(PAGES) == named_in(f for top in SOURCES for f in (ROOT / top).rglob("*.py"))

@@ -1,0 +1,21 @@
+"""The manual's pages, and the examples in them."""
+
+import re
+from pathlib import Path
+from textwrap import dedent
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+
+
+def examples(page):
+    """The code blocks that name a language, as pairs of language and text."""
+    blocks = BLOCK.findall((ROOT / page).read_text())
+    return [(language, dedent(text)) for language, text in blocks if language]
+
+
+def example(page, words):
+    """The one block of a page under docs/ that has these words."""
+    (text,) = [text for _, text in examples(f"docs/{page}") if words in text]
+    return text
