@@ -31,15 +31,13 @@ def show_trace(request: Any, message_id: Any) -> HttpResponse:
         return redirect("trace", _try_again(request, message))
 
     stations = trace(message)
-    # That may last a day, and a page that keeps reloading cannot be read.
-    awaits_approval = bool(message.attempt and message.attempt.awaited_step_id)
     context = {
         **admin.site.each_context(request),
         "title": "Trace",
         "message": message,
         "stations": [(each, _since(stations[0].at, each.at)) for each in stations],
-        "is_under_way": stations[-1].state == WAITING and not awaits_approval,
-        "awaits_approval": awaits_approval,
+        # A page that keeps reloading for hours cannot be read.
+        "is_under_way": stations[-1].state == WAITING and not stations[-1].held_by,
         "may_write": may_write,
     }
     return TemplateResponse(request, "chat/trace.html", context)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
 from chat.deliveries import adapter_of
@@ -31,6 +32,8 @@ class Station:
     attempt_id: UUID | None = None
     delivery_id: UUID | None = None
     """Each is set if that can be tried again."""
+    held_by: Literal["", "approval", "delivery"] = ""
+    """What it waits for, if that may take hours: a person's decision, or a failing delivery."""
 
 
 def trace(message: Message) -> list[Station]:
@@ -72,10 +75,15 @@ def _no_attempt(message: Message) -> Iterator[Station]:
             yield Station("buffered", "Buffered", at, "It waits for the rest of a burst.", WAITING)
             return
         yield from _buffering(at, buffer.flushed_at, len(buffer.message_ids))
-        live = Attempt.objects.filter(**in_session, status__in=LIVE_STATUSES)
-        is_held = live.filter(awaited_step_id__isnull=False).exists()
-        why = "waits for approval of a tool call" if is_held else "is being answered"
-        yield Station("queued", "In line", None, f"An earlier message {why}.", WAITING)
+        yield _in_line(message)
+
+
+def _in_line(message: Message) -> Station:
+    live = Attempt.objects.filter(session_id=message.session_id, status__in=LIVE_STATUSES)
+    if live.filter(awaited_step_id__isnull=False).exists():
+        why = "An earlier message waits for approval of a tool call."
+        return Station("queued", "In line", None, why, WAITING, held_by="approval")
+    return Station("queued", "In line", None, "An earlier message is being answered.", WAITING)
 
 
 def _buffering(at: datetime, flushed_at: datetime | None, messages: int) -> Iterator[Station]:
@@ -106,8 +114,10 @@ def _step(step: Step) -> Station:
 
 def _ending(attempt: Attempt) -> Station:
     if attempt.status in LIVE_STATUSES:
-        doing = "Being answered" if attempt.lease_token else "Waiting for a worker"
-        title = "Waiting for approval" if attempt.awaited_step_id else doing
+        if attempt.awaited_step_id:
+            title = "Waiting for approval"
+            return Station("attempt", title, None, state=WAITING, held_by="approval")
+        title = "Being answered" if attempt.lease_token else "Waiting for a worker"
         return Station("attempt", title, None, state=WAITING)
     tokens = f"{attempt.input_tokens:,} tokens in, {attempt.output_tokens:,} out"
     detail = f"{attempt.error} ({attempt.error_code})" if attempt.error else ""
@@ -135,7 +145,7 @@ def _delivery(delivery: Delivery) -> Station:
     elif delivery.status == Delivery.Status.FAILED:
         title, state, detail = "Delivery given up", FAILED, f"{delivery.error} After {tries}."
     elif delivery.due_at is None:
-        return Station("delivery", "In the outbox", None, _what_goes_first(delivery), WAITING)
+        return _in_the_outbox(delivery)
     elif not delivery.error:
         return Station("delivery", "Being delivered", None, state=WAITING)
     else:
@@ -145,8 +155,9 @@ def _delivery(delivery: Delivery) -> Station:
     return Station("delivery", title, at, detail, state, delivery_id=delivery.id)
 
 
-def _what_goes_first(delivery: Delivery) -> str:
+def _in_the_outbox(delivery: Delivery) -> Station:
     first = Delivery.objects.filter(session_id=delivery.session_id, due_at__isnull=False).first()
     if first and first.error:
-        return f"An earlier reply goes first, and its delivery is failing. {first.error}"
-    return "An earlier reply goes first."
+        why = f"An earlier reply goes first, and its delivery is failing. {first.error}"
+        return Station("delivery", "In the outbox", None, why, WAITING, held_by="delivery")
+    return Station("delivery", "In the outbox", None, "An earlier reply goes first.", WAITING)

@@ -82,6 +82,36 @@ def test_a_trace_names_what_stopped_a_message_and_a_failure_is_retried_from_it(
     assert "Re: one" in operator.get(retried.url).text
 
 
+def test_a_trace_says_what_holds_a_message_up_and_then_stops_reloading(
+    tenant, model, callback, operator, scratch_base
+):
+    def page(accepted):
+        return operator.get(f"/admin/trace/{accepted['message_id']}/").text
+
+    tools = {"tools": ["list_files"], "tools_needing_approval": ["list_files"]}
+    bot, reloads = tenant.new_bot(model, callback, **tools), 'http-equiv="refresh"'
+    model.script.append(streams(call("list_files")))
+    callback.default = status(503)
+    first, second = tenant.say(bot, "one"), tenant.say(bot, "two")
+    assert reloads in page(second)
+
+    tenant.work()
+    assert titles(way(tenant, first))[-1] == "Waiting for approval"
+    assert "earlier message waits for approval" in way(tenant, second)[-1]["detail"]
+    for text in (page(first), page(second)):
+        assert "Go to the approvals" in text and reloads not in text
+
+    operator.post("/admin/approvals/", {"step": tenant.all("/approvals")[0]["id"]})
+    tenant.work()
+    assert "its delivery is failing. The callback answered 503." in (text := page(second))
+    assert "Find it in the session" in text and reloads not in text
+    listing = operator.get("/admin/chat/delivery/").context["cl"]
+    assert [listing.model_admin.state(row)[1] for row in listing.result_list] == [
+        "Pending",
+        "Failing",
+    ]
+
+
 def test_activity_counts_what_happened_and_outlasts_the_messages(tenant, model, callback, operator):
     bot = tenant.new_bot(model, callback, stages=[{"name": "ignore", "prefixes": ["#"]}])
     for number, seconds in enumerate([1, 1, 1, 60]):

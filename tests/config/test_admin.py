@@ -7,7 +7,7 @@ from django.urls import reverse
 from bots.models import Bot
 from pipelines.models import Pipeline
 from providers.models import Provider
-from research.models import SearchEngine
+from research.models import Document, KnowledgeBase, SearchEngine
 from tenants.models import Workspace
 from tests.support.servers import status
 from toolbox.models import McpServer
@@ -113,6 +113,24 @@ def test_a_workspace_can_be_made_limited_moved_and_suspended(tenant, operator):
     assert (stored.name, stored.backlog, stored.cell, stored.generation) == ("Renamed", 7, "eu", 4)
     tenant.key = secret_on(made)
     assert tenant.all("/bots") == []
+
+
+def test_a_users_page_leads_to_a_new_password(tenant, operator):
+    user = tenant.browser("viewer").user
+    (button,) = (page := operator.get(url(User, "change", user.id))).context["buttons"]
+    assert button.label == "Set a new password" and button.url in page.text
+    new = dict.fromkeys(("password1", "password2"), "a long enough password")
+    operator.post(button.url, new)
+    operator.post(url(User, "change", user.id), {"username": user.username, "is_active": "on"})
+    assert User.objects.get(id=user.id).check_password(new["password1"])
+
+
+def test_adding_a_document_leads_through_a_new_knowledge_base(tenant, operator):
+    first = operator.get(url(Document, "add")).url
+    assert first == url(KnowledgeBase, "add")
+    made = operator.post(first, {"name": "Manuals", "language": "en"})
+    assert made.url == url(KnowledgeBase, "change", tenant.all("/knowledge-bases")[0]["id"])
+    assert operator.get(url(Document, "add")).status_code == 200
 
 
 def test_a_user_who_is_no_member_gets_nowhere(tenant):

@@ -148,6 +148,7 @@ def test_more_rows_take_no_more_queries(tenant, model, callback):
 def test_history_filters_and_searches_show_nothing_of_another_workspace(pair):
     ours, theirs = pair
     browser = browser_of(ours, "deployment")  # Who may enter both.
+    their_base = theirs.first[KnowledgeBase]
     for kind in admin.site._registry.keys() & theirs.first.keys():
         listing = f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"
         history = browser.get(f"{listing}{theirs.first[kind].id}/history/")
@@ -155,11 +156,13 @@ def test_history_filters_and_searches_show_nothing_of_another_workspace(pair):
     for query in (
         f"chat/session/?q={THEIRS}",
         f"chat/session/?bot__id__exact={theirs.bot['id']}",
-        f"research/document/?base__id__exact={theirs.first[KnowledgeBase].id}",
         f"chat/attachment/?q={THEIRS}",
         f"tenants/auditentry/?q={THEIRS}",
     ):
         assert list(browser.get(f"/admin/{query}").context["cl"].result_list) == [], query
+    # Django ignores a filter that has one choice only, and lists our own.
+    documents = browser.get(f"/admin/research/document/?base__id__exact={their_base.id}")
+    assert {row.workspace_id for row in documents.context["cl"].result_list} == {ours.workspace.id}
     assert browser.get(f"/admin/search/?s={THEIRS}&extended=1").context["page_obj"].count == 0
     inbox = browser.get("/admin/chat/session/").text
     assert ours.bot["id"] in inbox and theirs.bot["id"] not in inbox
