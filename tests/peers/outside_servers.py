@@ -131,7 +131,7 @@ class OutsideServers(ExitStack):
             site = site.replace(f"{host}:8000", f"127.0.0.1:{web_port}")
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         settings = f"""
-            daemon off; master_process off; pid {self.folder}/nginx.pid; events {{}}
+            user root; daemon off; master_process off; pid {self.folder}/nginx.pid; events {{}}
             http {{
                 access_log off; proxy_bind {PROXY_ADDRESS};
                 {" ".join(f"{kind}_temp_path {self.folder / kind};" for kind in kinds)}

@@ -7,6 +7,7 @@ import re
 import ssl
 import uuid
 from ipaddress import ip_address
+from zlib import crc32
 
 import pytest
 
@@ -190,7 +191,10 @@ def test_celery_checks_the_certificate_of_redis(machines):
 
 
 def test_a_knowledge_base_gets_its_index_and_is_searched(machines, api, model):
-    model.embed = embeds(lambda text: [1, 0] if re.search("otter|animal", text) else [0, 1])
+    # A graph of equal vectors would leave the odd one out of reach.
+    model.embed = embeds(
+        lambda text: [1, 0 if "otter" in text else 1 + crc32(text.encode()) / 2**30]
+    )
     embedding = {"embedding_provider": api.new_provider(model), "embedding_model": "e"}
     base = api.create("/knowledge-bases", name="Large", **embedding)["id"]
     parts = [f"# Part {n}\n\n{f'Filler {n}. ' * 60}" for n in range(GRAPH_FROM_PASSAGES)]

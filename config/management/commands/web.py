@@ -12,6 +12,7 @@ from chat.live.hub import hub
 from config import roles
 from config.plain_http import allow_plain_http
 from tenants.errors import Refusal
+from tenants.outbound import close_clients
 
 
 class Restarting(Refusal):
@@ -28,6 +29,7 @@ class DrainingServer(uvicorn.Server):
             await asyncio.wait([draining], timeout=0.1)
             hub.end_the_endless(Restarting("This server is stopping. Connect again."))
         await draining
+        await close_clients()
 
 
 class Command(BaseCommand):
