@@ -25,6 +25,10 @@ PASSAGES_SHOWN = 5
 class _FilesInput(forms.FileInput):
     allow_multiple_selected = True
 
+    def render(self, *args: Any, **options: Any) -> Any:
+        # The theme writes a chosen file's name into the first text box, which would be the URL's.
+        return format_html('<input type="text" hidden>{}', super().render(*args, **options))
+
 
 class _FilesField(forms.FileField):
     def clean(self, data: Any, initial: Any = None) -> list[documents.File]:
@@ -84,6 +88,7 @@ class DocumentAdmin(ConfigurationAdmin):
         *("passage_count", "indexed_at", "first_passages"),
     ]
     actions = ["index_again"]
+    when_deleted = "It leaves the index. Passages that an answer used stay in that session."
     when_empty = "A document is a file, a web page or some text, in a knowledge base."
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:

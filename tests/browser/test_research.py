@@ -1,4 +1,4 @@
-"""A research turn in the console: its steps, citations, links and downloads."""
+"""A research turn in the console, with its citations and downloads, and uploading documents."""
 
 from playwright.sync_api import expect
 
@@ -58,3 +58,19 @@ def test_citations_open_their_passages_and_the_report_downloads(visit, model):
     )
     found = page.evaluate(LINKS_IN, links)
     assert found == [["[3]", None], ["c [3]", "https://sea.example/a_(b)?x=1"]]
+
+
+def test_files_are_uploaded_indexed_and_found_on_a_bases_page(visit):
+    base, page = visit.api.create("/knowledge-bases", name="Uploads")["id"], visit.new_page()
+    page.goto(f"/admin/research/document/add/?base={base}")
+    files = {"tides.txt": PASSAGE, "waves.txt": "Wind makes waves."}
+    page.get_by_label("Files").set_input_files(
+        [{"name": n, "mimeType": "text/plain", "buffer": t.encode()} for n, t in files.items()]
+    )
+    expect(page.get_by_label("Or a URL")).to_have_value("")
+    page.get_by_role("button", name="Add", exact=True).click()
+    expect(page.locator("[data-count=ready]")).to_have_text("2")
+    page.get_by_placeholder("Ask what a user would ask").fill("tides")
+    page.keyboard.press("Enter")
+    expect(page.locator("#knowledge")).to_contain_text(PASSAGE)
+    assert visit.logged_errors == []
