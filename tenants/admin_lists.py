@@ -55,6 +55,8 @@ class RowButtons(OnlyItsFilters):
     """Shown between the buttons and the form."""
     when_empty = ""
     """What an empty list says that it is for."""
+    when_deleted = ""
+    """What follows from deleting a row, for the page that asks first."""
 
     def buttons_for(self, request: HttpRequest, row: Any) -> list[Button]:
         return []
@@ -62,7 +64,9 @@ class RowButtons(OnlyItsFilters):
     def suits(self, action: str, row: Any) -> bool:
         return action != "delete_selected"
 
-    def render_change_form(self: Any, request: HttpRequest, context: Any, **options: Any) -> Any:
+    def render_change_form(
+        self: Any, request: Any, context: Any, *args: Any, **options: Any
+    ) -> Any:
         if row := options.get("obj"):
             listing = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
             chosen = {"_selected_action": row.pk, "index": 0, "_from_row": row.pk}
@@ -72,7 +76,11 @@ class RowButtons(OnlyItsFilters):
                 if self.suits(name, row)
             ]
         context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
-        return super().render_change_form(request, context, **options)  # type: ignore[misc]
+        return super().render_change_form(request, context, *args, **options)  # type: ignore[misc]
+
+    def render_delete_form(self, request: HttpRequest, context: Any) -> Any:
+        context["consequence"] = self.when_deleted
+        return super().render_delete_form(request, context)  # type: ignore[misc]
 
     def response_action(self: Any, request: HttpRequest, queryset: Any) -> Any:
         response = super().response_action(request, queryset)  # type: ignore[misc]

@@ -94,6 +94,7 @@ class MessageAdmin(TracedAdmin):
 @admin.register(Link)
 class LinkAdmin(ConfigurationAdmin):
     list_display = ["from_workspace", "created_at"]
+    when_deleted = "That workspace's sessions can no longer write to this one's."
     when_empty = "A link lets another workspace's sessions write to this one's."
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -136,8 +137,8 @@ class DeliveryAdmin(TracedAdmin):
     def reply(self, delivery: Delivery) -> str:
         return _beginning(delivery.message.text)
 
-    def next_try(self, delivery: Delivery) -> Any:
-        return delivery.due_at
+    def next_try(self, delivery: Delivery) -> str:
+        return f"{delivery.due_at:%H:%M:%S}" if delivery.due_at else "-"
 
     @admin.action(description="Send again", permissions=["write"])
     def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:

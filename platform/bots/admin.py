@@ -120,6 +120,7 @@ class BotAdmin(SetUpAdmin):
     search_fields = ["name"]
     actions = ["connect_again", "rotate_secret"]
     panel_template = "bots/panel.html"
+    when_deleted = "Its rules and API keys go with it. Its sessions stay."
     when_empty = (
         "A bot puts a pipeline on a chat network, on your website, or behind your own code."
     )
@@ -194,6 +195,7 @@ class BotAdmin(SetUpAdmin):
             return ("connected", "On") if bot.enabled else ("off", "Off")
         return (status := bot.connection.shown_status), Connection.Status(status).label
 
+    @admin.display(description="Connection error")
     def last_error(self, bot: Bot) -> str:
         if not (bot.connection and bot.connection.error_at):
             return ""

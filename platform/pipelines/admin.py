@@ -34,6 +34,7 @@ class PipelineAdmin(SetUpAdmin):
     list_display = ["name", "runner", "provider", "model"]
     list_select_related = ["provider"]
     search_fields = ["name"]
+    when_deleted = "Its sessions stay, and take no messages until they are given another."
     when_empty = (
         "A pipeline says how messages are answered: by which model, with which tools or documents."
     )

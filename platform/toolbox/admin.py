@@ -41,6 +41,7 @@ class McpServerAdmin(SetUpAdmin):
     list_display = ["name", "url"]
     search_fields = ["name"]
     actions = ["test_connection"]
+    when_deleted = "Afterwards, correct the tools of the pipelines that name it."
     when_empty = "An MCP server offers tools. Add one, and then tick it under a pipeline's Tools."
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:

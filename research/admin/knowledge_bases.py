@@ -14,6 +14,7 @@ class KnowledgeBaseAdmin(SetUpAdmin):
     search_fields = ["name"]
     fields = ["name", "language", "embedding_provider", "embedding_model"]
     panel_template = "research/contents.html"
+    when_deleted = "Its documents go with it."
     when_empty = "A knowledge base holds documents that a pipeline can search and cite."
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:

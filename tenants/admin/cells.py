@@ -29,9 +29,11 @@ class MoveForm(forms.Form):
         label="Even if no worker serves it", required=False, widget=UnfoldBooleanWidget
     )
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Any, leaving: str = "") -> None:
         super().__init__(*args)
-        live = ", ".join(sorted(live_cells())) or "none"
+        live = ", ".join(sorted(set(live_cells()) - {leaving})) or (
+            "no other" if leaving else "none"
+        )
         self.fields["cell"].help_text = f"With live workers: {live}"
 
 
@@ -56,7 +58,7 @@ def cells_page(request: Any) -> HttpResponse:
 def drain_page(request: Any, name: str) -> HttpResponse:
     if not is_operator(request.user):
         raise PermissionDenied
-    form = MoveForm(request.POST if request.method == "POST" else None)
+    form = MoveForm(request.POST if request.method == "POST" else None, leaving=name)
     if form.is_valid():
         to, force = form.cleaned_data["cell"], form.cleaned_data["force"]
         moved = sum(1 for _ in drain_cell(name, to, Actor.of(request.user), force=force))

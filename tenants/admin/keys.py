@@ -31,6 +31,7 @@ class ApiKeyAdmin(ConfigurationAdmin):
     list_display = ["name", "prefix", "bot", "expires_at", "last_used_at", "created_at"]
     list_select_related = ["bot"]
     actions = ["rotate"]
+    when_deleted = "It stops working, and the invitations made with it are withdrawn."
     when_empty = "A key lets your own code use the REST API in this workspace."
 
     def get_changeform_initial_data(self, request: Any) -> dict[str, Any]:
@@ -56,6 +57,7 @@ class ApiKeyAdmin(ConfigurationAdmin):
 
 @admin.register(OperatorKey)
 class OperatorKeyAdmin(RowButtons, ModelAdmin):
+    when_deleted = "It stops working."
     when_empty = "An operator key lets a script make, move and suspend workspaces. It opens none."
     list_display = ["name", "prefix", "last_used_at", "created_at"]
 

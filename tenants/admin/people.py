@@ -82,6 +82,7 @@ class MemberAdmin(ConfigurationAdmin):
     list_filter = ["role"]
     list_select_related = ["user"]
     list_before_template = "tenants/invite.html"
+    when_deleted = "Their invitations are withdrawn. Their login, and keys that they made, stay."
     when_empty = "People join by the link of an invitation."
 
     def username(self, member: Member) -> str:
@@ -103,6 +104,7 @@ class InvitationAdmin(ConfigurationAdmin):
     form = RoleForm
     fields = ["role", "note"]
     list_display = ["__str__", "role", "expires_at"]
+    when_deleted = "Its link stops working."
     when_empty = "An invitation is a link that lets one person join. You pass it on yourself."
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:

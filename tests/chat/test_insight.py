@@ -77,6 +77,8 @@ def test_a_trace_names_what_stopped_a_message_and_a_failure_is_retried_from_it(
     (ending,) = [each for each in way(tenant, failed) if each["state"] == "failed"]
     assert "Bad key (model_unauthorized)" in ending["detail"]
 
+    page = operator.get(f"/admin/trace/{failed['message_id']}/").text
+    assert f"/admin/pipelines/pipeline/{bot['pipeline']}/change/" in page
     retried = operator.post(f"/admin/trace/{failed['message_id']}/", {"retry": "1"})
     tenant.work()
     assert "Re: one" in operator.get(retried.url).text

@@ -88,6 +88,18 @@ def test_a_form_goes_to_the_workspace_that_it_was_opened_in(tenant, stranger, op
     assert [len(each.all("/keys")) for each in (tenant, stranger)] == [2, 1]
 
 
+def test_deleting_says_what_follows_or_what_stands_in_the_way(tenant, operator):
+    bot = tenant.new_bot()
+    held = operator.get(url(Pipeline, "delete", bot["pipeline"])).text
+    assert "is in use" in held and bot["name"] in held and 'name="post"' not in held
+    asked = operator.get(url(Bot, "delete", bot["id"])).text
+    assert "API keys go with it" in asked
+    operator.post(
+        url(Bot, "delete", bot["id"]), dict(re.findall(r'name="(\w+)" value="(.+?)"', asked))
+    )
+    assert tenant.all("/bots") == []
+
+
 def test_a_failed_delivery_can_be_sent_again(tenant, operator, callback):
     callback.script.append(status(410))
     tenant.say(tenant.new_bot(callback=callback), "hi")
