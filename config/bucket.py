@@ -21,6 +21,11 @@ class StorageUnavailable(Refusal):
     status = 503
     code = "storage_unavailable"
 
+    def __init__(self, cause: str) -> None:
+        super().__init__("The storage of files is unavailable. Try again.")
+        self.cause = cause
+        """For the operator, and not for clients."""
+
 
 @contextmanager
 def _refusing_on_failure() -> Iterator[None]:
@@ -28,9 +33,10 @@ def _refusing_on_failure() -> Iterator[None]:
         yield
     except (Boto3Error, BotoCoreError, ClientError) as error:
         # A server's own words may quote the key.
-        cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
-        logger.warning("The storage of files failed: %s", cause or type(error).__name__)
-        raise StorageUnavailable("The storage of files is unavailable. Try again.") from None
+        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+        cause = code or type(error).__name__
+        logger.warning("The storage of files failed: %s", cause)
+        raise StorageUnavailable(cause) from None
 
 
 class Bucket(S3Storage):

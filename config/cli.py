@@ -22,6 +22,8 @@ USAGE = """\
 usage: manyroom COMMAND [--help]
 
   serve            run everything, with a private database and broker unless told otherwise
+  doctor           name what is wrong with this set-up
+  backup, restore  write the whole deployment to one file, or bring it back
   workspace        create, manage, export, import and delete workspaces
   knowledge        fill a knowledge base from a folder
   cell             list the cells, or drain one
@@ -40,6 +42,7 @@ Django's commands work too, such as migrate, createsuperuser and changepassword.
 # While nothing is serving, these bring up the private database for as long as they run.
 _ONE_OFF_COMMANDS = {
     "axes_reset_username",
+    "backup",
     "cell",
     "changepassword",
     "createsuperuser",
@@ -67,6 +70,10 @@ def main() -> None:
         return
     logs.begin_as(arguments[0])
     try:
+        if arguments[0] == "doctor":  # Not one of Django's commands: those need sound settings.
+            from config.doctor.examination import doctor
+
+            sys.exit(doctor(arguments[1:]))
         with ExitStack() as stack:
             if not {"-h", "--help"} & set(arguments):
                 _prepare_for(arguments, stack)
@@ -83,7 +90,7 @@ def _prepare_for(arguments: list[str], stack: ExitStack) -> None:
     """Settings read the data directory, so this comes before Django starts."""
     data_dir, command = DataDir.from_environment(), arguments[0]
     is_import = arguments[:2] == ["workspace", "import"]
-    if command == "workspace":  # An export or an import then clears up, as it does after Ctrl-C.
+    if command in ("workspace", "backup", "restore"):  # They then clear up, as after Ctrl-C.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     if command in logs.ROLES:
         django.setup()

@@ -8,15 +8,24 @@ from django.core.exceptions import ImproperlyConfigured
 
 T = TypeVar("T")
 
+asked_for: set[str] = set()
+"""The variables that the settings have read."""
+
+
+class BadSetting(ImproperlyConfigured):
+    def __init__(self, name: str, why: Exception) -> None:
+        super().__init__(f"{name} is not valid: {why}")
+        self.name = name
+
 
 def one(name: str, parse: Callable[[str], T], default: T) -> T:
-    text = os.environ.get(name, "").strip()
+    text = _read(name)
     return _parsed(name, text, parse) if text else default
 
 
 def several(name: str, parse: Callable[[str], T]) -> tuple[T, ...]:
     """A comma-separated list."""
-    items = (item.strip() for item in os.environ.get(name, "").split(","))
+    items = (item.strip() for item in _read(name).split(","))
     return tuple(_parsed(name, item, parse) for item in items if item)
 
 
@@ -26,8 +35,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _read(name: str) -> str:
+    asked_for.add(name)
+    return os.environ.get(name, "").strip()
+
+
 def _parsed(name: str, text: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(text)
     except ValueError as error:
-        raise ImproperlyConfigured(f"{name} is not valid: {error}") from None
+        raise BadSetting(name, error) from None

@@ -44,12 +44,12 @@ def what_is_missing() -> list[str]:
     except DatabaseError:
         missing = ["database"]
     try:
-        _broker().ping()
+        broker().ping()
     except RedisError:
         missing.append("broker")
     return missing
 
 
 @cache
-def _broker() -> Redis:
+def broker() -> Redis:
     return Redis.from_url(settings.REDIS_URL, socket_timeout=2, socket_connect_timeout=2)

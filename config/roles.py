@@ -17,11 +17,19 @@ from tenants.connections import borrowed_connection
 
 def check_setup() -> None:
     """Refuse to run in a way that would lose secrets or mix workspaces."""
+    check_keys()
+    check_database_role()
+
+
+def check_keys() -> None:
     if not ((settings.ENCRYPTION_KEYS or settings.DATA_DIR.read_secrets()) and _has_secret_key()):
         raise SetupError(
             "Set MANYROOM_SECRET_KEY and MANYROOM_ENCRYPTION_KEYS, to the same values on every "
             "machine. `manyroom serve` generates them, as secrets.json in its data directory."
         )
+
+
+def check_database_role() -> None:
     with borrowed_connection(), connection.cursor() as cursor:
         cursor.execute(
             "SELECT rolname, rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"

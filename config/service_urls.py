@@ -10,6 +10,14 @@ STORAGE_FORM = "s3://KEY:SECRET@BUCKET/FOLDER?endpoint=https://HOST&region=REGIO
 def redis_url(url: str) -> str:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError("it must begin with redis://, rediss:// or unix://")
+    try:
+        parts = urlsplit(url)
+        # A password with a bare / or # spills into the host and the port, which errors quote.
+        is_sound = parts.port != 0 and (parts.scheme == "unix" or "@" not in "".join(parts[2:]))
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise ValueError("write it as redis://:PASSWORD@HOST:PORT/0, with PASSWORD percent-encoded")
     return url
 
 

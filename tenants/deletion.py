@@ -41,7 +41,7 @@ def remove_workspace(workspace_id: UUID) -> None:
         for kind in reversed(tenant_tables()):
             while _delete_batch(workspace_id, kind) == BATCH:
                 pass
-    _delete_folder(f"workspaces/{workspace_id}")
+    delete_folder(f"workspaces/{workspace_id}")
     for remove in LEFTOVERS:
         remove(workspace_id)
     with (
@@ -62,11 +62,11 @@ def _delete_batch(workspace_id: UUID, kind: type[TenantModel]) -> int:
         return int(cursor.rowcount)
 
 
-def _delete_folder(folder: str) -> None:
+def delete_folder(folder: str) -> None:
     with suppress(FileNotFoundError):
         folders, files = default_storage.listdir(folder)
         for name in folders:
-            _delete_folder(f"{folder}/{name}")
+            delete_folder(f"{folder}/{name}")
         for name in files:
             default_storage.delete(f"{folder}/{name}")
         default_storage.delete(folder)

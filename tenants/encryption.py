@@ -1,11 +1,14 @@
 """Fields whose values are encrypted at rest. They cannot be searched."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import models
@@ -68,3 +71,21 @@ class EncryptedJSONField(models.Field):
 
 
 ENCRYPTED_FIELDS = (EncryptedTextField, EncryptedJSONField)
+
+
+def encrypted_columns() -> list[tuple[str, str]]:
+    """Each with its table."""
+    return [
+        (kind._meta.db_table, field.column)
+        for kind in apps.get_models()
+        for field in kind._meta.fields
+        if isinstance(field, ENCRYPTED_FIELDS)
+    ]
+
+
+def key_that_reads(token: str, keys: Iterable[str]) -> str | None:
+    for key in keys:
+        with suppress(InvalidToken):
+            _cipher((key,)).decrypt(token)
+            return key
+    return None

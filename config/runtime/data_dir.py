@@ -47,6 +47,18 @@ class DataDir:
     def credentials(self) -> Path:
         return self.path / "credentials.json"
 
+    @property
+    def restoring(self) -> Path:
+        """It exists while a restore runs, and after one that was killed."""
+        return self.path / "restoring"
+
+    def check_whole(self) -> None:
+        if os.path.exists(self.restoring):  # noqa: PTH110
+            raise SetupError(
+                f"A restore into {self.path} was cut short. Remove that folder, empty any database "
+                "and bucket of your own that it was restoring into, and restore again."
+            )
+
     def has_database(self) -> bool:
         return os.path.exists(self.postgres)  # noqa: PTH110 - false, not an error, if forbidden
 
@@ -55,6 +67,10 @@ class DataDir:
             return dict(json.loads((self.path / "secrets.json").read_text()))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return {}
+        except (ValueError, TypeError):
+            raise SetupError(
+                f"{self.path / 'secrets.json'} is damaged. Put back its copy from a backup."
+            ) from None
 
     def write_private(self, name: str, text: str) -> Path:
         """Replace a file in one durable step. Only this user can read it."""
@@ -65,15 +81,22 @@ class DataDir:
         return Path(file.name).replace(self.path / name)
 
     def is_claimed(self) -> bool:
-        with (self.path / "lock").open("a") as lock:
-            return not try_lock(lock)
+        try:
+            with (self.path / "lock").open() as lock:
+                return not try_lock(lock)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def may_be_opened(self) -> bool:
+        """Whether a claim lets the servers' user in. A folder with other contents stays closed."""
+        is_ours = (self.path / "secrets.json").exists() or not any(self.path.iterdir())
+        return folders.is_root() and is_ours and self.path.stat().st_uid == 0
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, *, with_secrets: bool = True) -> Iterator[None]:
         """Set the folder up, and keep other processes from it. The lock dies with this one."""
         folders.make_folder(self.path, VARIABLE, 0o700)
-        is_ours = (self.path / "secrets.json").exists() or not any(self.path.iterdir())
-        if folders.is_root() and is_ours and self.path.stat().st_uid == 0:
+        if self.may_be_opened():
             self.path.chmod(self.path.stat().st_mode | 0o011)
         with (self.path / "lock").open("a+") as lock:
             if not try_lock(lock):
@@ -82,10 +105,12 @@ class DataDir:
                     f"Manyroom is already running on {self.path} (process {lock.read()}). "
                     f"Stop it, or set {VARIABLE} to another folder."
                 )
+            self.check_whole()
             lock.truncate(0)
             lock.write(str(os.getpid()))
             lock.flush()
-            self._generate_secrets()
+            if with_secrets:
+                self._generate_secrets()
             with self._socket_folder():
                 yield
 

@@ -33,8 +33,17 @@ def make_folder(folder: Path, variable: str, mode: int) -> None:
             missing.chmod(mode if missing == folder else 0o755)
     except OSError as error:
         raise SetupError(f"Cannot make {folder}: {error.strerror}. Set {variable}.") from None
+    check_writable(folder, variable)
+
+
+def check_writable(folder: Path, variable: str) -> None:
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise SetupError(f"{folder} is not a folder that this user can write to. Set {variable}.")
+
+
+def nearest_existing(path: Path) -> Path:
+    """Unlike `Path.exists`, this passes by what a closed folder hides."""
+    return next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
 
 
 def check_reachable(folder: Path, variable: str) -> None:

@@ -24,7 +24,7 @@ def as_server_user() -> dict[str, Any]:
     return options
 
 
-def postgres_server(data_dir: DataDir, programs: Path) -> Child:
+def postgres_server(data_dir: DataDir, programs: Path, log: Path | None = None) -> Child:
     if not data_dir.has_database():
         _create_cluster(data_dir, programs)
     return Child(
@@ -36,7 +36,7 @@ def postgres_server(data_dir: DataDir, programs: Path) -> Child:
             *("-c", "log_min_error_statement=panic", "-c", "log_error_verbosity=terse"),
         ],
         as_server_user(),
-        log=data_dir.write_private("postgres.log", ""),
+        log=log or data_dir.write_private("postgres.log", ""),
         before_start=lambda: _disown_stale_locks(data_dir),
         stop_signal=signal.SIGINT,
         kill_signal=signal.SIGQUIT,

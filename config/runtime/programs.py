@@ -17,11 +17,18 @@ POSTGRES_VERSION = 18
 PACKAGES = [f"postgresql {POSTGRES_VERSION}.*", "pgvector", "valkey-server >=8"]
 
 
+def cache_folder() -> Path:
+    return folders.chosen_folder(VARIABLE, "/var/cache", "XDG_CACHE_HOME", ".cache")
+
+
+def installed_mark() -> Path:
+    return cache_folder() / f"postgres-{POSTGRES_VERSION}" / ".installed"
+
+
 def find_programs() -> Path:
     """The folder that holds the servers' programs, installing them if need be."""
-    cache = folders.chosen_folder(VARIABLE, "/var/cache", "XDG_CACHE_HOME", ".cache")
-    prefix = cache / f"postgres-{POSTGRES_VERSION}"
-    finished = prefix / ".installed"
+    cache, finished = cache_folder(), installed_mark()
+    prefix = finished.parent
     if not finished.exists():
         folders.make_folder(cache, VARIABLE, 0o755)
         folders.check_reachable(cache, VARIABLE)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from tenants.errors import Invalid
+from tenants.whole_files import whole_file
 
 FORMAT = 1
 OPENING = b'{"manyroom_archive":'
@@ -55,9 +55,7 @@ class Seal:
 
 @contextmanager
 def writing(path: Path, seal: Seal | None) -> Iterator[Callable[[Line], None]]:
-    """Gives a function that adds a line. The file gets its name only once it is whole."""
-    if path.exists() and not path.is_file():
-        raise Invalid(f"{path} exists, and is not a regular file.")
+    """Gives a function that adds a line."""
     digest = hashlib.sha256()
 
     def write(line: Line) -> None:
@@ -67,18 +65,10 @@ def writing(path: Path, seal: Seal | None) -> Iterator[Callable[[Line], None]]:
         digest.update(data)
         packed.write(data)
 
-    names: dict[str, Any] = {"dir": path.parent, "prefix": f"{path.name}.", "suffix": ".partial"}
-    with NamedTemporaryFile(**names, delete=False) as file:
-        try:
-            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
-                yield write
-                whole = digest.hexdigest()
-                write({"sha256": whole, "sealed_sha256": seal and seal.close(whole)})
-            file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)
+    with whole_file(path) as file, gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
+        yield write
+        whole = digest.hexdigest()
+        write({"sha256": whole, "sealed_sha256": seal and seal.close(whole)})
 
 
 class Reader:

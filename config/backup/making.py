@@ -1,0 +1,164 @@
+"""Writing a backup: the database from one snapshot, and then the files that it names."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+from zipfile import ZipFile, ZipInfo
+
+import psycopg
+from cryptography.fernet import Fernet
+from django.conf import settings
+from django.core.files.storage import default_storage
+from django.utils import timezone
+from psycopg.conninfo import conninfo_to_dict
+
+from chat.models.messages import attachment_path
+from config import postgres_client
+from config.backup import dumps
+from config.backup.format import (
+    DUMP,
+    FILES,
+    FORMAT,
+    MANIFEST,
+    PRIVATE_FILES,
+    Manifest,
+    looks_like_a_backup,
+)
+from config.postgres_client import Address, value_of
+from config.runtime.errors import SetupError
+from tenants.encryption import encrypted_columns, key_that_reads
+from tenants.errors import Invalid
+from tenants.whole_files import whole_file
+
+READER_VARIABLE = "MANYROOM_BACKUP_DATABASE_URL"
+
+_NEEDS_A_READER = (
+    "Row-level security hides every workspace's rows from this role. Make one that reads them "
+    f"all, and put its URL in {READER_VARIABLE}:\n"
+    "  CREATE ROLE manyroom_backup LOGIN BYPASSRLS PASSWORD '...' IN ROLE pg_read_all_data;"
+)
+_IDENTITY = """
+    SELECT oid || ' ' || (SELECT extract(epoch FROM min(applied)) FROM django_migrations)
+    FROM pg_database WHERE datname = current_database()
+"""
+
+
+def make_backup(path: Path) -> Manifest:
+    if path.is_file() and path.stat().st_size and not looks_like_a_backup(path):
+        raise Invalid(f"{path} exists, and is not a backup. Name another file.")
+    if not os.access(path.parent, os.W_OK):
+        raise Invalid(f"{path.parent} is not a folder that this user can write to.")
+    address = _reader_address()
+    with whole_file(path) as file, ZipFile(file, "w") as archive:
+        with postgres_client.connect(address, READER_VARIABLE) as database:
+            _check_reader(database)
+            database.execute("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            database.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            snapshot = value_of(database, "SELECT pg_export_snapshot()")
+            private = _private_files()  # After the snapshot: a new key is stored before its use.
+            facts = _about_database(database) | _about_keys(database, private)
+            paths = _stored_paths(database)
+            with _new_member(archive, DUMP) as member:
+                dumps.dump(address, snapshot, member)
+        files = sum(_add_file(archive, each) for each in paths)
+        manifest = Manifest(
+            **facts, files=files, missing_files=len(paths) - files, private_files=list(private)
+        )
+        for name, text in {**private, MANIFEST: json.dumps(asdict(manifest), indent=2)}.items():
+            archive.writestr(name, text)
+    return manifest
+
+
+def _reader_address() -> Address:
+    if postgres_client.is_private():
+        return postgres_client.configured_address() | {"user": "postgres"}
+    if not (url := os.environ.get(READER_VARIABLE, "").strip()):
+        raise SetupError(_NEEDS_A_READER)
+    with suppress(psycopg.ProgrammingError):  # It may quote the password.
+        address = conninfo_to_dict(url)
+        if not any("@" in str(address.get(part)) for part in ("host", "port", "dbname")):
+            return address
+    raise SetupError(
+        f"{READER_VARIABLE} is not valid: write it as postgres://ROLE:PASSWORD@HOST/DATABASE, "
+        "with PASSWORD percent-encoded."
+    )
+
+
+def _check_reader(reader: psycopg.Connection) -> None:
+    dumps.refuse_pooler(reader, READER_VARIABLE)
+    with postgres_client.connect(postgres_client.configured_address()) as served:
+        if not postgres_client.applied_migrations(served):
+            raise SetupError("The database has no tables, so there is nothing to back up.")
+        identity = value_of(served, _IDENTITY)
+    bypasses = "SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user"
+    try:
+        if not value_of(reader, bypasses):
+            raise SetupError(_NEEDS_A_READER)
+        if not (
+            postgres_client.applied_migrations(reader) and value_of(reader, _IDENTITY) == identity
+        ):
+            raise SetupError(f"{READER_VARIABLE} must name the same database as DATABASE_URL.")
+    except psycopg.errors.InsufficientPrivilege:
+        raise SetupError(_NEEDS_A_READER) from None
+
+
+def _private_files() -> dict[str, str]:
+    found = {}
+    for name in PRIVATE_FILES:
+        with suppress(FileNotFoundError):
+            found[name] = (settings.DATA_DIR.path / name).read_text()
+    return found
+
+
+def _about_database(database: psycopg.Connection) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "release": version("manyroom"),
+        "made_at": timezone.now().isoformat(timespec="seconds"),
+        "migrations": sorted(postgres_client.applied_migrations(database)),
+        "workspaces": value_of(database, "SELECT count(*) FROM tenants_workspace"),
+        "needs_pgvector": value_of(database, "SELECT EXISTS (SELECT FROM research_embedding)"),
+    }
+
+
+def _about_keys(database: psycopg.Connection, private: dict[str, str]) -> dict[str, Any]:
+    generated = json.loads(private.get("secrets.json", "{}")).get("encryption_keys", [])
+    keys = [*settings.ENCRYPTION_KEYS, *generated]
+    # Before an upgrade's migrations, the database may lack some of this release's columns.
+    present = set(
+        database.execute("SELECT table_name, column_name FROM information_schema.columns")
+    )
+    used = [
+        key_that_reads(token, keys)
+        for table, column in present.intersection(encrypted_columns())
+        for (token,) in database.execute(f"SELECT {column} FROM {table} WHERE {column} <> ''")
+    ]
+    return {
+        "key_proofs": [Fernet(key).encrypt(b"").decode() for key in set(used) if key],
+        "unreadable_secrets": used.count(None),
+    }
+
+
+def _stored_paths(database: psycopg.Connection) -> list[str]:
+    rows = database.execute("SELECT workspace_id, id FROM chat_attachment WHERE status = 'ready'")
+    return [attachment_path(*row) for row in rows]
+
+
+def _add_file(archive: ZipFile, path: str) -> bool:
+    """A ready file never changes, but it may have been removed since the snapshot."""
+    try:
+        content = default_storage.open(path)
+    except FileNotFoundError:
+        return False
+    with content, _new_member(archive, FILES + path) as member:
+        shutil.copyfileobj(content, member)
+    return True
+
+
+def _new_member(archive: ZipFile, name: str) -> IO[bytes]:
+    return archive.open(ZipInfo(name, timezone.now().timetuple()[:6]), "w", force_zip64=True)

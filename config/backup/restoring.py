@@ -1,0 +1,151 @@
+"""Restoring a backup into an empty deployment. The database commits last."""
+
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import default_storage
+
+from config import postgres_client, roles
+from config.backup import dumps
+from config.backup.format import DUMP, FILES, PRIVATE_FILES, Backup, Manifest, opened
+from config.postgres_client import value_of
+from config.runtime.data_dir import VARIABLE, DataDir
+from config.runtime.errors import SetupError
+from config.runtime.servers import private_servers
+from research.knowledge.vectors import NO_PGVECTOR, has_pgvector
+from tenants.connections import close_pool
+from tenants.deletion import delete_folder
+from tenants.encryption import key_that_reads
+
+_HAS_TABLES = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'public')"
+
+
+def restore_backup(path: Path) -> Manifest:
+    data_dir: DataDir = settings.DATA_DIR
+    with opened(path) as backup:
+        _check_release(backup.manifest)
+        _check_data_dir(data_dir)
+        _check_keys(backup)
+        if not postgres_client.is_private():
+            _check_own_database(backup.manifest)
+        _check_storage()
+        with data_dir.claimed(with_secrets=False):
+            _check_holds_nothing(data_dir)  # A start may have come and gone meanwhile.
+            with _undone_on_failure(data_dir, backup):
+                _put_files(data_dir, backup)
+                _put_database(data_dir, backup)
+        return backup.manifest
+
+
+def _check_release(manifest: Manifest) -> None:
+    if set(manifest.migrations) - postgres_client.known_migrations():
+        raise SetupError(
+            f"The backup is of a newer release of Manyroom ({manifest.release}), with migrations "
+            "that this one lacks. Upgrade Manyroom."
+        )
+
+
+def _check_data_dir(data_dir: DataDir) -> None:
+    if data_dir.is_claimed():
+        raise SetupError(
+            f"Manyroom is running on {data_dir.path}. Set {VARIABLE} to a new folder, "
+            "or stop it and move that one aside."
+        )
+    data_dir.check_whole()
+    _check_holds_nothing(data_dir)
+
+
+def _check_holds_nothing(data_dir: DataDir) -> None:
+    for name in (data_dir.postgres.name, *PRIVATE_FILES):
+        if os.path.lexists(data_dir.path / name):
+            raise SetupError(
+                f"{data_dir.path} already holds data ({name}), and a restore replaces nothing. "
+                f"Set {VARIABLE} to a new folder, or move that one aside."
+            )
+
+
+def _check_keys(backup: Backup) -> None:
+    keys = settings.ENCRYPTION_KEYS or backup.generated_keys
+    if all(key_that_reads(proof, keys) for proof in backup.manifest.key_proofs):
+        return
+    remedy = "Set MANYROOM_ENCRYPTION_KEYS to the keys that it had when the backup was made."
+    if settings.ENCRYPTION_KEYS and backup.generated_keys:
+        remedy += " If it had none, unset it, or add those of the backup's secrets.json."
+    raise SetupError(f"The backup's stored secrets need a key that is not at hand. {remedy}")
+
+
+def _check_own_database(manifest: Manifest) -> None:
+    with postgres_client.connect(postgres_client.configured_address()) as database:
+        postgres_client.check_version(database)
+        if value_of(database, _HAS_TABLES):
+            raise SetupError(
+                "The database already has tables, and a restore replaces nothing. Put a new, "
+                "empty database in DATABASE_URL, and do not migrate it first."
+            )
+        dumps.refuse_pooler(database, "DATABASE_URL")
+    try:
+        roles.check_database_role()  # It will own the tables.
+        if manifest.needs_pgvector and not has_pgvector():
+            raise SetupError(f"The backup has embeddings. {NO_PGVECTOR}")
+    finally:
+        close_pool()
+
+
+def _check_storage() -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if any(default_storage.listdir("workspaces")):
+            raise SetupError(
+                "The storage of files already holds workspaces' files, and a restore replaces "
+                f"nothing. Name an empty folder in MANYROOM_STORAGE_URL or {VARIABLE}."
+            )
+
+
+@contextmanager
+def _undone_on_failure(data_dir: DataDir, backup: Backup) -> Iterator[None]:
+    """If the undoing fails too, or we are killed, the mark keeps `serve` from what is left."""
+    data_dir.write_private(data_dir.restoring.name, "")
+    try:
+        yield
+    except BaseException:
+        _ignore_interruptions()
+        shutil.rmtree(data_dir.postgres, ignore_errors=True)
+        shutil.rmtree(data_dir.postgres.with_suffix(".new"), ignore_errors=True)
+        for name in PRIVATE_FILES:
+            (data_dir.path / name).unlink(missing_ok=True)
+        for workspace in {path.split("/")[1] for path in backup.stored_paths}:
+            delete_folder(f"workspaces/{workspace}")
+        data_dir.restoring.unlink()
+        raise
+    data_dir.restoring.unlink()
+
+
+def _put_files(data_dir: DataDir, backup: Backup) -> None:
+    for name in PRIVATE_FILES:
+        if name in backup.manifest.private_files:
+            data_dir.write_private(name, backup.archive.read(name).decode())
+    for path in backup.stored_paths:
+        with backup.archive.open(FILES + path) as content:
+            default_storage.save(path, File(content))
+
+
+def _put_database(data_dir: DataDir, backup: Backup) -> None:
+    with ExitStack() as stack:
+        dumped = stack.enter_context(TemporaryFile(dir=data_dir.path))
+        with backup.archive.open(DUMP) as member:
+            shutil.copyfileobj(member, dumped)
+        dumped.seek(0)
+        if postgres_client.is_private():
+            stack.enter_context(private_servers(data_dir))
+        dumps.load(postgres_client.configured_address(), dumped, _ignore_interruptions)
+
+
+def _ignore_interruptions() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,132 @@
+"""Checks of the database, and of the secrets in it."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+
+from config import postgres_client, roles
+from config.doctor.findings import PATIENCE_SECONDS, Note
+from config.postgres_client import value_of
+from config.runtime.errors import SetupError
+from research.knowledge.vectors import NO_PGVECTOR, has_pgvector
+from tenants.connections import borrowed_connection
+from tenants.constraints import OpenToLookups, RowSecurity
+from tenants.encryption import encrypted_columns, key_that_reads
+from tenants.models import Workspace
+from tenants.tables import tenant_tables
+from tenants.unit_of_work import snapshot_of
+
+SECRETS_TRIED = 100
+
+_SECURITY = """
+    SELECT relrowsecurity AND relforcerowsecurity,
+           ARRAY(SELECT polname::text FROM pg_policy WHERE polrelid = pg_class.oid)
+    FROM pg_class WHERE oid = %s::regclass
+"""
+
+
+def check_server() -> str:
+    with postgres_client.connect(postgres_client.configured_address()) as database:
+        major = postgres_client.check_version(database)
+        if value_of(database, "SHOW transaction_read_only") == "on":
+            raise SetupError("It is read-only, as a standby is. Put the primary in DATABASE_URL.")
+        if (encoding := value_of(database, "SHOW server_encoding")) != "UTF8":
+            raise SetupError(f"Its encoding is {encoding}. Make a database with ENCODING 'UTF8'.")
+    return f"PostgreSQL {major} answers."
+
+
+def check_role() -> str:
+    roles.check_database_role()
+    with borrowed_connection(), connection.cursor() as cursor:
+        cursor.execute("SELECT current_user, has_schema_privilege(current_schema, 'CREATE')")
+        role, may_create = cursor.fetchone()
+    if not may_create:
+        raise SetupError(f"“{role}” may not make tables. Make it the owner of the database.")
+    return f"“{role}” cannot bypass row-level security."
+
+
+def check_migrations() -> str:
+    with postgres_client.connect(postgres_client.configured_address()) as database:
+        applied = postgres_client.applied_migrations(database)
+    known = postgres_client.known_migrations()
+    if unknown := applied - known:
+        raise SetupError(
+            f"The database is newer than this release, which lacks {min(unknown)}. Upgrade "
+            "Manyroom, or restore a backup from before the upgrade."
+        )
+    if pending := known - applied:
+        raise SetupError(f"Not applied: {len(pending)} of {len(known)}. Run `manyroom migrate`.")
+    return f"All {len(known)} are applied."
+
+
+def check_row_security() -> str:
+    kinds = tenant_tables()
+    faults: list[str] = []
+    with borrowed_connection(), connection.cursor() as cursor:
+        for kind in kinds:
+            cursor.execute(_SECURITY, [kind._meta.db_table])
+            faults += _security_faults(kind, *cursor.fetchone())
+    if faults:
+        more = f" Faults after this one: {len(faults) - 1}." if faults[1:] else ""
+        raise SetupError(faults[0] + more)
+    return f"Forced on all {len(kinds)} tables of workspaces."
+
+
+def _security_faults(kind: Any, is_forced: bool, policies: list[str]) -> Iterator[str]:
+    table = kind._meta.db_table
+    ours = {c.name: c for c in kind._meta.constraints if isinstance(c, RowSecurity | OpenToLookups)}
+    if not is_forced:
+        remedy = f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"
+        yield f"It is not forced on {table}. Run: {remedy};"
+    for name in sorted(ours.keys() - policies):
+        yield f"{table} lacks the policy {name}. Run: {'; '.join(ours[name].statements(kind))};"
+    for name in sorted(policies - ours.keys()):
+        yield f'{table} has a policy that is not ours. Run: DROP POLICY "{name}" ON {table};'
+
+
+def check_pgvector() -> str:
+    with borrowed_connection():
+        if has_pgvector():
+            return "Installed."
+    embedding = "SELECT FROM research_knowledgebase WHERE embedding_model <> '' LIMIT 1"
+    for slug, rows in _from_each_workspace(embedding):
+        if rows:
+            raise SetupError(f"It is missing, and “{slug}” uses embeddings. {NO_PGVECTOR}")
+    return Note(f"It is missing, so knowledge bases cannot use embeddings. {NO_PGVECTOR}")
+
+
+def check_stored_secrets() -> str:
+    keys = settings.ENCRYPTION_KEYS or settings.DATA_DIR.read_secrets().get("encryption_keys", [])
+    query = " UNION ALL ".join(
+        f"(SELECT {column} FROM {table} WHERE {column} <> '' LIMIT {SECRETS_TRIED})"
+        for table, column in encrypted_columns()
+    )
+    tried = 0
+    for slug, rows in _from_each_workspace(query):
+        if not all(key_that_reads(token, keys) for (token,) in rows):
+            place = (
+                "MANYROOM_ENCRYPTION_KEYS" if settings.ENCRYPTION_KEYS else settings.SECRETS_FILE
+            )
+            raise SetupError(
+                f"No key in {place} reads a secret of the workspace “{slug}”. Put back the key "
+                "that it was stored under: from an earlier secrets.json, or an earlier setting."
+            )
+        tried += len(rows)
+    return f"The keys read all {tried:,} that were tried."
+
+
+def _from_each_workspace(query: str) -> Iterator[tuple[str, list[Any]]]:
+    """From as many as there is time for, in another order on each run."""
+    deadline = time.monotonic() + PATIENCE_SECONDS / 2
+    with borrowed_connection():
+        workspaces = list(Workspace.objects.order_by("?").values_list("id", "slug"))
+    for workspace_id, slug in workspaces:
+        with snapshot_of(workspace_id), connection.cursor() as cursor:
+            cursor.execute(query)
+            rows = cursor.fetchall()
+        yield slug, rows
+        if time.monotonic() > deadline:
+            return

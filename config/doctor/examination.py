@@ -1,0 +1,119 @@
+"""`manyroom doctor`: which checks run, and in what order."""
+
+import logging
+import os
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import django
+
+from config.doctor import machine
+from config.doctor.findings import PATIENCE_SECONDS, Check, Findings, Note
+from config.runtime import postgres, programs
+from config.runtime.data_dir import DataDir
+from config.runtime.errors import SetupError
+from config.runtime.supervisor import Supervisor
+from tenants.connections import close_pool
+
+
+def doctor(arguments: list[str]) -> int:
+    """Returns the exit status."""
+    description = "Name what is wrong with this set-up, and the remedy. It changes no data."
+    ArgumentParser("manyroom doctor", description=description).parse_args(arguments)
+    logging.disable()  # The findings say it better.
+    findings = Findings()
+    with ExitStack() as stack:
+        _examine(findings, DataDir.from_environment(), stack)
+    print(f"\nChecks that failed: {findings.faults}." if findings.faults else "\nNothing is wrong.")
+    return 1 if findings.faults else 0
+
+
+def _examine(findings: Findings, data_dir: DataDir, stack: ExitStack) -> None:
+    has_settings = findings.check("settings", machine.check_settings)
+    has_folder = findings.check("data directory", partial(machine.check_data_dir, data_dir))
+    findings.check("programs", machine.check_programs)
+    if not (has_settings and (has_folder or _can_tell_if_serving(data_dir))):
+        findings.skip("the rest", why="Put that right first.")
+        return
+
+    is_stopped = machine.uses_private_servers() and not data_dir.is_claimed()
+    no_database = ""
+    if is_stopped:
+        findings.check("serve", lambda: Note("It is not running. Start it with `manyroom serve`."))
+        if not os.environ.get("DATABASE_URL"):
+            no_database = _bring_up_database(findings, data_dir, stack)
+
+    django.setup()  # Only now, since the settings name the private server's socket.
+    from config.doctor import services
+
+    findings.check("keys", services.check_keys)
+    findings.check("storage", services.check_storage)
+    findings.check("https", services.check_https)
+    if is_stopped and not os.environ.get("REDIS_URL"):
+        findings.skip("broker", why="`serve` starts a private one. Other roles need REDIS_URL.")
+    else:
+        findings.check("broker", services.check_broker)
+    stack.callback(close_pool)
+    _examine_database(findings, no_database, is_stopped)
+
+
+def _can_tell_if_serving(data_dir: DataDir) -> bool:
+    return not machine.uses_private_servers() or os.access(data_dir.path / "lock", os.W_OK)
+
+
+def _bring_up_database(findings: Findings, data_dir: DataDir, stack: ExitStack) -> str:
+    """Returns why there is none to examine, or nothing."""
+    if not data_dir.has_database():
+        return "The first start makes the database."
+    if findings.faults or not programs.installed_mark().exists():
+        return "The private database was not started."
+    try:
+        stack.enter_context(_private_database(data_dir))
+    except (SetupError, OSError) as error:
+        findings.fault("private server", f"{error} If its files are damaged, restore a backup.")
+        return "The private database does not start."
+    return ""
+
+
+@contextmanager
+def _private_database(data_dir: DataDir) -> Iterator[None]:
+    """Unlike a start, this makes no keys, and keeps the last log, which may say what went wrong."""
+    with (
+        data_dir.claimed(with_secrets=False),
+        NamedTemporaryFile() as log,
+        Supervisor(data_dir) as supervisor,
+    ):
+        server = postgres.postgres_server(data_dir, programs.find_programs(), Path(log.name))
+        supervisor.start(server)
+        is_ready = partial(postgres.accepts_connections, data_dir)
+        supervisor.wait_until(is_ready, "PostgreSQL", PATIENCE_SECONDS)
+        yield
+
+
+def _examine_database(findings: Findings, why_not: str, is_stopped: bool) -> None:
+    from config.doctor import database, processes
+
+    of_processes: dict[str, Check] = {
+        "workers": processes.check_workers,
+        "scheduler": processes.check_scheduler,
+        "gateways": processes.check_gateways,
+        "overdue work": processes.check_overdue_work,
+    }
+    checks: dict[str, Check] = {
+        "database": database.check_server,
+        "database role": database.check_role,
+        "migrations": database.check_migrations,
+        "row security": database.check_row_security,
+        "pgvector": database.check_pgvector,
+        "stored secrets": database.check_stored_secrets,
+        **of_processes,
+    }
+    for name, check in checks.items():
+        if why_not or (is_stopped and name in of_processes):
+            findings.skip(name, why=why_not or "Manyroom is not running.")
+        elif not findings.check(name, check) and name in ("database", "migrations"):
+            why_not = f"It needs the {name}."

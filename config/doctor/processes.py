@@ -1,0 +1,60 @@
+"""Checks that every cell has the processes that it needs, and that they keep up."""
+
+from bots.models import Connection
+from config.runtime.errors import SetupError
+from tenants.cells import list_cells
+from tenants.connections import borrowed_connection
+from tenants.heartbeats import alive
+from tenants.lookups import find_oldest_due, find_workspaces_with
+from tenants.models import Heartbeat, Workspace
+from tenants.work.models import kinds_of_work
+
+OVERDUE_SECONDS = 60
+BULK_OVERDUE_SECONDS = 3600  # A large upload's documents wait their turn.
+
+
+@borrowed_connection()
+def check_workers() -> str:
+    cells = list_cells()
+    if idle := [cell.name for cell in cells if cell.workspaces and not cell.workers]:
+        raise SetupError(" ".join(_start("worker", cell, "workspaces") for cell in idle))
+    return f"{sum(cell.workers for cell in cells)} alive, and no cell with workspaces lacks one."
+
+
+@borrowed_connection()
+def check_scheduler() -> str:
+    if not (count := alive(Heartbeat.Role.SCHEDULER).count()):
+        raise SetupError("None is alive, so lost work is not retried. Run `manyroom scheduler`.")
+    return f"{count} alive."
+
+
+@borrowed_connection()
+def check_gateways() -> str:
+    connecting = Workspace.objects.filter(
+        id__in=find_workspaces_with(Connection), state=Workspace.State.ACTIVE
+    )
+    running = list(alive(Heartbeat.Role.GATEWAY).values_list("cell", flat=True))
+    if lacking := sorted(set(connecting.values_list("cell", flat=True)) - set(running)):
+        raise SetupError(" ".join(_start("gateway", cell, "bots on networks") for cell in lacking))
+    return f"{len(running)} alive, and no cell with bots on networks lacks one."
+
+
+def _start(role: str, cell: str, what: str) -> str:
+    return f"The cell “{cell}” has {what} and no live {role}. Run `manyroom {role} --cell {cell}`."
+
+
+def check_overdue_work() -> str:
+    kinds = kinds_of_work()
+    bulk = {k._meta.model_name for k in kinds if k.queue and k.role == Heartbeat.Role.WORKER}
+    late = [
+        f"{kind} in “{cell}” by {seconds:,.0f} s"
+        for cell, ages in sorted(find_oldest_due(kinds).items())
+        for kind, seconds in sorted(ages.items())
+        if seconds > (BULK_OVERDUE_SECONDS if kind in bulk else OVERDUE_SECONDS)
+    ]
+    if late:
+        raise SetupError(
+            f"Overdue: {', '.join(late)}. Start or add workers for the cell, see that all roles "
+            "have the same REDIS_URL, or raise a workspace's quota of concurrent attempts."
+        )
+    return "None is long overdue."

@@ -1,0 +1,18 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.conf import settings
+
+from config.backup.command import BackupCommand, contents_of, gaps_in
+from config.backup.making import make_backup
+
+
+class Command(BackupCommand):
+    help = "Write the database, the attachments and the generated keys to one file, while serving."
+
+    def perform(self, file: Path) -> Iterator[str]:
+        manifest = make_backup(file)
+        yield f"Wrote {contents_of(manifest)} to {file}. It is not encrypted, so keep it private."
+        if settings.ENCRYPTION_KEYS:
+            yield "MANYROOM_ENCRYPTION_KEYS is not in it. Keep a copy: a restore needs those keys."
+        yield from gaps_in(manifest)

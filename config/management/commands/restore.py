@@ -1,0 +1,19 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+from config import postgres_client
+from config.backup.command import BackupCommand, contents_of, gaps_in
+from config.backup.restoring import restore_backup
+
+
+class Command(BackupCommand):
+    help = "Bring a backup back, into a deployment that is stopped and has no data."
+
+    def perform(self, file: Path) -> Iterator[str]:
+        manifest = restore_backup(file)
+        yield f"Restored {contents_of(manifest)}, as of {manifest.made_at}."
+        yield from gaps_in(manifest)
+        start = "Run `manyroom serve`."
+        if not postgres_client.is_private():
+            start = "Run `manyroom migrate`, and start the roles."
+        yield f"{start} Stop the original first, or both will answer what was pending."

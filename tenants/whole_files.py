@@ -1,0 +1,24 @@
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
+
+from tenants.errors import Invalid
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """A file that only this user can read, and that gets its name only once it is whole."""
+    if path.exists() and not path.is_file():
+        raise Invalid(f"{path} exists, and is not a regular file.")
+    names: dict[str, Any] = {"dir": path.parent, "prefix": f"{path.name}.", "suffix": ".partial"}
+    with NamedTemporaryFile(**names, delete=False) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)

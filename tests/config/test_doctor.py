@@ -1,0 +1,145 @@
+"""Each fault is made for real, and the doctor must name it. The round trip shows a clean bill."""
+
+import shutil
+import socket
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+from cryptography.fernet import Fernet
+from django.conf import settings as project_settings
+from django.db.models.functions import Now
+
+from bots.models import Connection
+from config.doctor import database, findings, machine, processes, services
+from config.runtime.errors import SetupError
+from config.runtime.postgres import connect_as_superuser
+from tests.support.deployment import Deployment
+
+PASSWORD = "hunter2"
+
+
+def fault_of(check):
+    with pytest.raises(SetupError) as raised:
+        check()
+    return str(raised.value)
+
+
+@contextmanager
+def after(statement, undo):
+    with connect_as_superuser(project_settings.DATA_DIR) as server:
+        server.execute(statement)
+        try:
+            yield
+        finally:
+            server.execute(undo)
+
+
+def test_servers_that_cannot_be_reached_are_named_without_their_passwords():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = f"{PASSWORD}@127.0.0.1:{closed.getsockname()[1]}"
+        deployment = Deployment(
+            DATABASE_URL=f"postgres://u:{server}/d",
+            REDIS_URL=f"redis://:{server}/0",
+            MANYROOM_PUBLIC_URL="https://chat.example.com",
+            MANYROOM_SECRET_KEY=PASSWORD,
+            MANYROOM_LEASE_SECOND="3",
+        )
+        result = deployment.run("doctor")
+    left = list(deployment.root.iterdir())
+    shutil.rmtree(deployment.root)
+    assert (result.returncode, result.stderr, left) == (1, "", [])
+    wrong = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("WRONG")]
+    assert wrong == ["keys", "https", "broker", "database"]
+    assert result.stdout.count("Connection refused") == 2
+    assert "Did you mean MANYROOM_LEASE_SECONDS?" in result.stdout
+    assert PASSWORD not in result.stdout
+
+
+def test_every_malformed_setting_is_named(monkeypatch):
+    malformed = {
+        "DATABASE_URL": f"postgres://u:{PASSWORD}/x@db/d",
+        "REDIS_URL": f"redis://:{PASSWORD}/x@redis/0",
+        "MANYROOM_ENCRYPTION_KEYS": PASSWORD,
+        "MANYROOM_LEASE_SECONDS": "soon",
+    }
+    for name, value in malformed.items():
+        monkeypatch.setenv(name, value)
+    fault = fault_of(machine.check_settings)
+    assert [name for name in malformed if f"{name} is not valid" not in fault] == []
+    assert PASSWORD not in fault
+
+
+def test_a_check_that_hangs_is_left_behind(monkeypatch, capsys):
+    monkeypatch.setattr(findings, "PATIENCE_SECONDS", 0.01)
+    released = threading.Event()
+    assert not findings.Findings().check("stuck", released.wait)
+    released.set()
+    assert capsys.readouterr().out.startswith("WRONG stuck           No answer")
+
+
+@pytest.mark.parametrize(
+    ("check", "statement", "undo", "cause"),
+    [
+        ("role", "ALTER ROLE manyroom BYPASSRLS", "ALTER ROLE manyroom NOBYPASSRLS", "bypasses"),
+        (
+            "migrations",
+            "INSERT INTO django_migrations VALUES (-1, 'chat', '9999_later', now())",
+            "DELETE FROM django_migrations WHERE id = -1",
+            "newer than this release",
+        ),
+        (
+            "migrations",
+            "ALTER TABLE django_migrations RENAME TO aside",
+            "ALTER TABLE aside RENAME TO django_migrations",
+            "Run `manyroom migrate`",
+        ),
+        (
+            "row_security",
+            "CREATE POLICY anyone ON bots_rule USING (true)",
+            "DROP POLICY anyone ON bots_rule",
+            'DROP POLICY "anyone"',
+        ),
+    ],
+)
+def test_a_fault_in_the_database_is_named(servers, check, statement, undo, cause):
+    check = getattr(database, f"check_{check}")
+    with after(statement, undo):
+        assert cause in fault_of(check)
+    assert check()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["ALTER TABLE bots_rule NO FORCE ROW LEVEL SECURITY", "DROP POLICY rule_own_rows ON bots_rule"],
+)
+def test_the_remedy_for_missing_row_security_works(servers, statement):
+    with connect_as_superuser(project_settings.DATA_DIR) as server:
+        server.execute(statement)
+        server.execute(fault_of(database.check_row_security).partition("Run: ")[2])
+    assert database.check_row_security().startswith("Forced on all")
+
+
+def test_keys_that_cannot_read_a_secret_are_named(tenant, settings):
+    tenant.new_bot()
+    settings.ENCRYPTION_KEYS = (Fernet.generate_key().decode(),)
+    assert "No key in MANYROOM_ENCRYPTION_KEYS reads" in fault_of(database.check_stored_secrets)
+
+
+def test_storage_that_cannot_be_written_is_named(settings, tmp_path):
+    settings.MEDIA_ROOT = tmp_path / "files"
+    settings.MEDIA_ROOT.touch()
+    assert f"{settings.MEDIA_ROOT} is not a folder" in fault_of(services.check_storage)
+
+
+def test_a_cell_without_its_processes_is_named(tenant):
+    bot = tenant.new_bot()
+    with tenant.unit():
+        Connection.objects.create(bot_id=bot["id"], due_at=Now() - timedelta(minutes=2))
+    assert f"`manyroom worker --cell {tenant.slug}`" in fault_of(processes.check_workers)
+    assert f"`manyroom gateway --cell {tenant.slug}`" in fault_of(processes.check_gateways)
+    assert f"connection in “{tenant.slug}” by 12" in fault_of(processes.check_overdue_work)
+    with tenant.unit():
+        Connection.objects.all().delete()
