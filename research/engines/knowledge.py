@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from research.engines.protocol import Found, Hit
 from research.knowledge.searching import search
 from research.models import KnowledgeBase, Passage
+from research.questions import asks
 from tenants.context import ExecutionContext
+
+FAQ_DEPTH = 50
+"""An entry that asks the very question goes first, though others use its words more often."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,8 +22,9 @@ class Knowledge:
         return ", ".join(base.name for base in self.bases)
 
     async def search(self, query: str, limit: int) -> Found:
-        matches = await search(self.context, self.bases, query, limit)
-        return Found([_hit(match.passage) for match in matches.best], matches.warning)
+        matches = await search(self.context, self.bases, query, max(limit, FAQ_DEPTH))
+        best = sorted(matches.best, key=lambda match: not asks(match.passage.heading, query))
+        return Found([_hit(match.passage) for match in best[:limit]], matches.warning)
 
 
 def _hit(passage: Passage) -> Hit:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from pipelines.runners.fitting import BYTES_PER_TOKEN, tokens_in
+from research.questions import gist_of
 from research.sources import Source
 
 LONGEST_QUERY = 300
@@ -78,7 +79,3 @@ def queries_in(answer: str, asked: Iterable[str], most: int) -> list[str]:
             seen.add(gist_of(query))
             queries.append(query)
     return queries[:most]
-
-
-def gist_of(query: str) -> str:
-    return "".join(filter(str.isalnum, query.casefold()))

@@ -16,6 +16,7 @@ from research.engines.protocol import Engine
 from research.knowledge.bm25 import scores_among
 from research.knowledge.searching import MAX_QUERY_LENGTH
 from research.knowledge.terms import terms_in
+from research.questions import asks
 from research.runner import prompts, wording
 from research.runner.citations import cited_in
 from research.runner.earlier import earlier_findings
@@ -163,7 +164,7 @@ class _Research:
 
     async def _quote(self) -> Events:
         found = self._main_sources()
-        answers = [each for each in found if wording.asks(each.passages[0].place, self.question)]
+        answers = [each for each in found if asks(each.passages[0].place, self.question)]
         best = (answers or found)[: wording.QUOTED_PASSAGES]
         hits = [hit for each in self.journal.hits.values() for hit in each]
         quoted = wording.quotations(best, {hit.passage_id for hit in hits if hit.is_markdown})

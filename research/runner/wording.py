@@ -7,7 +7,6 @@ import yarl
 from markdown_it import MarkdownIt
 
 from research.runner.citations import URL, Quotation
-from research.runner.prompts import gist_of
 from research.sources import Source
 
 NO_EVIDENCE = "I found no evidence on that in the sources that I can search."
@@ -20,19 +19,12 @@ _MARKUP = re.compile(
     r"|^[#>]|(?<= )#(?=#*$)|^[-=|:](?=[-=|: ]*$)"
 )
 _BLOCKS = MarkdownIt().enable("table").disable("inline")
-_SENTENCES = re.compile("[?!\uff1f\uff01\u061f]")
 
 
 def as_text(words: str) -> str:
     """One line of Markdown that shows as these words. An address in them is no link."""
     line = " ".join(words.split())
     return _MARKUP.sub(lambda found: f"`{found[0]}`" if found["url"] else f"\\{found[0]}", line)
-
-
-def asks(heading: str, question: str) -> bool:
-    """Whether a heading is that very question, or lists it, as in an FAQ."""
-    *sentences, _ = _SENTENCES.split(heading.rpartition(" > ")[2])
-    return gist_of(question) in map(gist_of, sentences)
 
 
 def list_of(sources: Iterable[Source], heading: str) -> str:
