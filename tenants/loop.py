@@ -1,6 +1,7 @@
 """One event loop per process does the network I/O, and a few threads do its database work."""
 
 import asyncio
+import atexit
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -37,8 +38,16 @@ def process_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if _loop is None:
             _loop = uvloop.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="loop", daemon=True).start()
+            thread = threading.Thread(target=_loop.run_forever, name="loop", daemon=True)
+            thread.start()
+            atexit.register(_stop, _loop, thread)
     return _loop
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    """A timer or packet that woke it after the interpreter had gone would crash the process."""
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join(timeout=5)
 
 
 async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
