@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.templatetags.admin_urls import admin_urlname
 from django.contrib.admin.utils import quote
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseRedirect
@@ -68,7 +69,7 @@ class RowButtons(OnlyItsFilters):
         self: Any, request: Any, context: Any, *args: Any, **options: Any
     ) -> Any:
         if row := options.get("obj"):
-            listing = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+            listing = reverse(admin_urlname(self.opts, "changelist"))
             chosen = {"_selected_action": row.pk, "index": 0, "_from_row": row.pk}
             context["buttons"] = self.buttons_for(request, row) + [
                 Button(label, listing, True, {"action": name, **chosen})
@@ -84,8 +85,8 @@ class RowButtons(OnlyItsFilters):
 
     def response_action(self: Any, request: HttpRequest, queryset: Any) -> Any:
         response = super().response_action(request, queryset)  # type: ignore[misc]
-        row_id, page = request.POST.get("_from_row"), self.opts.label_lower.replace(".", "_")
+        row_id = request.POST.get("_from_row")
         is_done = isinstance(response, HttpResponseRedirect)
         if is_done and row_id and self.get_object(request, row_id):  # It may have been deleted.
-            return redirect(f"admin:{page}_change", quote(row_id))
+            return redirect(admin_urlname(self.opts, "change"), quote(row_id))
         return response

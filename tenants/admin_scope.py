@@ -5,19 +5,15 @@ from functools import wraps
 from typing import Any
 
 from django.contrib import messages
-from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect
-from django.template.response import SimpleTemplateResponse, TemplateResponse
-from django.urls import URLPattern, reverse
+from django.template.response import SimpleTemplateResponse
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import Truncator
-from unfold.admin import ModelAdmin, TabularInline
 
 from tenants.access import enter
-from tenants.admin_lists import Button, CappedPaginator, RowButtons
-from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.context import Actor
 from tenants.errors import Invalid, Refusal
 from tenants.models import Workspace
@@ -116,8 +112,8 @@ def in_workspace(scope: Scope) -> Callable[[View], View]:
             request.scopes = enter(user, workspace.id)
             if scope not in request.scopes:
                 raise PermissionDenied
-            options: dict[str, Any] = {"even_if_suspended": is_operator(user)}
-            with unit_of_work(workspace.id, actor=Actor.of(user), **options):
+            actor = Actor.of(user)
+            with unit_of_work(workspace.id, actor=actor, even_if_suspended=is_operator(user)):
                 response = view(request, *args, **kwargs)
                 is_lazy = isinstance(response, SimpleTemplateResponse)
                 return response.render() if is_lazy else response  # type: ignore[attr-defined]
@@ -125,130 +121,3 @@ def in_workspace(scope: Scope) -> Callable[[View], View]:
         return wrapper
 
     return decorate
-
-
-def show_secret(
-    admin: Any,
-    request: HttpRequest,
-    title: str,
-    secret: str,
-    onward: Button | None = None,
-    about: str = "",
-) -> HttpResponse:
-    """A page of its own, since a flash message would leave the secret in a cookie."""
-    context = {
-        **admin.admin_site.each_context(request),
-        "title": title,
-        "secret": secret,
-        "onward": onward,
-        "about": about,
-        "opts": admin.opts,
-    }
-    return TemplateResponse(request, "tenants/secret.html", context)
-
-
-def only_one(selected: Any) -> Any:
-    rows = list(selected.select_for_update(of=["self"], no_key=True)[:2])
-    if len(rows) != 1:
-        raise Invalid("Select just one, since its new secret is shown only once.")
-    return rows[0]
-
-
-class _WithoutHistory:
-    """Django's history is one table for all workspaces. The audit log takes its place."""
-
-    def log_addition(self, *args: Any, **kwargs: Any) -> Any:
-        pass
-
-    log_change = log_deletions = log_addition
-
-    def history_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return redirect("admin:tenants_auditentry_changelist")
-
-
-class OwnUnitsMixin(_WithoutHistory):
-    """For an operators' page whose changes open units of work, which must be whole transactions."""
-
-    admin_site: Any
-
-    def get_urls(self) -> list[URLPattern]:
-        urls: list[URLPattern] = super().get_urls()  # type: ignore[misc]
-        for url in urls:
-            url.callback = reporting_refusals(url.callback)
-        return urls
-
-    def changeform_view(
-        self: Any,
-        request: Any,
-        object_id: Any = None,
-        form_url: str = "",
-        extra_context: Any = None,
-    ) -> Any:
-        return self._changeform_view(request, object_id, form_url, extra_context)
-
-
-class TenantAdmin(RowButtons, _WithoutHistory, ModelAdmin):
-    reads: Scope
-    writes: Scope
-    change_form_before_template = "tenants/workspace_field.html"
-    ordering = ["-created_at"]
-    paginator = CappedPaginator
-    list_per_page = 50
-    show_full_result_count = False
-    show_facets = ShowFacets.NEVER
-
-    def get_urls(self) -> list[URLPattern]:
-        urls: list[URLPattern] = super().get_urls()
-        for url in urls:
-            url.callback = self.admin_site.admin_view(in_workspace(self.reads)(url.callback))
-        return urls
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.reads in scopes_in(request)
-
-    def has_write_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.writes in scopes_in(request)
-
-    has_module_permission = has_view_permission
-    has_add_permission = has_change_permission = has_delete_permission = has_write_permission
-
-
-class ConfigurationAdmin(TenantAdmin):
-    reads, writes = Scope.CONFIG_READ, Scope.CONFIG_WRITE
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        save_configuration(obj)
-
-    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
-        formset.save(commit=False)
-        kept = [each for each in formset if each.cleaned_data and each not in formset.deleted_forms]
-        rows = sorted((each.instance for each in kept), key=lambda row: row.position)
-        replace_list(form.instance, formset.fk.remote_field.related_name, rows)
-
-    def delete_model(self, request: HttpRequest, obj: Any) -> None:
-        delete_configuration(obj)
-
-    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
-        for row in queryset:
-            self.delete_model(request, row)
-
-
-class ListInline(TabularInline):
-    """An ordered list that belongs to a piece of configuration."""
-
-    extra = 0
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return True
-
-    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return Scope.CONFIG_WRITE in scopes_in(request)
-
-    has_change_permission = has_delete_permission = has_add_permission
-
-
-class ReadOnlyMixin:
-    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    has_change_permission = has_delete_permission = has_add_permission

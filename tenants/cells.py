@@ -19,8 +19,8 @@ class Cell:
     name: str
     workers: int
     workspaces: int
-    gateways: int = 0
-    oldest_due_seconds: float = 0
+    gateways: int
+    oldest_due_seconds: float
 
 
 def list_cells() -> list[Cell]:

@@ -16,7 +16,13 @@ from tenants.errors import NotFound, Refusal
 from tenants.keys import digest_of
 from tenants.models import ApiKey, Invitation, Member
 from tenants.scopes import ROLE_SCOPES, Role, require_all
-from tenants.unit_of_work import WorkspaceGone, current_unit, database_now, unit_of_work
+from tenants.unit_of_work import (
+    WorkspaceGone,
+    current_unit,
+    current_workspace_id,
+    database_now,
+    unit_of_work,
+)
 
 INVITATION_LASTS = timedelta(days=7)
 LONGEST_INVITATION = timedelta(days=30)
@@ -38,7 +44,7 @@ class AlreadyMember(Refusal):
 def invite(invitation: Invitation, held: Set[str], lasts: timedelta = INVITATION_LASTS) -> str:
     """Store an invitation, and return the token for its link, which is kept nowhere."""
     require_all(ROLE_SCOPES[invitation.role], held)
-    token = f"{current_unit().context.workspace_id.hex}.{secrets.token_urlsafe(32)}"
+    token = f"{current_workspace_id().hex}.{secrets.token_urlsafe(32)}"
     invitation.digest, invitation.expires_at = digest_of(token), database_now() + lasts
     invitation.made_by = current_unit().actor.tag
     save_configuration(invitation)

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 
 from chat import usage
 from chat.quotas import use_of_quotas
+from tenants.api.fields import NoNextPage
 from tenants.api.viewsets import AnyAccept, TenantViewSet
 from tenants.scopes import Scope
 from tenants.unit_of_work import current_unit
@@ -43,7 +44,7 @@ class UsageRowSerializer(serializers.Serializer):
 @extend_schema_serializer(many=False)
 class UsageReportSerializer(serializers.Serializer):
     results = UsageRowSerializer(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
 
 
 class QuotaSerializer(serializers.Serializer):
@@ -55,7 +56,7 @@ class QuotaSerializer(serializers.Serializer):
 @extend_schema_serializer(many=False)
 class QuotasSerializer(serializers.Serializer):
     results = QuotaSerializer(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
 
 
 def describe_quotas() -> list[dict[str, Any]]:

@@ -15,7 +15,8 @@ from bots.models import MAX_RULES, Bot, Connection, Rule
 from bots.signing import rotate_signing_secret
 from pipelines.settings_forms import admin_field
 from tenants.admin_lists import Button
-from tenants.admin_scope import only_one, scopes_in
+from tenants.admin_rows import only_one
+from tenants.admin_scope import scopes_in
 from tenants.admin_setup import (
     Conditions,
     SetUpAdmin,

@@ -4,6 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
+from django.contrib.admin.templatetags.admin_urls import admin_urlname
 from django.urls import reverse
 from django.utils.html import format_html
 from unfold import widgets
@@ -114,7 +115,7 @@ def form_for(pipeline: Pipeline | None) -> type[PipelineForm]:
     for name, kind in LINKED.items():
         rows = [(row.id, str(row)) for row in kind.objects.order_by("created_at")]
         about = getattr(Pipeline, name).field.help_text
-        adding = reverse(f"admin:{kind._meta.app_label}_{kind._meta.model_name}_add")
+        adding = reverse(admin_urlname(kind._meta, "add"))
         none = format_html('There is none yet. <a class="mr-link" href="{}">Add one</a>', adding)
         fields[name] = _ticks(rows, coerce=UUID, help_text=about if rows else none)
     return type("PipelineForm", (PipelineForm,), fields | _tool_fields(pipeline))

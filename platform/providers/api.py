@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from providers.asking import list_models, try_out
 from providers.models import Provider
 from providers.protocol import ModelError
-from tenants.api.fields import TenantSerializer
+from tenants.api.fields import NoNextPage, TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 from tenants.errors import Refusal
 from tenants.loop import run_on_loop
@@ -61,7 +61,7 @@ class ModelNameSerializer(serializers.Serializer):
 
 class ModelListSerializer(serializers.Serializer):
     results = ModelNameSerializer(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
 
 
 class ProviderFailed(Refusal):

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from research.knowledge.bases import count_documents, delete_base, save_base
 from research.knowledge.searching import MAX_QUERY_LENGTH, search
 from research.models import KnowledgeBase
-from tenants.api.fields import TenantSerializer
+from tenants.api.fields import NoNextPage, TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 from tenants.loop import run_on_loop
 
@@ -55,7 +55,7 @@ class MatchShape(serializers.Serializer):
 
 class MatchesShape(serializers.Serializer):
     results = MatchShape(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
     warning = serializers.CharField(allow_null=True, help_text="If only keywords could be used.")
 
 

@@ -16,6 +16,7 @@ from research import apart
 from research.api.downloads import download
 from research.reports.formats import FORMATS, Report
 from research.sources import sources_in
+from tenants.api.fields import NoNextPage
 from tenants.api.viewsets import AnyAccept
 from tenants.errors import Refusal
 from tenants.loop import run_on_loop
@@ -45,7 +46,7 @@ class SourceShape(serializers.Serializer):
 
 class SourcesShape(serializers.Serializer):
     results = SourceShape(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
 
 
 class ReportFormatSerializer(serializers.Serializer):

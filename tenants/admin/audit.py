@@ -3,7 +3,7 @@ from typing import Any
 from django.contrib import admin
 from django.utils.text import capfirst
 
-from tenants.admin_scope import ReadOnlyMixin, TenantAdmin
+from tenants.admin_rows import ReadOnlyMixin, TenantAdmin
 from tenants.models import AuditEntry
 from tenants.scopes import Scope
 

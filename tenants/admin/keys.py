@@ -7,7 +7,7 @@ from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget
 
 from tenants.admin_lists import RowButtons
-from tenants.admin_scope import ConfigurationAdmin, only_one, show_secret
+from tenants.admin_rows import ConfigurationAdmin, only_one, show_secret
 from tenants.keys import change_key, issue_key, issue_operator_key, rotate_key
 from tenants.members import revoke_key
 from tenants.models import ApiKey, OperatorKey

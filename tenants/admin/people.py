@@ -11,7 +11,7 @@ from unfold.admin import ModelAdmin
 
 from tenants import members
 from tenants.admin_lists import Button, RowButtons
-from tenants.admin_scope import ConfigurationAdmin, OwnUnitsMixin, show_secret
+from tenants.admin_rows import ConfigurationAdmin, OwnUnitsMixin, show_secret
 from tenants.invitation_page import link_for
 from tenants.models import Invitation, Member
 from tenants.scopes import Role, Scope

@@ -17,7 +17,7 @@ from unfold.widgets import UnfoldAdminTextInputWidget
 from tenants import placement
 from tenants.admin.cells import MoveForm
 from tenants.admin_lists import Button, RowButtons
-from tenants.admin_scope import OwnUnitsMixin, show_secret
+from tenants.admin_rows import OwnUnitsMixin, show_secret
 from tenants.context import Actor
 from tenants.deletion import delete_workspace
 from tenants.form_page import show_form

@@ -12,6 +12,13 @@ class IdField(serializers.PrimaryKeyRelatedField):
         super().__init__(pk_field=serializers.UUIDField(), **options)
 
 
+class NoNextPage(serializers.URLField):
+    """The `next` of a list that is never cut into pages."""
+
+    def __init__(self) -> None:
+        super().__init__(allow_null=True, help_text="Always null: it is one page.")
+
+
 class TenantSerializer(serializers.ModelSerializer):
     serializer_related_field = IdField
 

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from tenants import placement
 from tenants.api.authentication import IsOperator, OperatorCookie, OperatorKeyAuthentication
-from tenants.api.fields import RefusesUnknownFields
+from tenants.api.fields import NoNextPage, RefusesUnknownFields
 from tenants.cells import drain_cell, list_cells
 from tenants.context import Actor
 from tenants.deletion import delete_workspace
@@ -67,7 +67,7 @@ class CellSerializer(serializers.Serializer):
 @extend_schema_serializer(many=False)
 class CellsSerializer(serializers.Serializer):
     results = CellSerializer(many=True)
-    next = serializers.URLField(allow_null=True, help_text="Always null: it is one page.")
+    next = NoNextPage()
 
 
 class DrainedSerializer(serializers.Serializer):

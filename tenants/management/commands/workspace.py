@@ -110,14 +110,10 @@ class Command(BaseCommand):
             self.stderr.write(
                 f"Nothing is answered until a worker serves the cell {workspace.cell}."
             )
-        if self.as_json:
-            self.stdout.write(json.dumps(facts))
-            return
-        self.stdout.write(
-            "{workspace}: {state} in cell {cell}, generation {generation}".format(**facts)
-        )
+        words = "{workspace}: {state} in cell {cell}, generation {generation}".format(**facts)
         if "api_key" in more:
-            self.stdout.write(f"API key, shown only now: {more['api_key']}")
+            words += f"\nAPI key, shown only now: {more['api_key']}"
+        self.report(facts, words)
 
 
 def limit(text: str) -> int | None:
