@@ -22,13 +22,13 @@ async def fetch(url: str, most_bytes: int, seconds: float) -> tuple[File, str]:
     try:
         async with open_page(url, _ACCEPT, seconds) as response:
             if response.status != 200:
-                passing = response.status in (408, 429) or response.status >= 500
+                passing = outbound.is_passing(response.status)
                 raise FetchFailed(f"Its server answered {response.status}.", passing=passing)
             content = await outbound.read_at_most(response, most_bytes + 1)
     except ValidationError as error:
         raise FetchFailed(error.messages[0]) from None
     except outbound.Unreachable as error:
-        raise FetchFailed(str(error), passing=not isinstance(error, outbound.Forbidden)) from None
+        raise FetchFailed(str(error), passing=error.passing) from None
     if len(content) > most_bytes:
         raise FetchFailed(f"It is larger than {most_bytes >> 20} MiB.")
     file = File(response.url.name, content, response.headers.get("Content-Type", ""))

@@ -35,13 +35,16 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 class Unreachable(Exception):
     """A request got no whole answer. The message holds no part of the URL, which may be secret."""
 
+    passing = True
+    """Whether the same request may succeed later."""
+
 
 class Silent(Unreachable):
     pass
 
 
 class Forbidden(Unreachable):
-    pass
+    passing = False
 
 
 def is_allowed(host: str) -> bool:
@@ -115,6 +118,11 @@ async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:
         return await response.content.readexactly(size)
     except asyncio.IncompleteReadError as shorter:
         return shorter.partial
+
+
+def is_passing(status: int) -> bool:
+    """Whether a request that was refused with this status may succeed later."""
+    return status in (408, 429) or status >= 500
 
 
 def retry_after(response: aiohttp.ClientResponse) -> float:

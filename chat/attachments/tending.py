@@ -90,16 +90,14 @@ async def _fetch(download: Download, content: IO[bytes]) -> None:
     try:
         async with outbound.request("GET", download.url, timeout=timeout, **options) as response:
             if response.status != 200:
-                passing = response.status in (408, 429) or response.status >= 500
+                passing = outbound.is_passing(response.status)
                 raise DownloadFailed(f"Its server answered {response.status}.", passing=passing)
             async for piece in response.content.iter_any():
                 content.write(piece)
                 if content.tell() > settings.MAX_ATTACHMENT_BYTES:
                     raise DownloadFailed(str(TooLarge()), passing=False)
     except outbound.Unreachable as error:
-        raise DownloadFailed(
-            str(error), passing=not isinstance(error, outbound.Forbidden)
-        ) from None
+        raise DownloadFailed(str(error), passing=error.passing) from None
 
 
 def _record_success(claim: Claim, facts: dict[str, Any]) -> None:

@@ -107,19 +107,17 @@ async def _request(
         raise ModelError(
             "model_unreachable",
             f"The model's server gave no whole answer. {error}",
-            passing=not isinstance(error, outbound.Forbidden),
+            passing=error.passing,
         ) from None
 
 
 async def _refusal(response: aiohttp.ClientResponse, provider: Provider) -> ModelError:
-    status, reason = (
-        response.status,
-        detail(await outbound.read_at_most(response, MAX_ERROR_BYTES), provider),
-    )
+    status = response.status
+    reason = detail(await outbound.read_at_most(response, MAX_ERROR_BYTES), provider)
     message = f"The model's server answered {status}: {reason}"
     if status in (401, 403):
         return ModelError("model_unauthorized", message)
-    if status in (408, 429) or status >= 500:
+    if outbound.is_passing(status):
         code = "model_rate_limited" if status == 429 else "model_error"
         return ModelError(code, message, passing=True, retry_after=outbound.retry_after(response))
     if status == 413 or _OVERFLOW.search(reason):

@@ -9,7 +9,6 @@ from rest_framework.response import Response
 from tenants.api.fields import TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
 from tenants.loop import run_on_loop
-from tenants.unit_of_work import unit_of_work
 from toolbox.mcp.servers import probe
 from toolbox.models import McpServer
 
@@ -54,6 +53,4 @@ class McpServerViewSet(ConfigurationViewSet):
     @action(detail=True)
     def tools(self, request: Request, pk: Any) -> Response:
         """Connect and list its tools. If that fails, `ok` is false and `error` says why."""
-        with unit_of_work(self.access.workspace_id):
-            server = self.get_object()
-        return Response(McpListingSerializer(run_on_loop(probe(server)).result()).data)
+        return Response(McpListingSerializer(run_on_loop(probe(self.stored())).result()).data)

@@ -13,6 +13,7 @@ from tenants import outbound
 from tenants.text import storable
 
 TIMEOUT_SECONDS = 15
+UPLOAD_SECONDS = 120
 MAX_ANSWER_BYTES = 16 * 2**20
 LONGEST_WAIT_SECONDS = 24 * 3600
 
@@ -35,7 +36,7 @@ class Answer:
         for secret in filter(None, self.secrets):
             words = words.replace(secret, "[secret]")
         if permanent is None:
-            permanent = 400 <= self.status < 500 and self.status not in (408, 429)
+            permanent = self.status >= 400 and not outbound.is_passing(self.status)
         if not (isinstance(retry_after, int | float) and retry_after > 0):
             retry_after = self.retry_after or (1 if self.status == 429 else 0)
         words = Truncator(storable(words)).chars(300)
@@ -70,5 +71,4 @@ async def call(
 
 
 def unreachable(network: str, error: outbound.Unreachable) -> SendFailed:
-    permanent = isinstance(error, outbound.Forbidden)
-    return SendFailed(f"{network} was not reached. {error}", permanent=permanent)
+    return SendFailed(f"{network} was not reached. {error}", permanent=not error.passing)

@@ -7,12 +7,11 @@ from django import forms
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
+from bots.adapters.calls import TIMEOUT_SECONDS, unreachable
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.messages import Outbound
 from tenants import outbound
 from tenants.signing import signed_headers
-
-TIMEOUT_SECONDS = 15
 
 
 class HttpConfig(forms.Form):
@@ -57,10 +56,7 @@ class HttpAdapter(Adapter):
                         retry_after=outbound.retry_after(response),
                     )
         except outbound.Unreachable as error:
-            raise SendFailed(
-                f"The callback was not reached. {error}",
-                permanent=isinstance(error, outbound.Forbidden),
-            ) from None
+            raise unreachable("The callback", error) from None
 
 
 def _body(message: Outbound) -> str:

@@ -54,10 +54,10 @@ async def _ask(prompt: Prompt) -> str:
             if response.status == 200:
                 return _text_in(await outbound.read_at_most(response, MAX_ANSWER_BYTES + 1))
             problem = f"The webhook answered {response.status}."
-            is_passing = response.status in (408, 429) or response.status >= 500
+            is_passing = outbound.is_passing(response.status)
     except outbound.Unreachable as error:
         problem = f"The webhook was not reached. {error}"
-        is_passing = not isinstance(error, outbound.Forbidden)
+        is_passing = error.passing
     raise _Passing(problem) if is_passing else RunFailed("webhook_failed", problem)
 
 

@@ -45,9 +45,8 @@ def checked_stages(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
             problem = f"Name each stage once, as one of: {', '.join(STAGES)}."
             raise ValidationError({f"stages.{index}.name": problem})
         for key, default in defaults_of(name).items():  # A form would make the best of any type.
-            if isinstance(default, bool | list | str) and type(
-                settings.get(key, default)
-            ) is not type(default):
+            given = settings.get(key, default)
+            if isinstance(default, bool | list | str) and type(given) is not type(default):
                 raise ValidationError(
                     {f"stages.{index}.{key}": f"Give a value like {json.dumps(default)}."}
                 )

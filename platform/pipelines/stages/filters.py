@@ -21,6 +21,8 @@ from pipelines.stages.protocol import Arrival, LinesField, Stage, Stop
 from pipelines.stages.triggers import patterns_field
 
 _EDGE = rf"[^\pL\pN\pM]|[{UNSPACED}]"
+_MID_WORD = "\N{LATIN LETTER ALVEOLAR CLICK}"  # A letter with which no word begins.
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class FilterSettings(forms.Form):
@@ -100,9 +102,6 @@ def _length(data: bytes) -> int:
     return len(data.translate(None, _CONTINUATION_BYTES))
 
 
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-
-
 class InputFilter(_Filter):
     label = "Filter on messages"
     about = "Block or mask words in what people send."
@@ -158,7 +157,5 @@ class OutputFilter(_Filter):
                 count = span.start
         text, self._held = self._held[:count], self._held[count:]
         if text:
-            self._before = (
-                " " if matches(_EDGE, text[-1]) else "\N{LATIN LETTER ALVEOLAR CLICK}"
-            )  # No word begins with it.
+            self._before = " " if matches(_EDGE, text[-1]) else _MID_WORD
         return self.censored(text, [span for span in found if span and span.stop <= count])

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 from django.conf import settings
 
-from bots.adapters.calls import Answer, call
+from bots.adapters.calls import UPLOAD_SECONDS, Answer, call
 from bots.adapters.discord import limits
 from bots.adapters.protocol import SendFailed
 
 if TYPE_CHECKING:
     from bots.models import Bot
 
-UPLOAD_SECONDS = 120
 BAD_TOKEN = "The token is not valid. Reset it in the Developer Portal, and enter the new one."
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from django import forms
 
+from bots.adapters.calls import UPLOAD_SECONDS
 from bots.adapters.matrix.events import MEDIA_ADDRESS, room_and_thread
 from bots.adapters.matrix.homeserver import Homeserver, Json, object_at, required
 from bots.adapters.matrix.syncing import Listener
@@ -19,7 +20,6 @@ from bots.markup.dialects import MATRIX
 from bots.messages import Chat, Outbound, OutboundFile
 from pipelines.stages.protocol import LinesField
 
-UPLOAD_SECONDS = 120
 TYPING_LASTS_SECONDS = 8
 MOST_ACCOUNTS = 10_000
 

@@ -4,7 +4,7 @@ import base64
 import json
 from typing import Any
 
-from bots.adapters.calls import Answer
+from bots.adapters.calls import UPLOAD_SECONDS, Answer
 from bots.adapters.network import Download, Network, Sending
 from bots.adapters.onebot import relay
 from bots.adapters.pacing import Pace
@@ -17,7 +17,6 @@ from tenants.loop import in_unit
 from tenants.unit_of_work import database_now
 
 ANSWER_SECONDS = 30
-UPLOAD_SECONDS = 120
 # A file passes through Valkey, which drops a subscriber that is 32 MB behind.
 MAX_FILE_BYTES = 10 * 2**20
 PERMANENT_RETCODES = (1400, 1401, 1403, 1404)

@@ -7,7 +7,7 @@ from typing import Any
 
 from django import forms
 
-from bots.adapters.calls import call
+from bots.adapters.calls import UPLOAD_SECONDS, call
 from bots.adapters.network import Download, Hook, Line, Network, Sending
 from bots.adapters.pacing import Pace
 from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
@@ -21,7 +21,6 @@ from bots.markup.dialects import SLACK
 from bots.messages import Chat, Inbound, OutboundFile, Quoted, Segment, Sender
 
 REMEMBERED_THREADS = 200
-UPLOAD_SECONDS = 120
 # `chat.update` has other defaults than `chat.postMessage`, so none is relied on.
 AS_WRITTEN = {"parse": "none"} | dict.fromkeys(
     ("link_names", "unfurl_links", "unfurl_media"), "false"

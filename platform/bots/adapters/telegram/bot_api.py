@@ -11,7 +11,6 @@ import aiohttp
 from bots.adapters import calls
 from bots.adapters.protocol import SendFailed
 
-UPLOAD_SECONDS = 120
 NO_SUCH_METHOD = (404, 405, 501)
 # Another poller, such as the last holder's, or a webhook that connecting again removes.
 CONFLICT = 409
@@ -54,7 +53,7 @@ class BotApi:
         for key, value in fields.items():
             form.add_field(key, value if isinstance(value, str) else json.dumps(value))
         form.add_field(kind, BytesIO(content), filename=name)
-        return await self._request(f"send{kind.title()}", UPLOAD_SECONDS, data=form)
+        return await self._request(f"send{kind.title()}", calls.UPLOAD_SECONDS, data=form)
 
     def file_url(self, path: str) -> str:
         return f"{self.base}/file/{self._account}/{quote(path)}"
