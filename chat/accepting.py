@@ -40,6 +40,9 @@ class ChatTaken(Refusal):
 class IdReused(Refusal):
     code = "id_reused"
 
+    def __init__(self) -> None:
+        super().__init__("This id was already used for another message in this chat.")
+
 
 @dataclass(frozen=True, slots=True)
 class Handling:
@@ -229,7 +232,7 @@ def claim_id(session: Session, inbound: Inbound, message_id: UUID) -> Accepted |
         )
         return None
     if receipt.digest != inbound.digest:
-        raise IdReused("This id was already used for another message in this chat.")
+        raise IdReused
     first = Message.objects.filter(id=receipt.message_id).first() or Message()
     return Accepted(receipt.message_id, session.id, first.attempt_id, True, first.unanswered)
 

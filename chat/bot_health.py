@@ -7,7 +7,8 @@ from django.db.models import Count, Max, Sum
 
 from bots.models import Bot, Connection
 from chat.activity import Outcome, failures_by_bot
-from chat.models import DailyUsage, Delivery
+from chat.deliveries import failing_deliveries
+from chat.models import DailyUsage
 from tenants.unit_of_work import database_now
 
 
@@ -50,8 +51,7 @@ def health_of_bots() -> list[Health]:
     today = DailyUsage.objects.filter(day=now.date()).values_list("bot_id")
     attempts = dict(today.annotate(total=Sum("attempts")))
     failures = failures_by_bot(now - timedelta(days=1))
-    failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
-    by_bot = failing.values_list("session__bot_id").annotate(Count("id"), Max("error"))
+    by_bot = failing_deliveries().values_list("session__bot_id").annotate(Count("id"), Max("error"))
     stuck = {bot_id: (count, error) for bot_id, count, error in by_bot}
     healths = [
         Health(

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from django.core.files.storage import default_storage
 from django.db import OperationalError
+from django.db.models import QuerySet
 
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.configuring import note_error
@@ -50,6 +51,11 @@ def adapter_of(session: Session) -> Adapter | None:
     """The one that sends its replies, if they have anywhere to go."""
     adapter = session.bot.connect() if session.bot and session.delivers else None
     return adapter if adapter and adapter.can_send() else None
+
+
+def failing_deliveries() -> QuerySet[Delivery]:
+    """Those that have failed and will be tried again. Each holds up its session's later ones."""
+    return Delivery.objects.filter(due_at__isnull=False).exclude(error="")
 
 
 def enqueue(

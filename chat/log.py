@@ -27,6 +27,9 @@ class SessionGone(Fenced):
     status = 404
     code = "not_found"
 
+    def __init__(self) -> None:
+        super().__init__("There is no such session in this workspace.")
+
 
 def lock_row(**lookup: Any) -> Session | None:
     return _LOCKED.find(**lookup)
@@ -37,7 +40,7 @@ def locked(**lookup: Any) -> Iterator[Session]:
     """Lock the session that matches until the unit of work ends, and keep its log meanwhile."""
     session = lock_row(**lookup)
     if session is None:
-        raise SessionGone("There is no such session in this workspace.")
+        raise SessionGone
     with logging_events(session):
         yield session
 

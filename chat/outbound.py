@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db import transaction
 
-from bots.messages import Chat, Inbound, Segment
+from bots.messages import Chat, Inbound, Segment, attachment_ids
 from bots.models import Bot
 from chat import deliveries, quotas, sessions
 from chat.accepting import IdReused, require_enabled
@@ -64,7 +64,7 @@ def schedule(bot: Bot, chat: Chat, content: Inbound, send_at: datetime | None) -
         rows = OutboundMessage.objects.filter(session=session)
         if content.id and (first := rows.filter(client_id=content.id).first()):
             if first.digest != content.digest:
-                raise IdReused("This id was already used for another message in this chat.")
+                raise IdReused
             return first
         if content.refusal:
             raise content.refusal
@@ -85,7 +85,7 @@ def reschedule(row: OutboundMessage, send_at: datetime | None) -> OutboundMessag
 
 def call_off(row: OutboundMessage) -> None:
     with locked(id=row.session_id):
-        ids = [each["attachment_id"] for each in row.segments if "attachment_id" in each]
+        ids = attachment_ids(row.segments)
         _still_unsent(row).delete()
         discard(Attachment.objects.filter(id__in=ids, message=None))
 

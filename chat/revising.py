@@ -4,6 +4,7 @@ import uuid
 from collections import defaultdict
 from uuid import UUID
 
+from bots.messages import attachment_ids
 from chat import deliveries, endings, quotas, sessions, turns
 from chat.attachments.linking import discard
 from chat.log import locked, record, redact
@@ -99,7 +100,7 @@ def ask_again(session: Session, attempt_id: UUID) -> Attempt:
         if message.id in old.message_ids
     }
     for copy in copies.values():
-        if ids := [each["attachment_id"] for each in copy["segments"] if "attachment_id" in each]:
+        if ids := attachment_ids(copy["segments"]):
             Attachment.objects.filter(id__in=ids).update(message_id=copy["id"])
     _remove(session, messages)
     quotas.admit_message(session, size=0, answers=len(copies))

@@ -1,4 +1,4 @@
-"""A person answers in the bot's place. Each function locks the session."""
+"""A person answers in the bot's place. Each change locks the session."""
 
 import uuid
 from dataclasses import replace
@@ -8,7 +8,7 @@ from bots.messages import Inbound
 from chat import quotas, sessions
 from chat.accepting import Accepted, claim_id
 from chat.log import locked, record
-from chat.models import Buffer, Message, Session
+from chat.models import MAX_ID_LENGTH, Buffer, Message, Session
 from chat.outbound import say
 from chat.revising import request_stop
 from tenants import audit
@@ -41,7 +41,7 @@ def reply_in_person(session_id: UUID, reply: Inbound) -> Accepted:
     with locked(id=session_id) as session:
         message_id = uuid.uuid4()
         # An id of ours must not pass for one of the network's.
-        as_ours = replace(reply, id=f"reply:{reply.id}"[:255])
+        as_ours = replace(reply, id=f"reply:{reply.id}"[:MAX_ID_LENGTH])
         if reply.id is not None and (first := claim_id(session, as_ours, message_id)):
             return first
         if reply.refusal:
@@ -53,6 +53,11 @@ def reply_in_person(session_id: UUID, reply: Inbound) -> Accepted:
         sender = {"sender_id": current_unit().actor.tag, "sender_name": session.taken_over_by}
         say(session, reply.text, reply.segments, message_id, **sender)
         return Accepted(message_id, session.id, None)
+
+
+def name_of(user: object) -> str:
+    """Never the username, which is half of a login."""
+    return str(getattr(user, "first_name", ""))[:100] or "Operator"
 
 
 def _set_person(session: Session, name: str, action: str) -> None:

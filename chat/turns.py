@@ -21,20 +21,19 @@ def start_with(session: Session, pipeline_id: UUID | None, *messages: dict[str, 
     return attempt
 
 
-def start_next(session: Session) -> Attempt | None:
+def start_next(session: Session) -> None:
     """If the session is free, give the first flushed buffer its attempt."""
     if session.active_attempt_id or session.buffer_count == 0:
-        return None
+        return
     in_line = Buffer.objects.filter(session_id=session.id, due_at=None).order_by("position")
     buffer = in_line.first()
     if buffer is None:
-        return None
+        return
     attempt = _create_attempt(session, buffer.pipeline_id, buffer.message_ids, buffer.flushed_at)
     Message.objects.filter(id__in=buffer.message_ids).update(attempt=attempt, turn=attempt.turn)
     buffer.delete()
     session.buffer_count -= 1
     record_attempt(session, "attempt.queued", attempt)
-    return attempt
 
 
 def record_attempt(session: Session, event_type: str, attempt: Attempt, **more: Any) -> None:

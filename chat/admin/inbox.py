@@ -12,8 +12,8 @@ from unfold.decorators import display
 
 from chat import sessions, takeover, transcripts
 from chat.admin.records import ChatAdmin
-from chat.api.takeover import name_of
 from chat.approvals import pending_approvals
+from chat.deliveries import failing_deliveries
 from chat.models import Delivery, Message, Session
 from tenants.admin_lists import Button
 
@@ -28,11 +28,10 @@ NEEDS = {
 
 
 def _needs() -> dict[str, Q]:
-    failing = Delivery.objects.filter(due_at__isnull=False).exclude(error="")
     return {
         "approval": Q(id__in=pending_approvals().values("attempt__session_id")),
         "person": ~Q(taken_over_by=""),
-        "delivery": Q(id__in=failing.values("session_id")),
+        "delivery": Q(id__in=failing_deliveries().values("session_id")),
         "busy": Q(active_attempt_id__isnull=False) | Q(buffer_count__gt=0),
     }
 
@@ -136,7 +135,7 @@ class SessionAdmin(ChatAdmin):
     @admin.action(description="Take over", permissions=["write"])
     def take_over(self, request: HttpRequest, selected: Any) -> None:
         for session_id in _ids(selected):
-            takeover.take_over(session_id, name_of(request.user))
+            takeover.take_over(session_id, takeover.name_of(request.user))
         messages.success(request, "The bot is paused. Answer in the console, and then hand back.")
 
     @admin.action(description="Hand back to the bot", permissions=["write"])

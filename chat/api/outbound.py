@@ -2,9 +2,6 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet
-from django.http import Http404
-from django.shortcuts import get_object_or_404
 from django.utils.dateparse import parse_datetime
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema, extend_schema_field
@@ -13,15 +10,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from bots.messages import Chat
-from bots.models import Bot
 from bots.segments import SegmentSerializer
 from chat import outbound
 from chat.accepting import find_bot
 from chat.api import requests
-from chat.api.viewsets import ChatViewSet
+from chat.api.viewsets import BotPartViewSet
 from chat.models import OutboundMessage
 from chat.shapes import ChatShape, TextOrNull
-from tenants.scopes import Scope
 
 
 class MomentField(serializers.DateTimeField):
@@ -65,25 +60,18 @@ class OutboundFilter(filters.FilterSet):
 
 
 class OutboundViewSet(
-    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, ChatViewSet
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, mixins.DestroyModelMixin, BotPartViewSet
 ):
     """What a bot says unasked, in a chat that it knows. Deleting one calls it off."""
 
     queryset = OutboundMessage.objects.select_related("session")
     serializer_class = OutboundShape
     filterset_class = OutboundFilter
-    writes = Scope.MESSAGES_SEND
     opens_own_units = {"create"}
-
-    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
-        bots = self.within_reach(Bot.objects.all(), "id")
-        bot = get_object_or_404(bots, id=self.kwargs["bot_id"])
-        return super().filter_queryset(queryset.filter(session__bot=bot))
 
     @extend_schema(request=NewOutboundSerializer, responses={202: OutboundShape})
     def create(self, request: Request, bot_id: UUID) -> Response:
-        if self.access.bot_id not in (None, bot_id):
-            raise Http404
+        self.require_within_reach(bot_id)
         body = NewOutboundSerializer().run_validation(request.data)
         with requests.taking_in(body, self.access.workspace_id) as content:
             row = outbound.schedule(

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.core.files.base import ContentFile
 from rest_framework import serializers
 
-from bots.messages import ChatType, Inbound, Quoted, Sender, text_of
+from bots.messages import ChatType, Inbound, Quoted, Sender, is_plain, text_of
 from bots.segments import (
     ATTACHMENT_TYPES,
     MAX_ATTACHMENTS,
@@ -71,7 +71,7 @@ class ContentSerializer(serializers.Serializer):
         if segments and body.get("text"):
             raise serializers.ValidationError({"segments": "Give `text` or `segments`, not both."})
         body["text"] = text_of(segments) if segments else body.get("text") or ""
-        if not body["text"].strip() and all(segment["type"] == "text" for segment in segments):
+        if not body["text"].strip() and is_plain(segments):
             raise serializers.ValidationError({"text": "The message is empty."})
         return body
 

@@ -30,7 +30,8 @@ class TakeoverViewSet(ChatViewSet):
     def take_over(self, request: Request, pk: UUID) -> Response:
         """Pause the bot in this session. Messages are then stored, but not answered."""
         name = TakeoverSerializer().run_validation(request.data).get("name")
-        return Response(SessionShape(takeover.take_over(pk, name or name_of(request.user))).data)
+        session = takeover.take_over(pk, name or takeover.name_of(request.user))
+        return Response(SessionShape(session).data)
 
     @extend_schema(responses={204: None})
     def hand_back(self, request: Request, pk: UUID) -> Response:
@@ -46,8 +47,3 @@ class TakeoverViewSet(ChatViewSet):
         with requests.taking_in(body, self.access.workspace_id, self.actor) as reply:
             accepted = takeover.reply_in_person(pk, reply)
         return Response(requests.describe_accepted(accepted), 202)
-
-
-def name_of(user: object) -> str:
-    """Never the username, which is half of a login."""
-    return str(getattr(user, "first_name", ""))[:100] or "Operator"

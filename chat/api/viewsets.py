@@ -1,3 +1,10 @@
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.http import Http404
+from django.shortcuts import get_object_or_404
+
+from bots.models import Bot
 from tenants.api.viewsets import TenantViewSet
 from tenants.scopes import Scope
 
@@ -7,3 +14,18 @@ class ChatViewSet(TenantViewSet):
 
     reads, writes = Scope.SESSIONS_READ, Scope.SESSIONS_WRITE
     path_to_bot: str | None = "session__bot_id"
+
+
+class BotPartViewSet(ChatViewSet):
+    """Rows of all the sessions of the bot that the path names."""
+
+    writes = Scope.MESSAGES_SEND
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        bots = self.within_reach(Bot.objects.all(), "id")
+        bot = get_object_or_404(bots, id=self.kwargs["bot_id"])
+        return super().filter_queryset(queryset.filter(session__bot=bot))
+
+    def require_within_reach(self, bot_id: UUID) -> None:
+        if self.access.bot_id not in (None, bot_id):
+            raise Http404

@@ -13,7 +13,7 @@ from django.db.models.expressions import CombinedExpression
 from django.db.models.functions import Cast
 
 from bots.configuring import note_error
-from bots.messages import Chat, Inbound, Sender, text_of
+from bots.messages import Chat, Inbound, Sender, is_plain, text_of
 from bots.models import Connection, hook_url_of
 from bots.segments import ATTACHMENT_TYPES, MAX_ATTACHMENTS
 from chat.accepting import Handling, accept_from_chat, find_bot
@@ -29,7 +29,7 @@ _UNATTENDED = Handling(may_refuse=False)
 def take_in(bot_id: UUID, chat: Chat, inbound: Inbound) -> None:
     """Raises a `Refusal` only if the network should offer the message again later."""
     bot, inbound = find_bot(bot_id), _storable(inbound)
-    is_empty = not inbound.text.strip() and all(each["type"] == "text" for each in inbound.segments)
+    is_empty = not inbound.text.strip() and is_plain(inbound.segments)
     if is_empty or (inbound.sender.is_bot and not bot.config.get("answer_bots")):
         return
     try:
@@ -91,7 +91,7 @@ def _storable(inbound: Inbound) -> Inbound:
     return replace(
         inbound,
         text=text,
-        segments=[] if all(each["type"] == "text" for each in segments) else segments,
+        segments=[] if is_plain(segments) else segments,
         sender=Sender(_short(sender.id), _short(sender.name), sender.is_bot),
         id=inbound.id and _short(inbound.id),
         outside_id=_short(inbound.outside_id),

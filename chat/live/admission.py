@@ -33,7 +33,7 @@ def open_feed(scope: Any, session_id: UUID) -> Feed:
         require_scope(access, Scope.SESSIONS_READ)
         session = Session.objects.filter(id=session_id).first()
         if session is None or access.bot_id not in (None, session.bot_id):
-            raise SessionGone("There is no such session in this workspace.")
+            raise SessionGone
 
     after = headers.get("last-event-id") or query.get("after", "0")
     return Feed(access, session_id, int(after) if after.isdecimal() and len(after) < 19 else -1)

@@ -123,7 +123,7 @@ class Feed:
     def _read_log(self) -> tuple[int, list[Frame], dict[str, Any] | None]:
         session = _HEADS.find(id=self.session_id)
         if session is None:
-            raise SessionGone("There is no such session in this workspace.")
+            raise SessionGone
         if not 0 <= self.cursor <= session.last_seq:
             raise UnservableCursor
         last = min(self.cursor + PAGE, session.last_seq)

@@ -1,15 +1,14 @@
 """A session's frames as server-sent events, for a client that accepts `text/event-stream`."""
 
-import asyncio
 import json
 import re
 from contextlib import aclosing, suppress
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
 from django.urls.converters import UUIDConverter
 
+from chat.doors.exchange import Exchange
 from chat.live.admission import deny, open_feed
 from chat.live.feed import Feed, Frame
 from tenants.api.errors import as_refusals
@@ -17,11 +16,6 @@ from tenants.errors import Refusal
 from tenants.loop import in_thread
 
 _ROUTE = re.compile(f"/api/v1/sessions/({UUIDConverter.regex})/events")
-_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
 
 
 class ServerSentEvents:
@@ -41,35 +35,23 @@ class ServerSentEvents:
         except Refusal as refusal:
             await deny(send, refusal)
             return
-        await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-        async with asyncio.TaskGroup() as tasks:
-            pump = tasks.create_task(_send_feed(feed, send))
-            watcher = tasks.create_task(_until_disconnect(receive))
-            pump.add_done_callback(lambda _: watcher.cancel())
-            watcher.add_done_callback(lambda _: pump.cancel())
+        exchange = Exchange(scope, receive, send)
+        await exchange.begin_events()
+        await exchange.while_connected(_send_feed(feed, exchange))
 
 
-async def _until_disconnect(receive: Any) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-
-
-async def _send_feed(feed: Feed, send: Any) -> None:
-    async def write(text: str, more: bool = True) -> None:
-        async with asyncio.timeout(settings.SLOW_READER_SECONDS):
-            await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
-
+async def _send_feed(feed: Feed, exchange: Exchange) -> None:
     with suppress(OSError):  # The client has gone, or has stopped reading.
-        last = ""
+        last = b""
         try:
             async with aclosing(feed.frames()) as frames:
                 async for frame in frames:
-                    await write(_encode(frame))
+                    await exchange.write(_encode(frame))
         except Refusal as refusal:
             last = _encode({"type": "error", "error": refusal.describe()})
-        await write(last, more=False)
+        await exchange.write(last, more=False)
 
 
-def _encode(frame: Frame) -> str:
+def _encode(frame: Frame) -> bytes:
     number = f"id: {frame['seq']}\n" if "seq" in frame else ""
-    return f"{number}event: {frame['type']}\ndata: {json.dumps(frame)}\n\n"
+    return f"{number}event: {frame['type']}\ndata: {json.dumps(frame)}\n\n".encode()

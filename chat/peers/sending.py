@@ -85,7 +85,7 @@ def send_letter(
     with unit_of_work(scope):
         session = Session.objects.filter(id=session_id).first()
         if session is None:
-            raise SessionGone("There is no such session in this workspace.")
+            raise SessionGone
         source = Peer(Workspace.objects.get(id=current_workspace_id()), session)
     target = find_target(source, letter.to)
     with unit_of_work(scope), locked(id=session_id) as session:

@@ -22,10 +22,8 @@ READ = 20
 async def _send(call: Call) -> str:
     claim, session_id = call.caller.claim, call.caller.session_id
     try:
-        letter, fence = (
-            sending.read_letter(call.arguments),
-            partial(claim.renew, only_if_wanted=True),
-        )
+        letter = sending.read_letter(call.arguments)
+        fence = partial(claim.renew, only_if_wanted=True)
         sent = await in_thread(sending.send_letter, claim.context, session_id, letter, fence)
     except Fenced:
         raise

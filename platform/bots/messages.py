@@ -105,3 +105,12 @@ def text_of(segments: Iterable[Segment]) -> str:
         for segment in segments
         if segment["type"] in ("text", "mention")
     )
+
+
+def is_plain(segments: Iterable[Segment]) -> bool:
+    """Whether `text_of()` says all that they hold."""
+    return all(segment["type"] == "text" for segment in segments)
+
+
+def attachment_ids(segments: Iterable[Segment]) -> list[str]:
+    return [segment["attachment_id"] for segment in segments if "attachment_id" in segment]

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from bots.messages import Chat, ChatType, Inbound, Quoted, Sender
+from bots.messages import Chat, ChatType, Inbound, Quoted, Sender, is_plain
 from chat.api.requests import read_chat_message
 from chat.models import MAX_ID_LENGTH
 from tenants.errors import Invalid
@@ -36,10 +36,9 @@ def read_inbound(body: dict[str, Any], chat: Chat, idempotency_key: str) -> Inbo
             "segments": segments,
         }
     )
-    is_plain = all(each["type"] == "text" for each in segments)
     return Inbound(
         text=checked["text"],
-        segments=[] if is_plain else checked["segments"],
+        segments=[] if is_plain(segments) else checked["segments"],
         sender=Sender(**checked["sender"]),
         reply_to=Quoted(_text(quote.get("id")), _text(quote.get("sender_id"))) if quote else None,
         id=hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None,

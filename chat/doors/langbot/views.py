@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from bots.adapters.langbot import LangBotAdapter, accepted_id, chain_of
-from bots.messages import Chat, OutboundFile
+from bots.messages import Chat, OutboundFile, attachment_ids
 from bots.models import Bot
 from chat.attachments.storing import open_file
 from chat.doors.asking import Asked, with_files_stored
@@ -88,7 +88,7 @@ async def _chain_for(asked: Asked) -> list[dict[str, Any]]:
         reply = await reply_to(asked)
     except NoReply as reason:
         return await chain_of(FAILURE_NOTICE if isinstance(reason, Failed) else "")
-    ids = [each["attachment_id"] for each in reply.segments if "attachment_id" in each]
+    ids = attachment_ids(reply.segments)
     files = await in_unit(asked.access.workspace_id, _files, ids) if ids else []
     return await chain_of(reply.text, files)
 

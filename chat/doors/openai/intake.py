@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from bots.messages import Chat, ChatType, Inbound, Segment, Sender, text_of
+from bots.messages import Chat, ChatType, Inbound, Segment, Sender, is_plain, text_of
 from bots.models import Bot
 from chat import quotas
 from chat.accepting import Handling, locked_chat
@@ -66,8 +66,7 @@ def _chat_id(request: CompletionRequest) -> str:
 
 
 def _inbound(segments: list[Segment], sender: Sender) -> Inbound:
-    is_plain = all(each["type"] == "text" for each in segments)
-    return Inbound(text_of(segments), [] if is_plain else segments, sender)
+    return Inbound(text_of(segments), [] if is_plain(segments) else segments, sender)
 
 
 def _fill_history(session: Session, earlier: list[Spoken], question: Inbound) -> None:
