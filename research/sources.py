@@ -38,11 +38,10 @@ def sources_in(steps: Iterable[Any]) -> dict[int, Source]:
     return dict(sorted(sources.items()))
 
 
-def note_source(sources: dict[int, Source], data: dict[str, Any]) -> Source:
+def note_source(sources: dict[int, Source], data: dict[str, Any]) -> None:
     facts = {name: data[name] for name in Source.__slots__ if name != "passages"}
     source = sources.setdefault(data["number"], Source(**facts))
     source.passages.append(Excerpt(data["passage"], data["place"], data["passage_id"]))
-    return source
 
 
 def canonical(url: str) -> str:

@@ -28,7 +28,6 @@ from tenants.unit_of_work import database_now
 from tenants.work.wakeups import wake
 
 PIECE_BYTES = 2**20
-PASSAGES_AT_ONCE = 500
 
 
 class DocumentTooLarge(Refusal):
@@ -148,8 +147,7 @@ def put_passages(base: KnowledgeBase, document: Document, cut: Cut) -> None:
         )
         for number, each in enumerate(cut.passages, base.next_number)
     ]
-    for start in range(0, len(passages), PASSAGES_AT_ONCE):
-        insert(*passages[start : start + PASSAGES_AT_ONCE])
+    insert(*passages)
     add_entries(base, base.next_number, cut.entries)
     document.title, document.first_number = cut.title[:MAX_TITLE_LENGTH], base.next_number
     document.passage_count, document.term_count = len(passages), cut.term_count

@@ -67,7 +67,9 @@ def _find(base: KnowledgeBase, query: str, vector: list[float] | None, limit: in
     return [Match(passage, scores[passage.number]) for passage in passages.order_by("number")]
 
 
-def _fused(by_keywords: dict[int, float], by_meaning: dict[int, float], limit: int) -> dict:
+def _fused(
+    by_keywords: dict[int, float], by_meaning: dict[int, float], limit: int
+) -> dict[int, float]:
     """The mean of both scores, each scaled so that its best is 1 and its floor 0.
 
     Unlike a fusion of ranks, this lets a clear lead in one outweigh a near tie in the other.

@@ -19,7 +19,7 @@ def content_of(page: HtmlElement) -> HtmlElement:
             element.tag = "furniture"  # drop_tree() fails on text with a control code.
     strip_elements(page, "furniture", with_tail=False)
     mains = page.xpath("//main | //*[@role = 'main']")
-    return mains[0] if len(mains) == 1 and _length(mains[0]) else page
+    return mains[0] if len(mains) == 1 and letters_in(mains[0]) else page
 
 
 def _is_furniture(element: HtmlElement) -> bool:
@@ -29,7 +29,7 @@ def _is_furniture(element: HtmlElement) -> bool:
     if tag in _NEVER_CONTENT or element.get("role") in _ROLES:
         return not element.xpath(".//main | .//article")  # An unclosed tag can hold the page.
     if tag == "noscript":
-        return _length(element) < 200  # A plea to enable scripts, not the page without them.
+        return letters_in(element) < 200  # A plea to enable scripts, not the page without them.
     classes = element.get("class", "").lower()
     if not _CLASSES.isdisjoint(classes.split()):
         return True
@@ -37,9 +37,9 @@ def _is_furniture(element: HtmlElement) -> bool:
         tag in ("div", "ul", "ol", "table", "header", "footer", "aside")
         and _SUSPECT.search(f"{tag} {classes} {element.get('id', '').lower()}") is not None
         and not element.xpath(".//h1 | .//main | .//article | self::*[count(.//a) = 1]//h2")
-        and sum(map(_length, element.iter("a"))) * 2 > _length(element)
+        and sum(map(letters_in, element.iter("a"))) * 2 > letters_in(element)
     )
 
 
-def _length(element: HtmlElement) -> int:
+def letters_in(element: HtmlElement) -> int:
     return sum(map(len, element.text_content().split()))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from lxml.html import HtmlElement
 
+from research.reading.furniture import letters_in
 from research.reading.records import records
 
 _MAX_COLUMNS = 1000
@@ -14,11 +15,7 @@ def is_layout(table: HtmlElement) -> bool:
     if next(table.iterdescendants("table", "h1", "h2"), None) is not None:
         return True
     in_cells = table.xpath("caption | tr/td | tr/th | */tr/td | */tr/th")
-    return sum(map(_letters, in_cells)) != _letters(table)
-
-
-def _letters(element: HtmlElement) -> int:
-    return sum(map(len, element.text_content().split()))
+    return sum(map(letters_in, in_cells)) != letters_in(table)
 
 
 def table_records(table: HtmlElement, text_of: Callable[[HtmlElement], str]) -> Iterator[str]:

@@ -89,11 +89,8 @@ class Gatherer:
         try:
             async with self._room:
                 file, url = (typed(hit.text), hit.url) if hit.text else await self._fetch(hit.url)
-                return (
-                    lead,
-                    url,
-                    await apart.for_answering.call(excerpts_of, *astuple(file), *about),
-                )
+                excerpts = await apart.for_answering.call(excerpts_of, *astuple(file), *about)
+                return lead, url, excerpts
         except (FetchFailed, Unreadable, apart.Aborted) as error:
             return lead, hit.url, error
 

@@ -77,10 +77,8 @@ class Journal:
         if isinstance(outcome, Exception):
             hits, result = [], f"failed. {outcome}"
         else:
-            hits, result = (
-                outcome.hits,
-                f"found {len(outcome.hits) or 'nothing'}. {outcome.warning}",
-            )
+            hits = outcome.hits
+            result = f"found {len(hits) or 'nothing'}. {outcome.warning}"
         return self._add(
             "search",
             f"“{query}” in {engine}: {result}".strip(),
