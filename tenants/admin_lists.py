@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.contrib.admin.templatetags.admin_urls import admin_urlname
 from django.contrib.admin.utils import quote
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseRedirect
 from django.shortcuts import redirect
-from django.urls import reverse
+
+from tenants.admin_scope import admin_url
 
 MOST_COUNTED = 10_000
 _FILTER_ENDINGS = ("", "__exact", "__in", "__isnull", "__id__exact")
@@ -69,7 +69,7 @@ class RowButtons(OnlyItsFilters):
         self: Any, request: Any, context: Any, *args: Any, **options: Any
     ) -> Any:
         if row := options.get("obj"):
-            listing = reverse(admin_urlname(self.opts, "changelist"))
+            listing = admin_url(self.model, "changelist")
             chosen = {"_selected_action": row.pk, "index": 0, "_from_row": row.pk}
             context["buttons"] = self.buttons_for(request, row) + [
                 Button(label, listing, True, {"action": name, **chosen})
@@ -88,5 +88,5 @@ class RowButtons(OnlyItsFilters):
         row_id = request.POST.get("_from_row")
         is_done = isinstance(response, HttpResponseRedirect)
         if is_done and row_id and self.get_object(request, row_id):  # It may have been deleted.
-            return redirect(admin_urlname(self.opts, "change"), quote(row_id))
+            return redirect(admin_url(self.model, "change", quote(row_id)))
         return response

@@ -5,15 +5,14 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.admin.options import IS_POPUP_VAR
-from django.contrib.admin.templatetags.admin_urls import admin_urlname
 from django.contrib.admin.widgets import RelatedFieldWidgetWrapper
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from unfold.widgets import UnfoldAdminPasswordWidget
 
 from tenants.admin_lists import Button
 from tenants.admin_rows import ConfigurationAdmin, ListInline, show_secret
+from tenants.admin_scope import admin_url
 
 Conditions = dict[str, dict[str, list[str]]]
 """For a field or an inline, the values that other fields must have for it to show."""
@@ -106,4 +105,4 @@ class SetUpAdmin(ConfigurationAdmin):
         return show_secret(self, request, f"The signing secret of “{row}”", secret, onward, about)
 
     def _page_of(self, row: Any) -> str:
-        return reverse(admin_urlname(self.opts, "change"), args=[row.id])
+        return admin_url(self.model, "change", row.id)

@@ -77,7 +77,9 @@ class _Statements:
 
     def _read(self, result: pq.abc.PGresult) -> Result:
         if result.status == pq.ExecStatus.FATAL_ERROR:
-            if self._line.status == pq.ConnStatus.BAD:
+            # An error without a code is libpq's own, which may not have given up the line yet.
+            is_libpqs = not result.error_field(pq.DiagnosticField.SQLSTATE)
+            if is_libpqs or self._line.status == pq.ConnStatus.BAD:
                 raise OperationalError(result.get_error_message())
             raise errors.error_from_result(result)
         self._values.set_pgresult(result)

@@ -13,7 +13,8 @@ from redis.asyncio import ConnectionPool
 from tenants.loop import process_loop
 
 BROKER_SECONDS = 2
-BROKER_ERRORS = (RedisError, OSError)
+# uvloop answers a write to a closed socket with a RuntimeError.
+BROKER_ERRORS = (RedisError, OSError, RuntimeError)
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,6 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.contrib.admin.templatetags.admin_urls import admin_urlname
-from django.urls import reverse
 from django.utils.html import format_html
 from unfold import widgets
 
@@ -21,6 +19,7 @@ from pipelines.models import (
 from pipelines.settings_forms import admin_field
 from pipelines.stages import STAGES, defaults_of
 from pipelines.stages.protocol import LinesField
+from tenants.admin_scope import admin_url
 from toolbox.models import McpServer
 from toolbox.registry import TOOLS
 
@@ -115,7 +114,7 @@ def form_for(pipeline: Pipeline | None) -> type[PipelineForm]:
     for name, kind in LINKED.items():
         rows = [(row.id, str(row)) for row in kind.objects.order_by("created_at")]
         about = getattr(Pipeline, name).field.help_text
-        adding = reverse(admin_urlname(kind._meta, "add"))
+        adding = admin_url(kind, "add")
         none = format_html('There is none yet. <a class="mr-link" href="{}">Add one</a>', adding)
         fields[name] = _ticks(rows, coerce=UUID, help_text=about if rows else none)
     return type("PipelineForm", (PipelineForm,), fields | _tool_fields(pipeline))

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from celery import Task, current_app, shared_task
+from django.db import OperationalError
 from kombu.exceptions import KombuError
 from redis import RedisError
 
@@ -77,6 +78,8 @@ def task_for(kind: type[DueWork], handler: Callable[[ExecutionContext, UUID], ob
                 handler(given, row_id)
             except Fenced:
                 pass
+            except OperationalError as error:
+                logger.warning("The database failed, and the sweeper will try again: %s", error)
             except Exception:
                 logger.exception("Left %s %s to the sweeper", kind._meta.model_name, work_id)
                 raise

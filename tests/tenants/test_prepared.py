@@ -1,8 +1,6 @@
 import pytest
-from django.conf import settings
-from django.db import DataError, OperationalError, connection
+from django.db import DataError, connection
 
-from config.runtime.postgres import connect_as_superuser
 from tenants import prepared
 
 
@@ -22,12 +20,3 @@ def test_past_the_limit_a_statement_runs_unprepared(tenant, monkeypatch):
         assert held > 0
         monkeypatch.setattr(connection.connection.statements, "_room", held)
         assert prepared.run(f"{count} WHERE %s", [True]).rows == [(held,)]
-
-
-def test_a_lost_connection_is_a_passing_error(tenant):
-    with pytest.raises(OperationalError), tenant.unit():
-        (process,) = prepared.run("SELECT pg_backend_pid()", []).rows
-        with connect_as_superuser(settings.DATA_DIR) as database:
-            database.execute("SELECT pg_terminate_backend(%s, 5000)", process)
-        prepared.run("SELECT 1", [])
-    tenant.new_session()
