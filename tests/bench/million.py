@@ -16,7 +16,7 @@ def measure_million(deployment, options):
     for messages in (MESSAGES // 10, MESSAGES):
         filler.fill_to(messages)
         runs = asyncio.run(_replies(deployment, options.seconds))
-        figures = ("replies_per_second", "cpu_ms", "statements")
+        figures = ("replies_per_second", "cpu_ms", "statements", "stolen_percent")
         medians = {name: statistics.median(run[name] for run in runs) for name in figures}
         replies.append({"stored_messages": messages, **medians})
     return replies + list(_time_pages(deployment))

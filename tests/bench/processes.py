@@ -17,10 +17,15 @@ class CpuMeter:
         self._supervisor = psutil.Process(deployment.supervisor.pid)
         if strays := set(self._supervisor.children()) - set(self._roots.values()):
             raise Fault(f"No role would count the CPU of {strays}")
-        self._start = self._totals()
+        self._start, self._machine = self._totals(), psutil.cpu_times()
 
     def seconds(self):
         return {role: total - self._start[role] for role, total in self._totals().items()}
+
+    def stolen_percent(self):
+        """The share of the cores' time that a virtual machine's host kept. It slows all figures."""
+        now = psutil.cpu_times()
+        return 100 * (now.steal - self._machine.steal) / (sum(now) - sum(self._machine))
 
     def _totals(self):
         own = self._supervisor.cpu_times()

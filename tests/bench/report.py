@@ -40,6 +40,7 @@ def _summary(scenario):
         "History": f"{scenario['mean_history']:.0f}",
         "CPU-ms a reply": marked("cpu_ms"),
         "Statements a reply": marked("statements"),
+        "Stolen %": f"{scenario['stolen_percent']:.0f}",
     }
 
 

@@ -59,6 +59,7 @@ async def measure(scenario, seconds, deployment, database, driver):
         "p95_ms": 1000 * latencies[math.ceil(0.95 * replies) - 1],
         "mean_history": statistics.mean(driver.model.histories),
         **costs,
+        "stolen_percent": cpu_meter.stolen_percent(),
         "met": {figure: costs[figure] <= budget for figure, budget in BUDGETS.items()},
         "cpu_ms_by_role": cpu,
         "by_statement": statements,
