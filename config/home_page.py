@@ -10,7 +10,7 @@ from django.urls import reverse
 
 from bots.models import Bot
 from chat.activity import PERIODS, Span, read_activity
-from chat.api.insight import SpanShape
+from chat.api.activity import SpanShape
 from chat.api.usage import describe_quotas
 from chat.approvals import pending_approvals
 from chat.bot_health import Health, health_of_bots

@@ -15,7 +15,7 @@ from django.views.decorators.http import require_safe
 from chat.monitoring import ATTEMPT_OUTCOMES, LATENCY_BOUNDS, DeliveryOutcome
 from tenants.access import bearer_secret
 from tenants.connections import borrowed_connection
-from tenants.errors import Unauthenticated
+from tenants.errors import Unauthenticated, Unavailable
 from tenants.heartbeats import alive
 from tenants.keys import digest_of
 from tenants.lookups import find_oldest_due
@@ -41,8 +41,8 @@ def metrics(request: HttpRequest) -> HttpResponse:
         challenge = {"WWW-Authenticate": "Bearer"}
         return JsonResponse({"error": refusal.describe()}, status=401, headers=challenge)
     except OperationalError:
-        error = {"code": "unavailable", "message": "The database is not available."}
-        return JsonResponse({"error": error}, status=503)
+        failure = Unavailable("The database is not available.")
+        return JsonResponse({"error": failure.describe()}, status=failure.status)
 
 
 def _admit(secret: str) -> None:

@@ -36,6 +36,11 @@ class NotFound(Refusal):
     code = "not_found"
 
 
+class Unavailable(Refusal):
+    status = 503
+    code = "unavailable"
+
+
 class Fenced(Refusal):
     """The caller has lost its right to commit. Background work stops quietly on this."""
 

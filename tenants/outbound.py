@@ -43,7 +43,7 @@ class Silent(Unreachable):
     pass
 
 
-class Forbidden(Unreachable):
+class Barred(Unreachable):
     passing = False
 
 
@@ -173,11 +173,11 @@ def _explained_errors() -> Iterator[None]:
         raise Unreachable("Its TLS handshake or certificate is not valid.") from None
     except aiohttp.ClientConnectorError as error:
         if PRIVATE_ADDRESS in str(error.os_error):
-            raise Forbidden(PRIVATE_ADDRESS) from None
+            raise Barred(PRIVATE_ADDRESS) from None
         reason = os.strerror(error.errno) if error.errno else "no address answered"
         raise Unreachable(f"The connection failed ({reason}).") from None
     except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError, UnicodeError):
-        raise Forbidden("Its URL is not a valid HTTP address.") from None
+        raise Barred("Its URL is not a valid HTTP address.") from None
     except aiohttp.TooManyRedirects:
         raise Unreachable("It redirects too many times.") from None
     except aiohttp.ClientError:

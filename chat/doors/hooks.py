@@ -9,8 +9,7 @@ from bots.adapters.protocol import SendFailed
 from chat.doors.bots import bot_at
 from chat.doors.exchange import Exchange, door
 from chat.gateway.intake import HookLine
-from tenants.api.errors import Unavailable
-from tenants.errors import Invalid
+from tenants.errors import Invalid, Unavailable
 from tenants.loop import in_unit
 from tenants.quotas import OverQuota
 

@@ -13,8 +13,8 @@ from chat.doors.bots import bot_at
 from chat.doors.exchange import Exchange
 from chat.doors.onebot_socket import OneBotSocket
 from chat.gateway.holding import hold_dialled
-from tenants.api.errors import Unavailable, as_refusals
-from tenants.errors import Invalid, Refusal, Unauthenticated
+from tenants.api.errors import as_refusals
+from tenants.errors import Invalid, Refusal, Unauthenticated, Unavailable
 from tenants.loop import in_unit
 
 

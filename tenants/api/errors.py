@@ -13,14 +13,9 @@ from rest_framework.exceptions import APIException, ValidationError
 from rest_framework.response import Response
 from rest_framework.serializers import as_serializer_error
 
-from tenants.errors import Invalid, NotFound, Refusal
+from tenants.errors import Invalid, NotFound, Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
-
-
-class Unavailable(Refusal):
-    status = 503
-    code = "unavailable"
 
 
 def as_refusal(error: Exception) -> Refusal | None:

@@ -11,7 +11,7 @@ from chat.accepting import require_enabled
 from chat.doors.bots import bot_at
 from chat.doors.exchange import Exchange, door
 from chat.doors.widget.visitors import visitor_in
-from tenants.errors import Forbidden, Refusal
+from tenants.errors import Forbidden, Refusal, Unavailable
 
 _ALWAYS = {"vary": "Origin", "cache-control": "no-store", "x-content-type-options": "nosniff"}
 _PREFLIGHT = {
@@ -72,7 +72,7 @@ def word_error(refusal: Refusal) -> tuple[int, dict[str, Any]]:
         return refusal.status, {"error": refusal.describe()}
     if refusal.status == 429:
         return 429, {"error": {"code": "rate_limited", "message": "Wait, and try again."}}
-    return 503, {"error": {"code": "unavailable", "message": "The chat is not available now."}}
+    return 503, {"error": Unavailable("The chat is not available now.").describe()}
 
 
 async def _admit(exchange: Exchange, bot_id: UUID) -> Call:

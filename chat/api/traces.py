@@ -1,0 +1,40 @@
+from uuid import UUID
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from chat import tracing
+from chat.api.viewsets import ChatViewSet
+from chat.models import Message
+
+
+class StationShape(serializers.Serializer):
+    kind = serializers.CharField()
+    title = serializers.CharField()
+    at = serializers.DateTimeField(allow_null=True)
+    detail = serializers.CharField()
+    state = serializers.ChoiceField(tracing.STATES)
+    attempt_id = serializers.UUIDField(allow_null=True, help_text="If it can be retried.")
+    delivery_id = serializers.UUIDField(allow_null=True, help_text="If it can be sent again.")
+
+
+class TraceShape(serializers.Serializer):
+    results = StationShape(many=True)
+
+
+class TraceViewSet(ChatViewSet):
+    queryset = Message.objects.select_related("attempt", "session__bot")
+    http_method_names = ["get", "head", "options"]  # Or HTTP's TRACE would call `trace`.
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        return super().filter_queryset(queryset.filter(session_id=self.kwargs["session_id"]))
+
+    @extend_schema(responses=TraceShape)
+    @action(["GET"], detail=True)
+    def trace(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        """The message's way with its times, or what stopped it."""
+        return Response(TraceShape({"results": tracing.trace(self.get_object())}).data)

@@ -1,0 +1,40 @@
+from tempfile import SpooledTemporaryFile
+from uuid import UUID
+
+from django.conf import settings
+from django.http import FileResponse
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+
+from chat import transcripts
+from chat.api.attachments import INERT
+from chat.api.viewsets import ChatViewSet
+from chat.models import Session
+from tenants.api.viewsets import AnyAccept
+
+
+class TranscriptFormatSerializer(serializers.Serializer):
+    format = serializers.ChoiceField(list(transcripts.FORMATS), default="txt")
+
+
+class TranscriptViewSet(ChatViewSet):
+    queryset = Session.objects.all()
+    path_to_bot = "bot_id"
+
+    @extend_schema(parameters=[TranscriptFormatSerializer], responses={(200, "text/plain"): str})
+    @action(["GET"], detail=True, content_negotiation_class=AnyAccept)
+    def transcript(self, request: Request, pk: UUID) -> FileResponse:
+        """All of its messages, as a file."""
+        session = self.get_object()
+        ending = TranscriptFormatSerializer().run_validation(request.query_params)["format"]
+        kind = transcripts.FORMATS[ending]
+        file = SpooledTemporaryFile(settings.MAX_BODY_BYTES)  # noqa: SIM115 - the response closes it
+        for piece in kind.write(transcripts.messages_of(session)):
+            file.write(piece.encode())
+        file.seek(0)
+        name = f"transcript-{session.handle_name}.{ending}"
+        return FileResponse(
+            file, as_attachment=True, filename=name, content_type=kind.content_type, headers=INERT
+        )
