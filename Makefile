@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-peers fuzz bench bench-research drill lint lock
+.PHONY: run test test-browser test-peers fuzz bench bench-research drill lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
 
 test: .venv/.development
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/browser $(ARGS)
+
+test-browser: .venv/.development
+	$(BIN)/pytest -n 2 --dist loadgroup tests/browser $(ARGS)
 
 test-peers: .venv/.development
 	$(BIN)/pytest -m peers tests/peers $(ARGS)
