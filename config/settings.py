@@ -21,6 +21,7 @@ DATA_DIR = DataDir.from_environment()
 
 
 def _fernet_key(key: str) -> str:
+    key = key.replace("+", "-").replace("/", "_")  # `openssl` writes base64's other alphabet.
     Fernet(key)
     return key
 

@@ -1,10 +1,14 @@
 """The settings for several machines. `tests/peers/test_machines.py` runs them on real servers."""
 
+import runpy
 import secrets
 import shutil
+from base64 import b64encode, urlsafe_b64encode
 
 import pytest
+from cryptography.fernet import Fernet
 
+from config import settings
 from config.service_urls import broker_url, bucket_storage
 from tests.support.deployment import Deployment
 
@@ -16,6 +20,14 @@ def test_with_an_https_address_the_deployment_checks_find_nothing():
     result = deployment.run("check", "--deploy", "--fail-level", "WARNING")
     shutil.rmtree(deployment.root)
     assert (result.returncode, "no issues" in result.stdout) == (0, True), result.stderr
+
+
+def test_an_encryption_key_may_be_written_as_openssl_writes_it(monkeypatch):
+    key = b"\xfb\xff" * 16
+    assert {"+", "/"} <= set(written := b64encode(key).decode())
+    monkeypatch.setenv("MANYROOM_ENCRYPTION_KEYS", written)
+    (read,) = runpy.run_path(settings.__file__)["ENCRYPTION_KEYS"]
+    assert Fernet(read).decrypt(Fernet(urlsafe_b64encode(key)).encrypt(b"hush")) == b"hush"
 
 
 def test_celery_is_told_to_check_the_brokers_certificate():
