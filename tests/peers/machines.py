@@ -48,7 +48,7 @@ class Machines:
         self.control = self.api(self.run("operator_key", "Test").strip())
         for port in self.web_ports:
             eventually(lambda port=port: self._is_ready(port), 120)
-        eventually(lambda: len(self.outside.query("SELECT FROM tenants_heartbeat")) == 4)
+        eventually(lambda: len(self.outside.query("SELECT FROM tenants_heartbeat")) == 6)
 
     def start_role(self, name, *arguments):
         machine = self._machines[name] = Deployment(**self.settings)

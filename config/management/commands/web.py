@@ -12,6 +12,8 @@ from chat.live.hub import hub
 from config import roles
 from config.plain_http import allow_plain_http
 from tenants.errors import Refusal
+from tenants.heartbeats import Pulse
+from tenants.models import Heartbeat
 from tenants.outbound import close_clients
 
 
@@ -68,4 +70,9 @@ class Command(BaseCommand):
         server = DrainingServer(config)
         # Once drained, uvicorn raises the signal again, which by default would kill the process.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        server.run([listener])
+        pulse = Pulse(Heartbeat.Role.WEB)
+        pulse.start()
+        try:
+            server.run([listener])
+        finally:
+            pulse.stop()
