@@ -10,6 +10,7 @@ from django.db.migrations.loader import MigrationLoader
 from psycopg.conninfo import make_conninfo
 
 from config.runtime.errors import SetupError
+from config.service_urls import LIBPQ_OPTIONS
 
 OLDEST_VERSION = 16
 CONNECT_SECONDS = 4
@@ -23,8 +24,7 @@ def is_private() -> bool:
 
 
 def configured_address() -> Address:
-    libpq = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    address = {k: v for k, v in connection.get_connection_params().items() if k in libpq}
+    address = {k: v for k, v in connection.get_connection_params().items() if k in LIBPQ_OPTIONS}
     # The sockets' folder is settled only once the data directory is claimed.
     return address | {"host": str(settings.DATA_DIR.sockets)} if is_private() else address
 

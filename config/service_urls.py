@@ -4,7 +4,33 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import dj_database_url
+from psycopg.pq import Conninfo
+from redis import RedisError
+from redis.asyncio import ConnectionPool
+
+POSTGRESQL = "django.db.backends.postgresql"
+LIBPQ_OPTIONS = {option.keyword.decode() for option in Conninfo.get_defaults()}
 STORAGE_FORM = "s3://KEY:SECRET@BUCKET/FOLDER?endpoint=https://HOST&region=REGION"
+
+
+def database(url: str) -> dict[str, Any]:
+    """An entry of `DATABASES`."""
+    malformed = ValueError(
+        "write it as postgres://ROLE:PASSWORD@HOST:PORT/DATABASE, with PASSWORD percent-encoded"
+    )
+    try:
+        entry, parts = dj_database_url.parse(url), urlsplit(url)
+    except ValueError:
+        raise malformed from None
+    options = entry.get("OPTIONS", {})
+    is_named = entry["NAME"] or "service" in options
+    has_spilt = "@" in parts.path + parts.fragment
+    if entry["ENGINE"] != POSTGRESQL or not is_named or has_spilt:
+        raise malformed
+    if unknown := options.keys() - LIBPQ_OPTIONS:
+        raise ValueError(f"libpq has no option “{min(unknown)}”")
+    return dict(entry)
 
 
 def redis_url(url: str) -> str:
@@ -13,11 +39,20 @@ def redis_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         # A password with a bare / or # spills into the host and the port, which errors quote.
-        is_sound = parts.port != 0 and (parts.scheme == "unix" or "@" not in "".join(parts[2:]))
+        has_spilt = parts.port == 0 or "@" in "".join(parts[2:])
+        has_number = (parts.path.strip("/") or "0").isdecimal()
+        is_sound = parts.scheme == "unix" or (has_number and not has_spilt)
     except ValueError:
         is_sound = False
     if not is_sound:
         raise ValueError("write it as redis://:PASSWORD@HOST:PORT/0, with PASSWORD percent-encoded")
+    try:
+        pool: Any = ConnectionPool.from_url(url)
+        pool.make_connection()  # It does not connect.
+    except (RedisError, TypeError, ValueError):
+        raise ValueError(
+            "its query has an option that is unknown, malformed, or only for rediss://"
+        ) from None
     return url
 
 

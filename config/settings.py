@@ -8,14 +8,13 @@ from ipaddress import ip_network
 from typing import Any
 from urllib.parse import urlsplit
 
-import dj_database_url
 from cryptography.fernet import Fernet
 
 from config import logs
 from config.admin_theme import FORMAT_MODULE_PATH, UNFOLD  # noqa: F401
 from config.environment import one, positive, several
 from config.runtime.data_dir import DataDir
-from config.service_urls import broker_url, bucket_storage, redis_url
+from config.service_urls import POSTGRESQL, broker_url, bucket_storage, database, redis_url
 
 DATA_DIR = DataDir.from_environment()
 
@@ -183,13 +182,13 @@ LOGGING = {
 
 # PostgreSQL
 
-_database: Any = one("DATABASE_URL", dj_database_url.parse, None) or {
+_database: Any = one("DATABASE_URL", database, None) or {
+    "ENGINE": POSTGRESQL,
     "HOST": str(DATA_DIR.sockets),
     "PORT": 5432,
     "NAME": "manyroom",
     "USER": "manyroom",
 }
-_database["ENGINE"] = "django.db.backends.postgresql"
 _database["DISABLE_SERVER_SIDE_CURSORS"] = True  # A pooler would lose them between transactions.
 _database.setdefault("OPTIONS", {})["pool"] = {
     "min_size": 1,

@@ -17,7 +17,9 @@ from config.runtime.folders import nearest_existing
 
 
 def check_keys() -> str:
-    if uses_private_servers() and not (settings.ENCRYPTION_KEYS or settings.SECRETS_FILE.exists()):
+    if uses_private_servers() and not settings.SECRETS_FILE.exists():
+        if settings.ENCRYPTION_KEYS:
+            return "From the environment. A start generates what that leaves open."
         if not settings.DATA_DIR.has_database():
             return "The first start generates them."
         raise SetupError(f"{settings.SECRETS_FILE} is gone. Put back its copy from a backup.")

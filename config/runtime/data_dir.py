@@ -64,7 +64,10 @@ class DataDir:
 
     def read_secrets(self) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.path / "secrets.json").read_text()))
+            found = dict(json.loads((self.path / "secrets.json").read_text()))
+            for key in found.get("encryption_keys", []):
+                Fernet(key)
+            return found
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return {}
         except (ValueError, TypeError):

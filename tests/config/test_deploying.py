@@ -24,8 +24,7 @@ def test_with_an_https_address_the_deployment_checks_find_nothing():
 
 def test_an_encryption_key_may_be_written_as_openssl_writes_it(monkeypatch):
     key = b"\xfb\xff" * 16
-    assert {"+", "/"} <= set(written := b64encode(key).decode())
-    monkeypatch.setenv("MANYROOM_ENCRYPTION_KEYS", written)
+    monkeypatch.setenv("MANYROOM_ENCRYPTION_KEYS", b64encode(key).decode())  # With + and /.
     (read,) = runpy.run_path(settings.__file__)["ENCRYPTION_KEYS"]
     assert Fernet(read).decrypt(Fernet(urlsafe_b64encode(key)).encrypt(b"hush")) == b"hush"
 

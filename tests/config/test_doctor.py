@@ -1,5 +1,6 @@
 """Each fault is made for real, and the doctor must name it. The round trip shows a clean bill."""
 
+import json
 import shutil
 import socket
 import threading
@@ -13,6 +14,7 @@ from django.db.models.functions import Now
 
 from bots.models import Connection
 from config.doctor import database, findings, machine, processes, services
+from config.runtime.data_dir import DataDir
 from config.runtime.errors import SetupError
 from config.runtime.postgres import connect_as_superuser
 from tests.support.deployment import Deployment
@@ -70,6 +72,36 @@ def test_every_malformed_setting_is_named(monkeypatch):
     fault = fault_of(machine.check_settings)
     assert [name for name in malformed if f"{name} is not valid" not in fault] == []
     assert PASSWORD not in fault
+
+
+@pytest.mark.parametrize(
+    ("name", "url", "cause"),
+    [
+        ("DATABASE_URL", f"postgres://u:{PASSWORD}@db", "write it as postgres://"),
+        ("DATABASE_URL", f"mysql://u:{PASSWORD}@db/d", "write it as postgres://"),
+        ("DATABASE_URL", f"postgres://u:1/{PASSWORD}@db/d", "percent-encoded"),
+        ("DATABASE_URL", f"postgres://u:{PASSWORD}@db/d?sslmod=require", "no option “sslmod”"),
+        ("REDIS_URL", f"redis://:{PASSWORD}@redis/manyroom", "write it as redis://"),
+        ("REDIS_URL", f"redis://:{PASSWORD}@redis/0?ssl_ca_certs=f", "an option"),
+        ("REDIS_URL", f"rediss://redis?ssl_cert_reqs={PASSWORD}", "an option"),
+    ],
+)
+def test_a_servers_url_that_cannot_work_is_named(monkeypatch, name, url, cause):
+    monkeypatch.setenv(name, url)
+    fault = fault_of(machine.check_settings)
+    assert (f"{name} is not valid" in fault, cause in fault, PASSWORD in fault) == (1, 1, 0)
+
+
+def test_before_the_first_start_one_key_of_ones_own_is_no_fault(settings, tmp_path):
+    settings.DATA_DIR, settings.SECRETS_FILE = DataDir(tmp_path), tmp_path / "secrets.json"
+    settings.ENCRYPTION_KEYS, settings.SECRET_KEY = (Fernet.generate_key().decode(),), ""
+    assert services.check_keys().startswith("From the environment")
+
+
+@pytest.mark.parametrize("keys", [["no key"], None])
+def test_generated_keys_that_were_edited_badly_are_named(tmp_path, keys):
+    (tmp_path / "secrets.json").write_text(json.dumps({"secret_key": "s", "encryption_keys": keys}))
+    assert "secrets.json is damaged" in fault_of(DataDir(tmp_path).read_secrets)
 
 
 def test_a_check_that_hangs_is_left_behind(monkeypatch, capsys):
