@@ -10,7 +10,8 @@ from importlib.metadata import version
 import django
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command, execute_from_command_line
-from django.db import OperationalError
+from django.db import OperationalError, ProgrammingError
+from psycopg.errors import UndefinedColumn, UndefinedTable
 
 from config import logs
 from config.runtime.data_dir import DataDir
@@ -82,6 +83,11 @@ def main() -> None:
         sys.exit(f"manyroom: {error}")
     except OperationalError as error:
         sys.exit(f"manyroom: the database cannot be reached: {error}")
+    except ProgrammingError as error:
+        cause = error.__cause__
+        if arguments[0] == "migrate" or not isinstance(cause, UndefinedTable | UndefinedColumn):
+            raise
+        sys.exit(f"manyroom: {cause.diag.message_primary}. Run `manyroom migrate`.")
     except KeyboardInterrupt:
         sys.exit(130)
 

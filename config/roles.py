@@ -13,6 +13,7 @@ from django.db import connection
 
 from config.runtime.errors import SetupError
 from tenants.connections import borrowed_connection
+from tenants.models import Heartbeat
 
 
 def check_setup() -> None:
@@ -52,6 +53,8 @@ def _has_secret_key() -> bool:
 
 def prepare_role() -> None:
     check_setup()
+    with borrowed_connection():
+        Heartbeat.objects.exists()  # Without tables, fail now, and not in some thread.
     # Each stream and websocket is a file, and many systems allow 1,024 until asked for more.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

@@ -79,6 +79,16 @@ def test_a_role_that_bypasses_row_security_is_refused(deployment):
     assert "NOBYPASSRLS" in refusal("serve", "--port", "0", DATABASE_URL=url, REDIS_URL=broker)
 
 
+@pytest.mark.parametrize("command", ["web --port 0", "workspace list"])
+def test_a_database_without_tables_is_named(deployment, command):
+    assert "Run `manyroom migrate`" in refusal(
+        *command.split(),
+        DATABASE_URL=f"postgres://manyroom@/postgres?host={deployment.data_dir / 'run'}",
+        MANYROOM_SECRET_KEY="s",
+        MANYROOM_ENCRYPTION_KEYS=f"{'A' * 43}=",
+    )
+
+
 @pytest.mark.skipif(not is_root(), reason="only root runs the servers as another user")
 def test_a_closed_parent_folder_is_named_and_left_closed():
     closed = new_folder()
