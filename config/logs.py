@@ -81,6 +81,7 @@ def _entry(record: logging.LogRecord) -> dict[str, Any]:
         "pid": record.process,
         **ids_in_hand(),
         **_of_request(getattr(record, "request", None)),
+        "status": getattr(record, "status_code", None),
     }
     if in_unit_of_work():
         entry["workspace_id"] = current_workspace_id()

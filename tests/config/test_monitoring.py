@@ -4,7 +4,7 @@ import logging
 import uuid
 
 import pytest
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, OperationalError, connection
 from django.test import Client
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -131,3 +131,15 @@ def test_the_log_names_the_work_and_quotes_none_of_it(tenant, model, callback, c
     assert chain[0]["type"] == "ValueError" and chain[0]["frames"][-1].endswith("in crash")
     assert chain[-1]["type"] == "psycopg.errors.UniqueViolation (23505, tenants_total_pkey)"
     assert any(line["logger"] == "asyncio" and "exceptions" in line for line in lines)
+
+
+def test_a_failed_request_is_logged_with_its_route_and_status(settings, monkeypatch):
+    def fail():
+        raise OperationalError(MARKER)
+
+    settings.METRICS_TOKEN = "token"
+    monkeypatch.setattr("config.metrics.borrowed_connection", fail)
+    monkeypatch.setattr(logging.getLogger(), "handlers", [log := BothFormats()])
+    scrape("token")
+    (line,) = map(json.loads, log.json)
+    assert (line["route"], line["status"]) == ("metrics", 503)
