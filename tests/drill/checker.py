@@ -45,7 +45,8 @@ def _repeated(seen):
             yield f"{chat.acknowledged.get(message_id)} was answered under two webhook-ids"
         for webhook_id in _twice(i for i, _ in {(i, json.dumps(d)) for i, d in chat.callbacks}):
             yield f"{chat.name}: the callback {webhook_id} came again with other content"
-        for text in _twice(each["text"] for each in _questions(chat)):
+        # Each question has words of its own, and so has its reply. Notices are all alike.
+        for text in _twice(each["text"] for each in chat.transcript if each["role"] != "notice"):
             yield f"{text} is stored twice"
         for attempt_id in _twice(each["attempt_id"] for each in _stored_answers(chat)):
             yield f"{chat.name}: the attempt {attempt_id} has two answers in the transcript"

@@ -54,6 +54,7 @@ HARMS = {
         lambda chat: chat.callbacks.append(("w3", chat.callbacks[1][1])),
         lambda chat: chat.transcript.append(chat.transcript[0] | {"id": "m3"}),
         lambda chat: chat.transcript.append(chat.transcript[1] | {"id": "r3"}),
+        lambda chat: chat.transcript.append(chat.transcript[1] | {"id": "r3", "attempt_id": "a3"}),
     ],
     "Order is kept": [
         lambda chat: (swap(chat.callbacks, 0, 1), swap(chat.transcript, 1, 3)),
