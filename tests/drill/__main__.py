@@ -84,6 +84,7 @@ async def _drill(cluster, size, seed):
                 await traffic.until_heard()
 
     counts = {**tally(seen), **client.counts, "scratch directories": len(cluster.scratch_seen)}
+    counts["seconds that the slowest request took, over all its tries"] = round(client.longest_wait)
     missing = [f"Never happened: {kind}" for kind in KINDS if not faults.counts[kind]]
     missing += [] if cluster.scratch_seen else ["No scratch directory was made"]
     verdicts = check(seen) | {"The drill runs its whole course": stalls + missing}

@@ -5,7 +5,6 @@ import itertools
 import json
 import time
 from collections import Counter
-from contextlib import suppress
 
 import aiohttp
 
@@ -19,26 +18,38 @@ PAUSE_SECONDS = 0.3
 class Client:
     def __init__(self, http, addresses, seen):
         self._http, self._addresses, self._seen = http, itertools.cycle(addresses), seen
-        self.counts = Counter()
+        self.counts, self.longest_wait = Counter(), 0
 
     async def request(self, key, path, body=None, seconds=30):
-        """A POST if it has a body. Each try lasts `seconds` at most."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(*BROKEN):
+        """A POST if it has a body. A try gets `seconds`, and twice that after each timeout.
+
+        The drill can offer more than the machine takes. A client that always hung up equally
+        early would then leave each queue just before its turn.
+        """
+        began, failures = time.monotonic(), []
+        while (left := began + PATIENCE_SECONDS - time.monotonic()) > 0:
+            address = next(self._addresses)
+            try:
                 async with self._http.request(
                     "GET" if body is None else "POST",
-                    path if "://" in path else f"{next(self._addresses)}/api/v1{path}",
+                    path if "://" in path else f"{address}/api/v1{path}",
                     json=body,
                     headers={"Authorization": f"Bearer {key}"},
-                    timeout=aiohttp.ClientTimeout(total=seconds),
+                    timeout=aiohttp.ClientTimeout(total=min(seconds, left)),
                 ) as response:
                     if response.ok:
-                        return await response.json()
+                        answer = await response.json()
+                        self.longest_wait = max(self.longest_wait, time.monotonic() - began)
+                        return answer
                     self._note(path, response.status)
+                    failure = response.status
+            except BROKEN as error:
+                failure = type(error).__name__
+                seconds *= 2 if isinstance(error, TimeoutError) else 1
+            failures.append(f"{failure} from {address} at {time.strftime('%T')}")
             self.counts["requests sent again"] += 1
             await asyncio.sleep(PAUSE_SECONDS)
-        raise Stalled(f"Waited {PATIENCE_SECONDS} s in vain for an answer to {path}")
+        raise Stalled(f"Waited {PATIENCE_SECONDS} s in vain for an answer to {path}: {failures}")
 
     async def all(self, key, path):
         rows, path = [], f"{path}?limit=200"
