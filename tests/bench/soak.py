@@ -35,6 +35,7 @@ def _held_by(deployment):
     roles = [deployment.process(role) for role in ("web", "worker", "scheduler")]
     with deployment.database("postgres") as database, deployment.broker() as broker:
         ours = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'manyroom'"
+        size = "SELECT pg_database_size('manyroom')"
         return {
             "memory_mb": memory_megabytes(deployment),
             "python_mb": sum(role.memory_full_info().pss for role in roles) / 1e6,
@@ -42,4 +43,5 @@ def _held_by(deployment):
             "broker_connections": len(broker.client_list()),
             "open_files": sum(role.num_fds() for role in roles),
             "broker_keys": broker.dbsize(),
+            "database_mb": database.execute(size).fetchone()[0] / 1e6,
         }
