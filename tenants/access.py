@@ -40,6 +40,9 @@ class Access:
     """The only bot whose chats the key may reach."""
     login: str = field(default="", repr=False)
 
+    def reaches_bot(self, bot_id: UUID | None) -> bool:
+        return self.bot_id in (None, bot_id)
+
 
 def bearer_secret(authorization: str) -> str:
     scheme, _, secret = authorization.partition(" ")

@@ -27,5 +27,5 @@ class BotPartViewSet(ChatViewSet):
         return super().filter_queryset(queryset.filter(session__bot=bot))
 
     def require_within_reach(self, bot_id: UUID) -> None:
-        if self.access.bot_id not in (None, bot_id):
+        if not self.access.reaches_bot(bot_id):
             raise Http404

@@ -29,7 +29,7 @@ _FROM_THE_CALLER = {"stopped_by": "request", "stop_reason": "It came as a reques
 
 def _bot_named(access: Access, name: str) -> Bot:
     bot = _BOTS.find(name=name)
-    if bot is None or access.bot_id not in (None, bot.id):
+    if bot is None or not access.reaches_bot(bot.id):
         raise ModelNotFound(name)
     return bot
 
