@@ -39,7 +39,7 @@ def read(name: str, content: bytes, content_type: str = "", language: str = "") 
     if not sections:
         raise Unreadable("The file has no text.")
     check_length(sum(len(section.text) for section in sections))
-    return ParsedDocument(_one_line(reading.title), sections)
+    return ParsedDocument(_one_line(reading.title), sections, reading.warnings)
 
 
 def read_as_text(name: str, content: bytes) -> str:

@@ -1,7 +1,7 @@
 """The types and the text limit that the parsers of all file formats share."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 MAX_CHARACTERS = 5_000_000
 
@@ -28,10 +28,19 @@ class Section:
 
 
 @dataclass(frozen=True, slots=True)
+class ParseWarning:
+    """A part of a file that was not read. The message is safe to show to the workspace."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class ParsedDocument:
     title: str
     """The title that the file declares, or an empty string."""
     sections: list[Section]
+    warnings: list[ParseWarning] = field(default_factory=list)
 
 
 class Unreadable(Exception):

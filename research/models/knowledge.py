@@ -1,4 +1,4 @@
-"""Models for knowledge bases, their documents and indexes, and web search engines."""
+"""Knowledge bases, their documents and their indexes."""
 
 from pathlib import PurePosixPath
 
@@ -8,16 +8,14 @@ from django.core.validators import RegexValidator
 from django.db import models
 from yarl import URL
 
-from providers.models import Provider, require_same_server, validate_api_key
-from research.engines.registry import KINDS
+from providers.models import Provider
 from research.local_embeddings import check_local_model
 from research.parsers.extensions import BY_EXTENSION, BY_MEDIA_TYPE
 from research.parsers.protocol import Section
 from tenants.constraints import tenant_constraints
-from tenants.encryption import EncryptedTextField
 from tenants.jobs.models import LeasedWork, due_index, sweepable
 from tenants.models import TenantModel
-from tenants.outbound import MAX_URL_LENGTH, validate_public_url
+from tenants.outbound import MAX_URL_LENGTH
 from tenants.scoping import TenantForeignKey
 
 MAX_TITLE_LENGTH = 300
@@ -112,6 +110,8 @@ class Document(LeasedWork):
     hidden_count = models.PositiveIntegerField(default=0, db_default=0, editable=False)
     """The passages that are being added or removed in batches, and that no search may find."""
     indexed_at = models.DateTimeField(null=True)
+    warnings = models.JSONField(default=list, db_default=[], editable=False)
+    """What could not be read, as a list of `{code, message}`."""
 
     class Meta:
         constraints = [*tenant_constraints(owned_by=["base"], target=True), sweepable()]
@@ -220,47 +220,3 @@ class Embedding(TenantModel):
             models.UniqueConstraint(fields=["workspace", "passage"], name="one_embedding"),
         ]
         indexes = [models.Index(fields=["workspace", "base"], name="embedding_base")]
-
-
-def engine_kinds() -> list[tuple[str, str]]:
-    return [(name, kind.label) for name, kind in KINDS.items()]
-
-
-class SearchEngine(TenantModel):
-    """A web search service that a workspace has configured."""
-
-    name = models.CharField(max_length=200)
-    kind = models.CharField(max_length=20, choices=engine_kinds)
-    base_url = models.CharField(
-        "base URL",
-        max_length=MAX_URL_LENGTH,
-        blank=True,
-        validators=[validate_public_url],
-        help_text="Required for SearXNG. For other engines, leave this empty to use the "
-        "public service.",
-    )
-    api_key = EncryptedTextField("API key", blank=True, validators=[validate_api_key])
-    language = models.CharField(
-        max_length=20,
-        blank=True,
-        validators=[validate_language],
-        help_text="The ISO 639-1 code of the results' language, if the engine supports one.",
-    )
-
-    class Meta:
-        constraints = tenant_constraints()
-
-    def __str__(self) -> str:
-        return self.name
-
-    def require_key_for(self, base_url: str, kind: str) -> None:
-        if kind in KINDS and self.api_key:
-            old = self.base_url or KINDS[self.kind].default_url
-            require_same_server(self.api_key, old, base_url or KINDS[kind].default_url)
-
-    def clean(self) -> None:
-        if kind := KINDS.get(self.kind):
-            if not (self.base_url or kind.default_url):
-                raise ValidationError({"base_url": f"{kind.label} needs a base URL."})
-            if kind.needs_key and not self.api_key:
-                raise ValidationError({"api_key": f"{kind.label} needs an API key."})

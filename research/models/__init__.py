@@ -1,0 +1,30 @@
+"""The tables of knowledge bases and web search engines."""
+
+from research.models.engines import SearchEngine, engine_kinds
+from research.models.knowledge import (
+    MAX_NAME_LENGTH,
+    MAX_TITLE_LENGTH,
+    Document,
+    Embedding,
+    KnowledgeBase,
+    Passage,
+    Piece,
+    Posting,
+    RealField,
+    validate_language,
+)
+
+__all__ = [
+    "MAX_NAME_LENGTH",
+    "MAX_TITLE_LENGTH",
+    "Document",
+    "Embedding",
+    "KnowledgeBase",
+    "Passage",
+    "Piece",
+    "Posting",
+    "RealField",
+    "SearchEngine",
+    "engine_kinds",
+    "validate_language",
+]
