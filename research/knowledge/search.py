@@ -26,12 +26,19 @@ class Match:
     passage: Passage
     """The passage, with its document preloaded."""
     score: float
+    is_relevant: bool = True
+    """Whether the passage passes its base's relevance floor."""
 
 
 @dataclass(frozen=True, slots=True)
 class Matches:
     best: list[Match]
     warning: str = ""
+
+    @property
+    def relevant(self) -> list[Match]:
+        """Those of `best` that pass the relevance floor. Without any, the bases have no answer."""
+        return [match for match in self.best if match.is_relevant]
 
 
 def load_bases(ids: Sequence[UUID]) -> list[KnowledgeBase]:
