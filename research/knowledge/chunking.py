@@ -44,9 +44,15 @@ class Excerpts:
 
 
 def chunk_document(
-    name: str, content: bytes, content_type: str, language: str, title: str, fallback_title: str
+    name: str,
+    content: bytes,
+    content_type: str,
+    language: str,
+    title: str,
+    fallback_title: str,
+    url: str = "",
 ) -> ChunkedDocument:
-    reading = read(name, content, content_type, language)
+    reading = read(name, content, content_type, language, url)
     title = title or reading.title or fallback_title
     passages, total = _split_into_passages(reading), 0
     entries: dict[str, bytearray] = defaultdict(bytearray)

@@ -188,7 +188,7 @@ class _Indexer:
         self._advance_to(Stage.READ)
         documents.store_file(self.document, file)
 
-    def chunking_arguments(self) -> tuple[str, bytes, str, str, str, str]:
+    def chunking_arguments(self) -> tuple[str, bytes, str, str, str, str, str]:
         document = self.document
         return (
             document.name or URL(document.url).name,
@@ -197,6 +197,7 @@ class _Indexer:
             self.base.language,
             document.title if document.has_chosen_title else "",
             documents.default_title(document),
+            document.url,
         )
 
     def _lock_base(self) -> KnowledgeBase:

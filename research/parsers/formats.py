@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from research.parsers.extensions import BY_EXTENSION, BY_MEDIA_TYPE, Format
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable, check_length
+from research.parsers.titles import real_title
 from tenants.lib.text import sanitize_for_postgres
 
 _GENERIC_TYPES = {
@@ -21,16 +22,18 @@ _GENERIC_TYPES = {
 _SIGNATURES: dict[bytes, Format] = {b"%pdf-": "pdf", b"<!doctype html": "html", b"<html": "html"}
 
 
-def read(name: str, content: bytes, content_type: str = "", language: str = "") -> ParsedDocument:
+def read(
+    name: str, content: bytes, content_type: str = "", language: str = "", url: str = ""
+) -> ParsedDocument:
     """Parse a file into a title and sections, or raise `Unreadable`.
 
-    `content_type` is the response's header if the file was fetched from a URL.
+    `content_type` is the response's header if the file was fetched from `url`.
     """
     if not content:
         raise Unreadable("The file is empty.")
     # Each parser imports its own library, so only the library that is needed is loaded.
     parser = import_module(f"research.parsers.{_detect_format(name, content, content_type)}")
-    reading: ParsedDocument = parser.read(content, FileHints(content_type, language))
+    reading: ParsedDocument = parser.read(content, FileHints(content_type, language, url))
     sections = [
         Section(_clean_text(section.text), _one_line(section.heading), section.page)
         for section in reading.sections
@@ -39,7 +42,7 @@ def read(name: str, content: bytes, content_type: str = "", language: str = "") 
     if not sections:
         raise Unreadable("The file has no text.")
     check_length(sum(len(section.text) for section in sections))
-    return ParsedDocument(_one_line(reading.title), sections, reading.warnings)
+    return ParsedDocument(_one_line(real_title(reading.title)), sections, reading.warnings)
 
 
 def read_as_text(name: str, content: bytes) -> str:

@@ -12,6 +12,8 @@ class FileHints:
 
     content_type: str
     language: str
+    url: str = ""
+    """The address that the file was fetched from, against which relative links are resolved."""
 
 
 @dataclass(frozen=True, slots=True)
