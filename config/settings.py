@@ -6,6 +6,7 @@ import tempfile
 from datetime import timedelta
 from functools import partial
 from ipaddress import ip_network
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -81,6 +82,7 @@ SESSION_MESSAGES_PER_MINUTE = env_value("MANYROOM_SESSION_MESSAGES_PER_MINUTE", 
 SESSION_MESSAGE_HOPS = env_value("MANYROOM_SESSION_MESSAGE_HOPS", positive_int, 8)
 MAX_BODY_BYTES = 2**20
 MAX_ATTACHMENT_BYTES = env_value("MANYROOM_MAX_ATTACHMENT_MIB", positive_int, 20) * 2**20
+MODELS_DIR = env_value("MANYROOM_MODELS_DIR", lambda text: Path(text).expanduser().resolve(), None)
 MAX_DOCUMENT_BYTES = env_value("MANYROOM_MAX_DOCUMENT_MIB", positive_int, 50) * 2**20
 MAX_UPLOAD_BYTES = 2 * MAX_DOCUMENT_BYTES  # The limit for all the files of one admin form.
 # An empty value disables scratch directories.

@@ -20,7 +20,8 @@ async def embed_texts(base: KnowledgeBase, texts: list[str], *, bulk: bool) -> l
     else:
         run = subprocesses.indexing_pool.call if bulk else asyncio.to_thread
         try:
-            vectors = await run(embed_locally, texts, settings.DATA_DIR.path / "models")
+            folder = settings.MODELS_DIR or settings.DATA_DIR.path / "models"
+            vectors = await run(embed_locally, texts, folder, base.embedding_model)
         except (NoLocalModel, subprocesses.SubprocessFailed) as error:
             raise ModelError("model_error", str(error)) from None
     check_dimensions(base, len(vectors[0]))
