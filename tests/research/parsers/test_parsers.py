@@ -201,7 +201,7 @@ def test_a_docx_is_read_with_links_controls_and_changes_accepted():
         ("Stock,,\nAs of,May,\n,,\na,b,c\n1,2,3", "Stock\n\nAs of | May\n\na: 1\nb: 2\nc: 3"),
         ("a,b\n1\n2,3\n4,5,6", "a: 1\n\na: 2\nb: 3\n\na: 4\nb: 5\n6"),
         ("a,b\n1,2,3,4\n5,6,7,8", "a | b\n\n1 | 2 | 3 | 4\n\n5 | 6 | 7 | 8"),
-        ("a\nx\ny", "a: x\n\na: y"),
+        ("a\nx\ny", "a\n\nx\n\ny"),
         ("a,b", "a | b"),
         ("1,2\n3,4", "1 | 2\n\n3 | 4"),
     ],
@@ -227,7 +227,7 @@ UNREADABLE_FILES = [
     ("app.html", b"<noscript>Enable scripts</noscript><script>go()</script>", "no text"),
     ("deep.html", b"<div>" * 3000 + b"Lost", "nested too deeply"),
     ("long.txt", b"a" * (MAX_CHARACTERS + 1), "more than 5,000,000 characters"),
-    ("unfolding.csv", b"h" * 10_000 + b"\nx" * 600, "more than 5,000,000 characters"),
+    ("unfolding.csv", b"h" * 140 + b",b" + b"\n1,2" * 40_000, "more than 5,000,000 characters"),
 ]
 
 

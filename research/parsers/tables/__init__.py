@@ -1,0 +1,1 @@
+"""Find the headers of tables, and parse the formats that consist of tables."""
