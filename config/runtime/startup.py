@@ -67,13 +67,20 @@ def _has_secret_key() -> bool:
     return False
 
 
+def raise_open_file_limit() -> None:
+    """Raise the soft limit, which is often only 1,024, because each socket counts towards it."""
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # On macOS the hard limit is infinite, but the soft limit may be refused above 10,240.
+    for wanted in (hard_limit, max(soft_limit, 10_240)):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard_limit))
+            return
+
+
 def prepare_role() -> None:
     check_setup()
     check_migrations()
-    # Each stream and websocket uses a file descriptor, and the soft limit is often only 1,024.
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    raise_open_file_limit()
     gc.freeze()  # Imported objects are permanent, so the collector can skip them.
     gc.set_threshold(20_000)  # Most of a reply's objects are freed before the collector runs.
 

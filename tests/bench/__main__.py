@@ -15,12 +15,12 @@ import asyncio
 import io
 import json
 import os
-import resource
 import sys
 import time
 from contextlib import redirect_stdout
 from functools import partial
 
+from config.runtime.startup import raise_open_file_limit
 from tests.bench.comparison import alternate, checkout_of, deployment_of
 from tests.bench.prepared import measure_prepared
 from tests.bench.processes import memory_megabytes
@@ -126,8 +126,7 @@ def _compare(ours, names, options):
 
 def _raise_file_limit():
     # The driver needs three sockets for each session. A running deployment keeps its own limit.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_open_file_limit()
 
 
 def _run(deployment, names, options):

@@ -5,13 +5,13 @@ It exits with status 1 if a guarantee is broken. docs/internals/guarantees.md de
 
 import argparse
 import asyncio
-import resource
 import sys
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 import aiohttp
 
+from config.runtime.startup import raise_open_file_limit
 from tests.bench.fakes import serving
 from tests.drill.checker import check
 from tests.drill.client import Client
@@ -48,8 +48,7 @@ def main():
     add("--without", choices=REMOVALS, help="a short drill without this safeguard, which must fail")
     options = parser.parse_args()
     size = SHORT if options.short or options.without else FULL
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # The overload needs many sockets.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_open_file_limit()
     with running_cluster(options.without) as cluster:
         if not asyncio.run(_drill(cluster, size, options.seed)):
             sys.exit("The drill failed.")
