@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class SubprocessParser(Parser):
-    async def text_of(self, name: str, content: bytes) -> str:
+    async def text_of(self, name: str, content: bytes) -> tuple[str, list[str]]:
         return await _in_subprocess(read_as_text, name, content)
 
     async def heic_to_jpeg(self, content: bytes, longest_side: int) -> bytes:

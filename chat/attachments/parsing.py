@@ -10,7 +10,8 @@ class UnreadableFile(Exception):
 class Parser(Protocol):
     """Parses untrusted files outside the worker's process. Each method raises `UnreadableFile`."""
 
-    async def text_of(self, name: str, content: bytes) -> str: ...
+    async def text_of(self, name: str, content: bytes) -> tuple[str, list[str]]:
+        """Return a file's text, and a sentence for each part of it that was not read."""
 
     async def heic_to_jpeg(self, content: bytes, longest_side: int) -> bytes: ...
 

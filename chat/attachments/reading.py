@@ -40,6 +40,8 @@ class Reading:
     """Why the model does not get the text. Staff can still see a text that a filter blocked."""
     warning: str = "file_unreadable"
     """The code of the warning that `error` gives."""
+    left_out: str = ""
+    """The parts of the file that were not read. The text also begins with this."""
 
 
 async def read_attachment(
@@ -51,6 +53,7 @@ async def read_attachment(
     """
     if attachment.status != Attachment.Status.READY:
         return Reading(error=attachment.error or "The file was deleted.")
+    left_out = ""
     try:
         content = await asyncio.to_thread(_content_of, attachment)
         if is_audio := is_audio or _is_recording(content):
@@ -61,7 +64,10 @@ async def read_attachment(
         else:
             slots = asyncio.Semaphore(MAX_PARSES_PER_WORKSPACE)
             async with _parsing_slots.setdefault(attachment.workspace_id, slots):
-                text = await parsing.parser.text_of(attachment.name, content)
+                text, warnings = await parsing.parser.text_of(attachment.name, content)
+            if left_out := " ".join(warnings):
+                # The note comes first, because the model may get only the start of a long text.
+                text = f"[Not all of this file was read. {left_out}]\n\n{text}"
     except (FileMissing, UnreadableFile) as error:
         code = "transcription_failed" if is_audio else "file_unreadable"
         return Reading(error=str(error), warning=code)
@@ -71,7 +77,7 @@ async def read_attachment(
             text = await in_bulk_thread(attachment.workspace_id, input_filter.filter_document, text)
     except Stop as stop:
         return Reading(text, is_audio, f"The input filter blocked it. {stop}", "file_blocked")
-    return Reading(text + rest, is_audio)
+    return Reading(text + rest, is_audio, left_out=left_out)
 
 
 def save_reading(attachment: Attachment, reading: Reading) -> Reading:

@@ -10,7 +10,7 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.template.defaultfilters import filesizeformat
+from django.template.defaultfilters import filesizeformat, pluralize
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 from unfold import widgets
@@ -18,11 +18,14 @@ from unfold.decorators import display
 
 from research.knowledge import documents
 from research.models import MAX_TITLE_LENGTH, Document, KnowledgeBase
+from research.parsers.formats import detect_format
+from research.parsers.protocol import Unreadable
 from tenants.admin_base.bulk_actions import run_for_each
 from tenants.admin_base.changelist import Button
 from tenants.admin_base.current_workspace import admin_url, in_workspace
 from tenants.admin_base.form_page import show_form
 from tenants.admin_base.model_admin import ConfigurationAdmin
+from tenants.errors import Invalid
 from tenants.outbound import validate_public_url
 
 PASSAGES_SHOWN = 5
@@ -157,12 +160,23 @@ def _name_of(content: dict[str, Any]) -> str:
     return content.get("url") or content["file"].name or "The text"
 
 
+def _require_supported(file: documents.File) -> None:
+    if file.name.startswith(("~$", ".~lock.")):
+        raise Invalid("This is the lock file of an office program, not a document.")
+    try:
+        detect_format(file.name, file.content, file.content_type)
+    except Unreadable as error:
+        raise Invalid(str(error)) from None
+
+
 def _add_or_replace(form: AddDocumentsForm, saved: set[UUID], content: dict[str, Any]) -> str:
     """Save one of the form's contents, and return a sentence that says what was done.
 
     `saved` collects the documents of this form, because its files must not replace each other.
     """
     data = form.cleaned_data
+    if file := content.get("file"):
+        _require_supported(file)
     title = data["title"] if data["title"] and len(form.contents()) == 1 else None
     copies = [e for e in documents.find_copies(data["base"].id, **content) if e.id not in saved]
     replaces = copies and not data["keep_both"]
@@ -176,15 +190,35 @@ def _add_or_replace(form: AddDocumentsForm, saved: set[UUID], content: dict[str,
     return replaced
 
 
+class WarningsFilter(admin.SimpleListFilter):
+    title, parameter_name = "warnings", "has_warnings"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("yes", "With warnings"), ("no", "Without warnings")]
+
+    def queryset(self, request: HttpRequest, rows: Any) -> Any:
+        choices = {"yes": rows.exclude(warnings=[]), "no": rows.filter(warnings=[])}
+        return choices.get(self.value() or "", rows)
+
+
 @admin.register(Document)
 class DocumentAdmin(ConfigurationAdmin):
-    list_display = ["title", "name", "base", "state", "error", "passage_count", "indexed_at"]
-    list_filter = ["status", "base"]
+    list_display = [
+        "title",
+        "name",
+        "base",
+        "state",
+        "warning_count",
+        "error",
+        "passage_count",
+        "indexed_at",
+    ]
+    list_filter = ["status", WarningsFilter, "base"]
     list_select_related = ["base"]
     search_fields = ["title", "name"]
     fields = [
         *("title", "base", "status", "error", "url", "original"),
-        *("passage_count", "indexed_at", "first_passages"),
+        *("language", "passage_count", "indexed_at", "first_passages"),
     ]
     panel_template = "research/document_status.html"
     actions = ["index_again"]
@@ -208,7 +242,11 @@ class DocumentAdmin(ConfigurationAdmin):
         if not form.is_valid():
             about = "Documents are indexed in the background. If one fails, the others continue."
             return show_form(request, "Add documents", about, form, "Add")
-        run_for_each(request, form.contents(), partial(_add_or_replace, form, set()), _name_of)
+        contents, saved = form.contents(), set[UUID]()
+        add = partial(_add_or_replace, form, saved)
+        run_for_each(request, contents, add, _name_of, refusals_named=len(contents))
+        if len(contents) > 1 and (skipped := len(contents) - len(saved)):
+            messages.warning(request, f"{len(saved)} saved, {skipped} skipped.")
         return redirect("admin:research_knowledgebase_change", form.cleaned_data["base"].id)
 
     def get_urls(self) -> list[URLPattern]:
@@ -259,6 +297,14 @@ class DocumentAdmin(ConfigurationAdmin):
         is_pending = document.status == Document.Status.PENDING
         label = document.get_stage_display() if is_pending else document.get_status_display()
         return document.status, label
+
+    @display(description="Warnings")
+    def warning_count(self, document: Document) -> str:
+        if not (count := len(document.warnings)):
+            return "-"
+        details = "\n".join(each["message"] for each in document.warnings)
+        mark = '<span class="mr-caution" title="{}">{} warning{}</span>'
+        return format_html(mark, details, count, pluralize(count))
 
     def original(self, document: Document) -> str:
         if not document.digest:

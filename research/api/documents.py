@@ -31,8 +31,17 @@ class NotFetched(Refusal):
     code = "document_not_fetched"
 
 
+class DocumentWarningSerializer(serializers.Serializer):
+    code = serializers.CharField()
+    message = serializers.CharField()
+
+
 @extend_schema_serializer(component_name="DocumentShape")
 class DocumentResponseSerializer(serializers.ModelSerializer):
+    warnings = DocumentWarningSerializer(
+        many=True, read_only=True, help_text="The parts of the file that were not read."
+    )
+    language = BlankAsNullField(help_text="The detected language. Null if it is not clear.")
     error = BlankAsNullField(help_text="Why indexing, or its most recent try, failed.")
     stage = BlankAsNullField(
         help_text="The next indexing stage: `fetch`, `read` or `embed`. Null when it is ready."
@@ -42,7 +51,7 @@ class DocumentResponseSerializer(serializers.ModelSerializer):
         model = Document
         fields = [
             *("id", "title", "status", "stage", "error", "name", "url", "size"),
-            *("passage_count", "created_at", "indexed_at"),
+            *("passage_count", "created_at", "indexed_at", "warnings", "language"),
         ]
 
 
@@ -81,6 +90,12 @@ class DocumentFilter(filters.FilterSet):
     status = filters.ChoiceFilter(choices=Document.Status.choices)
     title = filters.CharFilter(lookup_expr="icontains", label="Part of the title.")
     name = filters.CharFilter(label="The whole file name.")
+    has_warnings = filters.BooleanFilter(
+        method="filter_warnings", label="Whether a part of the file was not read."
+    )
+
+    def filter_warnings(self, rows: QuerySet, name: str, is_wanted: bool) -> QuerySet:
+        return rows.exclude(warnings=[]) if is_wanted else rows.filter(warnings=[])
 
 
 _accepted = extend_schema(request=DocumentSerializer, responses={202: DocumentResponseSerializer})

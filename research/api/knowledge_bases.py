@@ -9,7 +9,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from research.knowledge.bases import count_documents, delete_base, save_base
+from research.api.documents import DocumentWarningSerializer
+from research.knowledge.bases import delete_base, save_base, summarize_documents
 from research.knowledge.search import MAX_QUERY_LENGTH, search
 from research.models import KnowledgeBase
 from tenants.api.fields import NoNextPage, TenantSerializer
@@ -25,19 +26,30 @@ class CountsSerializer(serializers.Serializer):
     ready = serializers.IntegerField()
     failed = serializers.IntegerField()
 
-    def get_attribute(self, base: KnowledgeBase) -> dict[str, int]:
-        return count_documents(base)
-
 
 class KnowledgeBaseSerializer(TenantSerializer):
-    documents = CountsSerializer(read_only=True)
+    documents = CountsSerializer(read_only=True, source="summary.counts")
+    documents_with_warnings = serializers.IntegerField(
+        read_only=True, source="summary.with_warnings"
+    )
+    suggested_language = serializers.CharField(
+        read_only=True,
+        allow_null=True,
+        source="summary.suggested_language",
+        help_text="The documents' language, if it is clear and differs from `language`.",
+    )
 
     class Meta:
         model = KnowledgeBase
         fields = [
             *("id", "name", "language", "embedding_provider", "embedding_model"),
             *("documents", "passage_count", "created_at"),
+            *("documents_with_warnings", "suggested_language"),
         ]
+
+    def to_representation(self, base: Any) -> dict[str, Any]:
+        base.summary = summarize_documents(base)  # One query serves three fields.
+        return super().to_representation(base)
 
 
 class QuestionSerializer(serializers.Serializer):
@@ -55,6 +67,7 @@ class MatchSerializer(serializers.Serializer):
     heading = serializers.CharField(source="passage.heading")
     page = serializers.IntegerField(source="passage.page", allow_null=True)
     url = serializers.CharField(source="passage.document.url")
+    document_warnings = DocumentWarningSerializer(many=True, source="passage.document.warnings")
 
 
 @extend_schema_serializer(component_name="MatchesShape")

@@ -4,14 +4,14 @@ import re
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from semantic_text_splitter import TextSplitter
 
 from research.knowledge.bm25 import score_passages
 from research.knowledge.tokenizer import tokenize
 from research.parsers.formats import read
-from research.parsers.protocol import ParsedDocument, Section, Unreadable
+from research.parsers.protocol import ParsedDocument, ParseWarning, Section, Unreadable
 
 MIN_PASSAGE_LENGTH, MAX_PASSAGE_LENGTH = 400, 1500
 MAX_PASSAGES = 20_000
@@ -33,6 +33,8 @@ class ChunkedDocument:
     entries: dict[str, bytes]
     """The packed index entries of each term."""
     term_count: int
+    warnings: list[ParseWarning] = field(default_factory=list)
+    language: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Excerpts:
     best: list[Section]
     is_complete: bool
     """Whether `best` contains all of the page's passages."""
+    warnings: list[ParseWarning] = field(default_factory=list)
 
 
 def chunk_document(
@@ -62,7 +65,11 @@ def chunk_document(
         for term, count in Counter(terms).items():
             entries[term] += ENTRY.pack(number, count, len(terms))
     return ChunkedDocument(
-        title, passages, {term: bytes(each) for term, each in entries.items()}, total
+        title,
+        passages,
+        {term: bytes(each) for term, each in entries.items()},
+        total,
+        reading.warnings,
     )
 
 
@@ -85,7 +92,7 @@ def best_excerpts(
         ranked = sorted(range(len(passages)), key=scores.__getitem__, reverse=True)[:most]
         kept |= {index: passages[index] for index in ranked if scores[index]}
     best = list(kept.values()) or passages[:1]
-    return Excerpts(reading.title, best, len(best) == len(passages))
+    return Excerpts(reading.title, best, len(best) == len(passages), reading.warnings)
 
 
 def _split_into_passages(reading: ParsedDocument) -> list[Section]:

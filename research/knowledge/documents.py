@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -255,7 +255,8 @@ def swap_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocument)
     document.title = cut.title[:MAX_TITLE_LENGTH]
     document.first_number = document.hidden_first_number
     document.passage_count, document.term_count = document.hidden_count, cut.term_count
-    save(document, "title", "first_number", "passage_count", "term_count")
+    document.warnings, document.language = [asdict(each) for each in cut.warnings], cut.language
+    save(document, "title", "first_number", "passage_count", "term_count", "warnings", "language")
     set_hidden_numbers(document, old)
 
 

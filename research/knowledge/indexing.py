@@ -23,6 +23,7 @@ from research.knowledge.chunking import ChunkedDocument, chunk_document, indexed
 from research.knowledge.documents import PASSAGE_BATCH_SIZE
 from research.knowledge.embedding import check_dimensions, embed_texts
 from research.knowledge.fetching import FetchFailed, fetch
+from research.knowledge.language import chunk_and_detect_language
 from research.knowledge.search import load_bases
 from research.knowledge.vector_index import build_hnsw_index_if_needed
 from research.models import Document, Embedding, KnowledgeBase, Passage
@@ -112,7 +113,7 @@ class _Indexer:
 
     async def _read(self) -> None:
         cut = await subprocesses.indexing_pool.call(
-            chunk_document, *await self._commit(self.chunking_arguments)
+            chunk_and_detect_language, *await self._commit(self.chunking_arguments)
         )
         document, sections = self.document, cut.passages
         first = await self._change_index(documents.reserve_numbers, document, len(sections))

@@ -45,8 +45,9 @@ class KnowledgeBase(TenantModel):
     embedding_model = models.CharField(
         max_length=200,
         blank=True,
-        help_text="The model's name at the provider, or all-MiniLM-L6-v2 for the local model. "
-        "Leave this empty to search by keywords only.",
+        help_text="The model's name at the provider, or a local model: all-MiniLM-L6-v2 for "
+        "English, or paraphrase-multilingual-MiniLM-L12-v2. Leave this empty to search by "
+        "keywords only.",
     )
     dimensions = models.PositiveSmallIntegerField(default=0, editable=False)
     """The length of the embedding vectors, or 0 until the first one is stored."""
@@ -112,6 +113,9 @@ class Document(LeasedWork):
     indexed_at = models.DateTimeField(null=True)
     warnings = models.JSONField(default=list, db_default=[], editable=False)
     """What could not be read, as a list of `{code, message}`."""
+    language = models.CharField(
+        "detected language", max_length=2, blank=True, default="", db_default="", editable=False
+    )
 
     class Meta:
         constraints = [*tenant_constraints(owned_by=["base"], target=True), sweepable()]

@@ -5,7 +5,14 @@ from importlib import import_module
 from pathlib import PurePosixPath
 
 from research.parsers.extensions import BY_EXTENSION, BY_MEDIA_TYPE, Format
-from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable, check_length
+from research.parsers.protocol import (
+    FileHints,
+    ParsedDocument,
+    Section,
+    Unreadable,
+    check_length,
+    limit_warnings,
+)
 from research.parsers.titles import real_title
 from tenants.lib.text import sanitize_for_postgres
 
@@ -32,7 +39,7 @@ def read(
     if not content:
         raise Unreadable("The file is empty.")
     # Each parser imports its own library, so only the library that is needed is loaded.
-    parser = import_module(f"research.parsers.{_detect_format(name, content, content_type)}")
+    parser = import_module(f"research.parsers.{detect_format(name, content, content_type)}")
     reading: ParsedDocument = parser.read(content, FileHints(content_type, language, url))
     sections = [
         Section(_clean_text(section.text), _one_line(section.heading), section.page)
@@ -42,11 +49,13 @@ def read(
     if not sections:
         raise Unreadable("The file has no text.")
     check_length(sum(len(section.text) for section in sections))
-    return ParsedDocument(_one_line(real_title(reading.title)), sections, reading.warnings)
+    return ParsedDocument(
+        _one_line(real_title(reading.title)), sections, limit_warnings(reading.warnings)
+    )
 
 
-def read_as_text(name: str, content: bytes) -> str:
-    """Return a whole file as one text, with its headings and page numbers, or raise `Unreadable`.
+def read_as_text(name: str, content: bytes) -> tuple[str, list[str]]:
+    """Return a file's text, with headings and page numbers, and its warnings' messages.
 
     A text file of any other type, such as JSON or a log, is read as plain text.
     """
@@ -54,15 +63,16 @@ def read_as_text(name: str, content: bytes) -> str:
     is_other = PurePosixPath(name).suffix.lower() not in ("", *BY_EXTENSION)
     is_plain = is_other and is_text and not content.startswith(b"%PDF-")
     parts, place = [], ""
-    for section in read(name, content, "text/plain" if is_plain else "").sections:
+    reading = read(name, content, "text/plain" if is_plain else "")
+    for section in reading.sections:
         if section.place and section.place != place:
             parts.append(f"[{section.place}]" if section.page else f"# {section.place}")
         parts.append(section.text)
         place = section.place
-    return "\n\n".join(parts)
+    return "\n\n".join(parts), [each.message for each in reading.warnings]
 
 
-def _detect_format(name: str, content: bytes, content_type: str) -> Format:
+def detect_format(name: str, content: bytes, content_type: str) -> Format:
     media_type = content_type.partition(";")[0].strip().lower()
     extension = PurePosixPath(name.replace("\\", "/")).suffix.lower()
     if media_type == "text/plain":

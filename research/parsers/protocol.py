@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from tenants.lib.text import sanitize_for_postgres
+
 MAX_CHARACTERS = 5_000_000
+MAX_WARNINGS = 20
+MAX_WARNING_LENGTH = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,20 @@ class ParsedDocument:
 
 class Unreadable(Exception):
     """A file cannot be parsed. The message names the cause and is safe to show to the workspace."""
+
+
+def limit_warnings(warnings: Iterable[ParseWarning]) -> list[ParseWarning]:
+    """Return distinct one-line warnings that are few and short enough to store and to show."""
+    kept = []
+    for warning in dict.fromkeys(warnings):
+        message = sanitize_for_postgres(" ".join(warning.message.split()))
+        if len(message) > MAX_WARNING_LENGTH:
+            message = message[: MAX_WARNING_LENGTH - 1] + "…"
+        kept.append(ParseWarning(warning.code, message))
+    if len(kept) > MAX_WARNINGS:
+        more = f"The file has {len(kept) - MAX_WARNINGS + 1:,} more warnings."
+        kept[MAX_WARNINGS - 1 :] = [ParseWarning("too_many_warnings", more)]
+    return kept
 
 
 def check_length(characters: int) -> None:

@@ -94,7 +94,14 @@ class Retriever:
             return [self._state.failed_read(candidate.hit.url, read)]
         page = replace(candidate.hit, url=url, title=candidate.hit.title or read.title[:300] or url)
         hits = [replace(page, text=each.text, place=each.place) for each in read.best]
-        return self._state.read(
+        steps = []
+        if left_out := " ".join(each.message for each in read.warnings):
+            note = f"[Not all of this page was read. {left_out}]"
+            hits.append(replace(page, text=note, place=""))
+            # The pages share one warning, so that they do not crowd out other warnings.
+            message = "Not all of a page was read. Its source says what was left out."
+            steps.append(warning_step("page_partly_read", message))
+        return steps + self._state.read(
             candidate.hit.url, hits, candidate.engine, candidate.queries, read.is_complete
         )
 

@@ -22,6 +22,7 @@ def run_for_each(
     rows: Iterable[T],
     act: Callable[[T], str],
     name: Callable[[T], str] = str,
+    refusals_named: int = NAMES_SHOWN,
 ) -> None:
     """Call `act` for each row in order, and show one message for each kind of result.
 
@@ -37,7 +38,8 @@ def run_for_each(
             result = messages.ERROR, f"Not done. {refusal}"
         results[result].append(name(row))
     for (level, sentence), names in results.items():
-        messages.add_message(request, level, f"{_list_names(names)}: {sentence}")
+        most = refusals_named if level == messages.ERROR else NAMES_SHOWN
+        messages.add_message(request, level, f"{_list_names(names, most)}: {sentence}")
 
 
 def _savepoint() -> AbstractContextManager[object]:
@@ -47,7 +49,7 @@ def _savepoint() -> AbstractContextManager[object]:
     return nullcontext()
 
 
-def _list_names(names: list[str]) -> str:
-    shown = ", ".join(f"“{Truncator(name).chars(40)}”" for name in names[:NAMES_SHOWN])
-    more = len(names) - NAMES_SHOWN
+def _list_names(names: list[str], most: int) -> str:
+    shown = ", ".join(f"“{Truncator(name).chars(40)}”" for name in names[:most])
+    more = len(names) - most
     return f"{shown} and {more:,} more" if more > 0 else shown

@@ -222,6 +222,9 @@ def _steps_for(attachment: Attachment, reading: Reading, is_own: bool) -> Iterab
         yield warning_step(reading.warning, f"{name} could not be read. {reading.error}")
     elif reading.text.endswith(REST_NOT_READ):
         yield warning_step("file_truncated", f"{name} is too long, so only its start was read.")
+    if reading.left_out:
+        details = f" {reading.left_out}" if is_own else ""
+        yield warning_step("file_partly_read", f"{name} was not read completely.{details}")
 
 
 def _attachments_between(

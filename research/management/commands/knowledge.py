@@ -10,7 +10,7 @@ from django.core.management import BaseCommand, CommandError
 from tqdm import tqdm
 
 from research.knowledge import folder_import
-from research.knowledge.bases import save_base
+from research.knowledge.bases import save_base, set_language, summarize_documents
 from research.knowledge.documents import delete_document
 from research.models import Document, KnowledgeBase
 from research.parsers.extensions import EXTENSIONS
@@ -41,10 +41,18 @@ class Command(BaseCommand):
             action="store_true",
             help="delete documents whose files are not in the folder",
         )
+        add.add_argument(
+            "--strict",
+            action="store_true",
+            help="also exit with status 1 if a file is skipped or has a warning",
+        )
 
     @as_command_errors()
     def handle(self, *args: Any, slug: str, folder: Path, **options: Any) -> None:
-        if not (paths := list(folder_import.files_in(folder))):
+        listing = folder_import.list_folder(folder)
+        for name, reason in sorted(listing.skipped.items()):
+            self._report(name, f"Skipped. {reason}")
+        if not (paths := listing.files):
             formats = ", ".join(sorted(EXTENSIONS))
             raise CommandError(f"{folder} is not a folder, or has no file ending in {formats}.")
         workspace = get_workspace_by_slug(slug)
@@ -65,7 +73,8 @@ class Command(BaseCommand):
             except (Refusal, OSError) as error:
                 failures[name] = getattr(error, "strerror", None) or str(error)
         unchanged = len(paths) - len(sent) - len(failures)
-        for document in known.values() if options["prune"] else ():
+        gone = [row for name, row in known.items() if not listing.has_left_out(name)]
+        for document in gone if options["prune"] else ():
             with unit_of_work(workspace.id):
                 delete_document(document)
 
@@ -73,19 +82,43 @@ class Command(BaseCommand):
         with unit_of_work(workspace.id):
             failed = Document.objects.filter(id__in=sent, status=Document.Status.FAILED)
             failures |= dict(failed.values_list("name", "error"))
+            warned = _warnings_of(base, {folder_import.relative_name(folder, p) for p in paths})
+            suggested = summarize_documents(base).suggested_language
         for name, reason in sorted(failures.items()):
-            self.stderr.write(f"{name}: {reason}")
+            self._report(name, reason)
+        for name, warnings in sorted(warned.items()):
+            for warning in warnings:
+                self._report(name, f"Warning. {warning['message']}")
         counts = {
             "indexed": len(paths) - unchanged - len(failures) - waiting,
             "unchanged": unchanged,
             "failed": len(failures),
-            "deleted": len(known) if options["prune"] else 0,
+            "skipped": len(listing.skipped),
+            "with warnings": len(warned),
+            "hidden or temporary ignored": len(listing.ignored),
+            "deleted": len(gone) if options["prune"] else 0,
             "to be indexed once a worker runs": waiting,
         }
         summary = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         self.stdout.write(f"{base.name} ({base.id}): {summary}.")
-        if failures:
+        if suggested:
+            self.stderr.write(
+                f"The documents seem to be in the language {suggested}, not {base.language}. "
+                f"For better searches, run this command again with --language {suggested}."
+            )
+        if failures or (options.get("strict") and (listing.skipped or warned)):
             raise SystemExit(1)
+
+    def _report(self, name: str, text: str) -> None:
+        # A file's name or content must not send control characters to the terminal.
+        line = f"{name}: {text}"
+        self.stderr.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+
+
+def _warnings_of(base: KnowledgeBase, names: set[str]) -> dict[str, list[dict[str, str]]]:
+    """Return the warnings of these files' documents, including the unchanged ones."""
+    rows = Document.objects.filter(base=base, status=Document.Status.READY).exclude(warnings=[])
+    return {name: each for name, each in rows.values_list("name", "warnings") if name in names}
 
 
 def _get_or_create_base(name: str, language: str | None) -> KnowledgeBase:
@@ -93,7 +126,7 @@ def _get_or_create_base(name: str, language: str | None) -> KnowledgeBase:
     if len(found) > 1:
         raise CommandError(f"{len(found)} knowledge bases have that name. Give the id instead.")
     base = found[0] if found else KnowledgeBase(name=name)
-    base.language = language or base.language
+    set_language(base, language or base.language)
     save_base(base)
     return base
 

@@ -73,4 +73,7 @@ def test_files_are_uploaded_indexed_and_found_on_the_knowledge_base_page(visit):
     page.get_by_placeholder("Ask what a user would ask").fill("tides")
     page.keyboard.press("Enter")
     expect(page.locator("#knowledge")).to_contain_text(PASSAGE)
+    expect(page.get_by_label("Embedding model")).to_be_hidden()
+    page.get_by_label("Search by").select_option("provider")
+    expect(page.get_by_label("Embedding model")).to_be_visible()
     assert visit.logged_errors == []

@@ -320,12 +320,13 @@ def test_a_folder_is_imported_and_then_synchronized(tenant, tmp_path, settings):
     for name, text in {**files, "big.txt": "x" * (2**20 + 1)}.items():
         (tmp_path / name).write_text(text)
     assert add() == (
-        "1 failed, 3 to be indexed once a worker runs.",
+        "1 failed, 1 skipped, 1 hidden or temporary ignored, 3 to be indexed once a worker runs.",
+        "d.bin: Skipped. The format .bin is not supported.\n"
         "big.txt: The file is larger than 1 MiB.\nexit 1",
     )
 
     (tmp_path / "a.md").write_text("uno")
-    for name in ("c.txt", "big.txt"):
+    for name in ("c.txt", "big.txt", "d.bin", ".hidden.md"):
         (tmp_path / name).unlink()
     assert add("--prune") == ("1 unchanged, 1 deleted, 1 to be indexed once a worker runs.", "")
     assert sorted(row.text for row in tenant.rows(Passage)) == ["two", "uno"]

@@ -28,7 +28,8 @@ def test_a_file_replaces_the_document_with_its_name(tenant, base, operator, sett
     tenant.work()
     settings.MAX_DOCUMENT_BYTES = 100
     files = ("a.txt", "Refunds: 14"), ("big.txt", "x" * 101), ("b.txt", "One"), ("b.txt", "Two")
-    replaced, refused, added = upload(operator, base, *files)
+    replaced, refused, added, summary = upload(operator, base, *files)
+    assert summary == "3 saved, 1 skipped."
     assert replaced.startswith("“a.txt”: Replaced")
     assert refused.startswith("“big.txt”: Not done. The file is larger")
     assert added == "“b.txt”, “b.txt”: Added."
