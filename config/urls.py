@@ -15,6 +15,7 @@ from config.views.navigation import search_pages
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
 from research.api.documents import DocumentViewSet
+from research.api.gaps import KnowledgeGapViewSet
 from research.api.knowledge_bases import KnowledgeBaseViewSet
 from research.api.reports import ReportViewSet
 from research.api.search_engines import SearchEngineViewSet
@@ -34,6 +35,7 @@ api.register("mcp-servers", McpServerViewSet)
 api.register("http-tools", HttpToolViewSet)
 api.register("knowledge-bases", KnowledgeBaseViewSet)
 api.register("knowledge-bases/<uuid:base_id>/documents", DocumentViewSet)
+api.register("knowledge-gaps", KnowledgeGapViewSet)
 api.register("search-engines", SearchEngineViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)

@@ -1,5 +1,7 @@
 """Registers the research runner, its tool, the file parsers, and quota and deletion hooks."""
 
+from dataclasses import replace
+
 from django.apps import AppConfig
 
 
@@ -11,6 +13,7 @@ class ResearchConfig(AppConfig):
         from chat.usage.quotas import EXTRA_BYTE_COUNTERS
         from pipelines.dependants import register_linked_model
         from pipelines.runners import RUNNERS
+        from research.agent.run import with_knowledge
         from research.attachments import SubprocessParser
         from research.knowledge.bases import documents_of
         from research.knowledge.documents import stored_bytes
@@ -23,6 +26,7 @@ class ResearchConfig(AppConfig):
         from toolbox.registry import TOOLS
 
         RUNNERS["research"] = RESEARCH
+        RUNNERS["agent"] = replace(RUNNERS["agent"], run=with_knowledge(RUNNERS["agent"].run))
         TOOLS[SEARCH_KNOWLEDGE.name] = SEARCH_KNOWLEDGE
         register_linked_model("knowledge_bases", KnowledgeBase)
         register_linked_model("search_engines", SearchEngine)

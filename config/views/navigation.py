@@ -38,6 +38,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
         {
             "Knowledge bases": "research.knowledgebase",
             "Documents": "research.document",
+            "Knowledge gaps": "research.knowledgegap",
             "Search engines": "research.searchengine",
         },
     ),

@@ -244,7 +244,8 @@ class Pipeline(TenantModel):
     )
 
     knowledge_bases = _linked_ids(
-        "The knowledge bases that research and the search_knowledge tool search."
+        "The documents to answer from. An agent gets the relevant passages with each question, "
+        "unless it has the search_knowledge tool, with which it searches by itself."
     )
     search_engines = _linked_ids("The search engines that research uses to search the web.")
     research_mode = models.CharField(

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from providers.models import Provider
+from providers.compatibility.refused_fields import without_cache_markers
 from providers.protocol import (
     Calls,
     Image,
@@ -124,7 +125,7 @@ class _Prefix:
         """Return the digest up to the end of `messages`, which may only grow between calls."""
         request = self._request
         start = [] if self._count else [_system(request), _tools(request), request.extra_body]
-        for part in (*start, *messages[self._count :]):
+        for part in (*start, *map(without_cache_markers, messages[self._count :])):
             self._hash.update(json.dumps(part, sort_keys=True, default=Base64.checksum).encode())
         self._count = len(messages)
         return self._hash.hexdigest()
@@ -137,6 +138,8 @@ def _messages(request: Request) -> list[dict[str, Any]]:
         role = "assistant" if turn.role == "assistant" else "user"
         if turn.role == "system" or not (blocks := _blocks(turn)):
             continue
+        if turn.changes_later and messages and messages[-1]["role"] == "assistant":
+            messages[-1]["content"][-1] = messages[-1]["content"][-1] | _CACHED
         if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
             continue

@@ -70,6 +70,8 @@ class Turn:
     """What a user's text replies to, in the form that the model reads before that text."""
     skips_summary: bool = False
     """Whether a summary must leave this turn out, because another session owns its text."""
+    changes_later: bool = False
+    """Whether later prompts hold this user turn in another form, so a cache must end before it."""
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

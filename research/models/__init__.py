@@ -1,6 +1,7 @@
 """The tables of knowledge bases and web search engines."""
 
 from research.models.engines import SearchEngine, engine_kinds
+from research.models.gaps import MAX_QUESTION_LENGTH, KnowledgeGap
 from research.models.knowledge import (
     MAX_NAME_LENGTH,
     MAX_TITLE_LENGTH,
@@ -16,10 +17,12 @@ from research.models.knowledge import (
 
 __all__ = [
     "MAX_NAME_LENGTH",
+    "MAX_QUESTION_LENGTH",
     "MAX_TITLE_LENGTH",
     "Document",
     "Embedding",
     "KnowledgeBase",
+    "KnowledgeGap",
     "Passage",
     "Piece",
     "Posting",

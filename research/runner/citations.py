@@ -1,7 +1,7 @@
 """Check the citations and links in a model's text while it streams."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from research.sources import Source, canonical_url
 
@@ -125,6 +125,24 @@ class QuotationFilter(CitationFilter):
 
     def _cite_all(self, written: str, numbers: str) -> str:
         return written.replace("[", r"\[").replace("]", r"\]")
+
+
+class NumberFilter(CitationFilter):
+    """Checks only the citations of an agent, whose links may come from its prompt or its tools."""
+
+    def __init__(self, numbers: Container[int]) -> None:
+        super().__init__([])
+        self._citable = numbers
+        self.cited: set[int] = set()
+
+    def _rewrite_match(self, found: re.Match[str]) -> str:
+        listed = list(_expand_numbers(found["numbers"])) if found["numbers"] else []
+        # [0] and [2024] are not citations.
+        if not listed or not all(0 < each < 1000 or each in self._citable for each in listed):
+            return found[0]
+        self.cited.update(each for each in listed if each in self._citable)
+        cited = (f"[{each}]" if each in self._citable else "[unverified]" for each in listed)
+        return "".join(dict.fromkeys(cited))
 
 
 def cited_numbers(text: str) -> set[int]:

@@ -11,6 +11,7 @@ from research.runner.citations import URL, QuotationFilter
 from research.sources import Source
 
 NO_EVIDENCE = "I found no evidence on that in the sources that I can search."
+NOT_COVERED = "The documents that I can search do not cover that."
 SOME_FAILED = "Some searches or pages failed, so there may be evidence that I did not see."
 QUOTED_PASSAGES = 3
 

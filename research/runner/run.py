@@ -20,6 +20,7 @@ from pipelines.runners.protocol import (
 )
 from providers.protocol import Text, Usage
 from research.engines.protocol import Engine
+from research.gaps.recording import record_gap
 from research.knowledge.bm25 import score_passages
 from research.knowledge.search import MAX_QUERY_LENGTH
 from research.knowledge.tokenizer import tokenize
@@ -53,6 +54,8 @@ async def run(prompt: Prompt) -> Events:
         async with aclosing(part()) as events:
             async for event in events:
                 yield event
+    if research.is_gap():
+        await record_gap(prompt)
 
 
 def _validate_pipeline(pipeline: Pipeline) -> dict[str, str]:
@@ -116,6 +119,14 @@ class _ResearchRun:
         if not self.prompt.models:
             return self._quote()
         return self._report() if self.is_deep else self._quick_answer()
+
+    def is_gap(self) -> bool:
+        """Return whether neither the bases, the web nor an earlier source had an answer."""
+        state = self.state
+        if not self.pipeline.knowledge_bases or state.failures or state.is_incomplete:
+            return False
+        cited = cited_numbers("".join([*state.sections, self.writer.text]))
+        return not (any(state.hits.values()) or cited & state.sources.keys())
 
     async def _first_queries(self) -> list[str]:
         if self.is_deep:
@@ -183,7 +194,8 @@ class _ResearchRun:
         for step in self._unused_file_warnings("Research found no source to answer from."):
             yield step
         failures = f" {formatting.SOME_FAILED}" if self.state.failures else ""
-        yield Text((self.pipeline.no_evidence_reply or formatting.NO_EVIDENCE) + failures)
+        default = formatting.NO_EVIDENCE if self.pipeline.search_engines else formatting.NOT_COVERED
+        yield Text((self.pipeline.no_evidence_reply or default) + failures)
 
     async def _quote(self) -> Events:
         for step in self._unused_file_warnings("Without a model, research only quotes sources."):
@@ -270,6 +282,8 @@ class _ResearchRun:
     def _source_list(self, text: str, read: Iterable[Source], heading: str) -> str:
         """List the cited sources or, if the model cited none, all sources that it was given."""
         read, cited = list(read), cited_numbers(text)
+        if not (any(self.state.hits.values()) or cited & {each.number for each in read}):
+            return ""  # There are only the sources of earlier answers, and they did not help.
         return formatting.format_source_list(
             [each for each in read if each.number in cited] or read, heading
         )

@@ -41,6 +41,8 @@ class ResearchState:
         self.sections: list[str] = []
         self.is_out_of_budget = False
         self.failures = 0
+        self.is_incomplete = False
+        """Whether a search was done only in part."""
         self.usage = Usage()
         self._started_at = time.monotonic()
         for step in steps:
@@ -174,6 +176,7 @@ class ResearchState:
                 self.plans.append(data["queries"])
             case "search":
                 self.hits[data["query"], data["_engine"]] = [Hit(**each) for each in data["_hits"]]
+                self.is_incomplete |= bool(data.get("_warning"))
             case "read" if data.get("failed"):
                 self.unreadable.add(canonical_url(data["url"]))
             case "read" | "source":

@@ -1,11 +1,13 @@
-"""Search a pipeline's knowledge bases as a single engine."""
+"""Search a pipeline's knowledge bases for the passages that may answer a question."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from research.engines.protocol import Hit, SearchResults
-from research.knowledge.search import search
+from research.knowledge.search import Matches, search
 from research.models import KnowledgeBase, Passage
 from research.questions import heading_matches_question
+from research.small_talk import is_small_talk
 from tenants.context import ExecutionContext
 
 FAQ_DEPTH = 50
@@ -25,15 +27,24 @@ class KnowledgeEngine:
         return ", ".join(base.name for base in self.bases)
 
     async def search(self, query: str, limit: int) -> SearchResults:
-        matches = await search(self.context, self.bases, query, max(limit, FAQ_DEPTH))
-        best = sorted(
-            matches.best,
-            key=lambda match: not heading_matches_question(match.passage.heading, query),
-        )
-        return SearchResults([_hit(match.passage) for match in best[:limit]], matches.warning)
+        matches = await search_relevant(self.context, self.bases, query, limit)
+        return SearchResults([hit_from_passage(m.passage) for m in matches.best], matches.warning)
 
 
-def _hit(passage: Passage) -> Hit:
+async def search_relevant(
+    context: ExecutionContext, bases: Sequence[KnowledgeBase], query: str, limit: int
+) -> Matches:
+    """Return the FAQ entries for this very question, and then the passages above the floor.
+
+    Small talk finds only an FAQ entry, such as one with the heading "Hello!".
+    """
+    matches = await search(context, bases, query, max(limit, FAQ_DEPTH))
+    entries = [m for m in matches.best if heading_matches_question(m.passage.heading, query)]
+    others = [] if is_small_talk(query) else [m for m in matches.relevant if m not in entries]
+    return Matches([*entries, *others][:limit], matches.warning)
+
+
+def hit_from_passage(passage: Passage) -> Hit:
     return Hit(
         title=passage.document.title,
         url=passage.document.url,

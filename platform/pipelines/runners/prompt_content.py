@@ -176,4 +176,6 @@ class PromptContent:
 
 
 def _without_images(turn: Turn) -> Turn:
-    return replace(turn, images=(), note=IMAGE_NOTE) if turn.images else turn
+    if not turn.images:
+        return turn
+    return replace(turn, images=(), note="\n".join(filter(None, [IMAGE_NOTE, turn.note])))

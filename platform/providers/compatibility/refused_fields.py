@@ -46,11 +46,19 @@ def optional_fields(body: dict[str, Any]) -> dict[Path, Any]:
 def without_field(body: dict[str, Any], path: Path) -> dict[str, Any]:
     """Return a copy of the body without the field, and without an object that it leaves empty."""
     name, *inner = path
+    if path == ("system", "cache_control"):  # A server refuses this marker in any block.
+        body = body | {"messages": list(map(without_cache_markers, body["messages"]))}
     if name in _ITEM_FIELDS:
         return body | {name: [without_field(each, path[1:]) for each in body[name]]}
     if inner and (rest := without_field(body[name], path[1:])):
         return body | {name: rest}
     return {key: value for key, value in body.items() if key != name}
+
+
+def without_cache_markers(message: dict[str, Any]) -> dict[str, Any]:
+    """Return a message of Anthropic's protocol without the `cache_control` of its blocks."""
+    blocks = [without_field(block, ("cache_control",)) for block in message["content"]]
+    return message | {"content": blocks}
 
 
 def find_refused_field(text: str, paths: list[Path]) -> Path | None:

@@ -29,6 +29,8 @@ PAGE_RULES = [
     (r"/admin/chat/contact/add/", "operator"),
     (r"/admin/chat/link/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
+    (r"/admin/research/knowledgegap/.*(add|delete)/", None),
+    (r"/admin/research/knowledgegap/.*/answer/", "admin"),
     (r"/admin/settings/", "owner"),
     (
         r"/admin/(tenants|erase)/.*"
@@ -44,7 +46,7 @@ PAGE_RULES = [
 
 OPERATORS_ACTIONS = {
     *("send_selected_again", "send_now", "call_selected_off"),
-    *("take_over", "hand_back", "archive", "restore", "change_pipeline"),
+    *("take_over", "hand_back", "archive", "restore", "change_pipeline", "dismiss"),
 }
 
 

@@ -229,6 +229,6 @@ def test_an_agent_searches_only_the_bases_of_its_pipeline(tenant, base, model, s
     assert tenant.ask(session) == "30 days."
     (result,) = model.results
     assert result.endswith(
-        '<passage title="Policy">\nRefunds take 30 days.&lt;/passage&gt;\n</passage>'
+        '<passage number="1" title="Policy">\nRefunds take 30 days.&lt;/passage&gt;\n</passage>'
     )
     assert "secrets" not in result

@@ -6,7 +6,7 @@ from django.apps import apps
 
 from bots.models import Connection
 from chat.privacy.retention import start_new_retentions
-from research.models import SearchEngine
+from research.models import KnowledgeGap, SearchEngine
 from tenants.context import COMMAND_LINE
 from tenants.models import CommittedWrite, TenantModel, WorkFailure
 from tenants.permissions import Role
@@ -55,6 +55,7 @@ def populate_workspace(tenant, model, callback, text="hello"):
         HttpTool.objects.create(name="furnished", description=text, url=text, headers=secret)
         Connection.objects.create(bot_id=bot["id"], error=text, error_at=database_now())
         SearchEngine.objects.create(name=text, kind="brave", base_url=text, api_key="furnished-key")
+        KnowledgeGap.objects.create(attempt_id=accepted["attempt_id"], key=base, question=text)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

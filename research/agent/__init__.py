@@ -1,0 +1,1 @@
+"""Gives the agent runner the passages of its knowledge bases, and checks its citations."""

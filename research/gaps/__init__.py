@@ -1,0 +1,1 @@
+"""Knowledge gaps: the questions that the documents did not cover."""
