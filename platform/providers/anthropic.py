@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from providers.models import Provider
 from providers.compatibility.refused_fields import without_cache_markers
+from providers.models import Provider
 from providers.protocol import (
     Calls,
     Image,

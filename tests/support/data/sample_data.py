@@ -1,6 +1,7 @@
 """Fill a workspace with a row in every tenant table, for tests that must cover every table."""
 
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 from django.apps import apps
 
@@ -55,7 +56,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
         HttpTool.objects.create(name="furnished", description=text, url=text, headers=secret)
         Connection.objects.create(bot_id=bot["id"], error=text, error_at=database_now())
         SearchEngine.objects.create(name=text, kind="brave", base_url=text, api_key="furnished-key")
-        KnowledgeGap.objects.create(attempt_id=accepted["attempt_id"], key=base, question=text)
+        ids = dict.fromkeys(("id", "key"), uuid4())  # The API finds a gap by its key.
+        KnowledgeGap.objects.create(attempt_id=accepted["attempt_id"], question=text, **ids)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)
