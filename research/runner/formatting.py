@@ -11,7 +11,8 @@ from research.runner.citations import URL, QuotationFilter
 from research.sources import Source
 
 NO_EVIDENCE = "I found no evidence on that in the sources that I can search."
-NOT_COVERED = "The documents that I can search do not cover that."
+NOT_COVERED = "I found no evidence on that: the documents that I can search do not cover it."
+NOTHING_ASKED = "Ask me a question, and I will look for the answer in the documents."
 SOME_FAILED = "Some searches or pages failed, so there may be evidence that I did not see."
 QUOTED_PASSAGES = 3
 

@@ -32,6 +32,7 @@ from research.runner.retrieval import Retriever
 from research.runner.state import ResearchState
 from research.runner.writer import Writer
 from research.search.engines import load_engines
+from research.small_talk import is_small_talk, without_politeness
 from research.sources import Source
 from tenants.jobs.event_loop import in_unit
 
@@ -89,6 +90,11 @@ class _ResearchRun:
         self.question = prompts.as_query(asked, MAX_QUERY_LENGTH)
         self.is_deep = bool(prompt.models) and self.pipeline.research_mode == ResearchMode.DEEP
         self.is_follow_up = bool(prompt.models and (prompt.history or prompt.question.quote))
+        # A greeting or thanks must not bring back the passages of the last answer.
+        if self.question and not (
+            self.pipeline.search_engines or without_politeness(asked).strip()
+        ):
+            self.is_follow_up = False
         self.reused: list[int] = []
 
     async def search(self) -> Events:
@@ -194,7 +200,12 @@ class _ResearchRun:
         for step in self._unused_file_warnings("Research found no source to answer from."):
             yield step
         failures = f" {formatting.SOME_FAILED}" if self.state.failures else ""
-        default = formatting.NO_EVIDENCE if self.pipeline.search_engines else formatting.NOT_COVERED
+        if self.pipeline.search_engines:
+            default = formatting.NO_EVIDENCE
+        elif self.question and is_small_talk(self.question):
+            default = formatting.NOTHING_ASKED
+        else:
+            default = formatting.NOT_COVERED
         yield Text((self.pipeline.no_evidence_reply or default) + failures)
 
     async def _quote(self) -> Events:

@@ -4,7 +4,6 @@ import pytest
 
 from providers import anthropic
 from providers.compatibility.refused_fields import without_field
-from providers.models import Provider
 from providers.protocol import Request, Turn
 from research.agent import run
 from research.agent.findings import NOT_COVERED, NOT_SEARCHED
@@ -46,7 +45,7 @@ def test_small_talk_follow_ups_and_wordings_are_recognised():
 
 def test_anthropics_cache_also_ends_before_a_question_with_passages():
     turns = [Turn("system", "S"), Turn("user", "a"), Turn("assistant", "b")]
-    request = Request(Provider(), "m", [*turns, Turn("user", "c", changes_later=True)])
+    request = Request(None, "m", [*turns, Turn("user", "c", changes_later=True)])
     body = anthropic.build_body(request)
     assert ["cache_control" in str(each) for each in body["messages"]] == [False, True, False]
     unmarked = without_field(body, ("system", "cache_control"))["messages"]
@@ -125,8 +124,9 @@ def test_a_failed_search_or_recording_does_not_fail_the_reply(tenant, shop, mode
 
 def test_gaps_are_grouped_answered_dismissed_and_deleted_with_their_messages(tenant, shop):
     session = tenant.new_session(runner="research", knowledge_bases=[shop])
-    for text in ("Any zebras?", FRANCE, "hi, the capital of france is what", "Thanks!", "Yaks?"):
+    for text in ("Any zebras?", FRANCE, "hi, the capital of france is what", "Yaks?"):
         assert tenant.ask(session, text) == formatting.NOT_COVERED
+    assert tenant.ask(session, "Thanks!") == formatting.NOTHING_ASKED
     accepted = tenant.send(session, "Llamas?")
     tenant.work()
     retried = accepted | tenant.retry(accepted)
