@@ -13,7 +13,7 @@ import tenants.unit_of_work
 class Migration(migrations.Migration):
     dependencies = [
         ("chat", "0016_scratch_clearings"),
-        ("research", "0004_document_warnings"),
+        ("research", "0005_document_language"),
         ("tenants", "0015_backfill_key_makers"),
     ]
 
