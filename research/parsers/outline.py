@@ -1,12 +1,15 @@
 """Group a document's paragraphs into sections under its headings."""
 
+from research.parsers.markup.footnotes import Footnotes
 from research.parsers.protocol import Section, check_length
+from research.parsers.titles import real_title
 
 MAX_HEADING = 200
 
 
 class Outline:
-    def __init__(self) -> None:
+    def __init__(self, footnotes: Footnotes | None = None) -> None:
+        self._footnotes = footnotes or Footnotes()
         self.title = ""
         """The first heading, if it is a top-level heading."""
         self._headings: list[tuple[int, str]] = []
@@ -15,6 +18,7 @@ class Outline:
         self._characters = 0
 
     def add_heading(self, level: int, text: str) -> None:
+        text, notes = self._footnotes.detach(text)
         text = " ".join(text.split())
         if len(text) > MAX_HEADING:  # This is a paragraph that is styled as a heading.
             self.add_paragraph(text)
@@ -24,12 +28,18 @@ class Outline:
             self._close_section(level)
             self._headings = [above for above in self._headings if above[0] < level]
             self._headings.append((level, text))
+        self.add_paragraph(notes)
 
     def add_paragraph(self, text: str) -> None:
         if text.strip():
+            text = self._footnotes.attach(text)
             self._characters += len(text)
             check_length(self._characters)
             self._paragraphs.append(text)
+
+    def choose_title(self, declared: str) -> str:
+        """Return the title that the file declares, or its first heading if that is none."""
+        return real_title(declared) or self.title
 
     def finish(self) -> list[Section]:
         self._close_section(0)

@@ -46,6 +46,10 @@ class TextExtractor(HTMLParser):
         pieces, self._pieces = self._pieces, []
         return "".join(pieces).strip()
 
+    def set_marker(self, marker: str) -> None:
+        """Replace the bullet of the list item that has just started."""
+        self._marker = marker
+
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._hidden += tag in HIDDEN_TAGS
         self._preformatted += tag == "pre"

@@ -1,0 +1,1 @@
+"""How links, footnotes, list numbers and formulas are written as plain text."""
