@@ -56,7 +56,9 @@ class BodyReader:
             text, boxes = runs.read(block)
             # Word gives no number to a paragraph that is wholly hidden or deleted.
             is_gone = not text and (
-                is_on(value(block, "pPr/rPr/vanish") or self._styles.of_paragraph(block, "rPr/vanish"))
+                is_on(
+                    value(block, "pPr/rPr/vanish") or self._styles.of_paragraph(block, "rPr/vanish")
+                )
                 or any(find(block, f"pPr/rPr/{name}") is not None for name in ("del", "moveFrom"))
             )
             label = "" if is_gone else self._numbering.next_label(block)

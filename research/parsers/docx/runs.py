@@ -95,7 +95,9 @@ class RunReader:
             elif child.tag != f"{W}pPr":
                 self._read_children(child)
             if child.tag == f"{W}hyperlink":
-                self._end_link(start, self._part.target(child.get(f"{R}id")), child.get(f"{W}anchor"))
+                self._end_link(
+                    start, self._part.target(child.get(f"{R}id")), child.get(f"{W}anchor")
+                )
             elif child.tag == f"{W}fldSimple":
                 self._end_field(_Field(start, child.get(f"{W}instr", "")))
 
@@ -178,7 +180,9 @@ class RunReader:
 def _in_font(text: str, font: str) -> str:
     if font not in _SYMBOL_FONTS:
         return text
-    codes = "".join(chr(ord(each) & 0xFF) if "\uf020" <= each <= "\uf0ff" else each for each in text)
+    codes = "".join(
+        chr(ord(each) & 0xFF) if "\uf020" <= each <= "\uf0ff" else each for each in text
+    )
     return codes.translate(_SYMBOL_FONTS[font])
 
 

@@ -7,7 +7,8 @@ from lxml.html import HtmlElement
 
 from tenants.lib.html import HEADING_LEVELS, HIDDEN_TAGS
 
-_NEVER_CONTENT = {"head", "title", "select", "nav", *HIDDEN_TAGS} - {"noscript"}
+# The head is not here, because libxml2 can leave the first elements of the body in it.
+_NEVER_CONTENT = {"title", "select", "nav", *HIDDEN_TAGS} - {"noscript"}
 _ROLES = {"navigation", "search", "contentinfo", "menu", "menubar"}
 _CLASSES = {"navheader", "navfooter", "headerlink", "mw-editsection", "cookie-banner", "skip-link"}
 # These words can also name real content, such as a restaurant's menu, so a matching element is

@@ -22,7 +22,9 @@ _OPEN_STATE = re.compile(
 )
 _PANEL = re.compile(r"(?i)accordion|collaps|answer|faq|spoiler|\btabs?[-_]*(?:pane|content|\d)")
 _OPENER = re.compile(r"(?i)accordion|collaps|question|toggle")
-_REFERENCES = "//@aria-controls | //@data-target | //@data-bs-target | //a/@href[starts-with(., '#')]"
+_REFERENCES = (
+    "//@aria-controls | //@data-target | //@data-bs-target | //a/@href[starts-with(., '#')]"
+)
 _MARK = "data-manyroom-unseen"
 
 
@@ -100,7 +102,9 @@ def _styles(page: HtmlElement) -> Iterator[tuple[HtmlElement, Style]]:
         _add_rules(matcher, tinycss2.parse_stylesheet(sheet, True, True), is_conditional=False)
     for wrapper in ElementWrapper.from_html_root(page).iter_subtree():
         element = wrapper.etree_element
-        matched = [each for *_, pseudo, rule in matcher.match(wrapper) if not pseudo for each in rule]
+        matched = [
+            each for *_, pseudo, rule in matcher.match(wrapper) if not pseudo for each in rule
+        ]
         yield element, _cascade(matched + _declarations(element.get("style", "")))
 
 

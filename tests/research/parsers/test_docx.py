@@ -76,7 +76,10 @@ def table(*rows, headers=0):
         return f"<w:tc>{content if content.startswith('<') else p(content)}</w:tc>"
 
     marked = "<w:trPr><w:tblHeader/></w:trPr>"
-    xml = (f"<w:tr>{marked * (n < headers)}{''.join(map(cell, row))}</w:tr>" for n, row in enumerate(rows))
+    xml = (
+        f"<w:tr>{marked * (n < headers)}{''.join(map(cell, row))}</w:tr>"
+        for n, row in enumerate(rows)
+    )
     return f"<w:tbl>{''.join(xml)}</w:tbl>"
 
 
@@ -103,9 +106,28 @@ def test_struck_hidden_and_deleted_text_is_left_out():
         ([field(' HYPERLINK "tel:+4412" ', "Call")], "Call (tel:+4412)"),
         ([field(rf'HYPERLINK "{FORM}" \l "b"', "Form")], f"Form ({FORM}#b)"),
         ([field(r'HYPERLINK \l "top"', "Top")], "Top"),
-        ([field("FORMCHECKBOX", data="<w:ffData><w:checkBox><w:checked/></w:checkBox></w:ffData>")], "☒"),
-        (['<w:r><w:sym w:font="Wingdings" w:char="F0A8"/></w:r>', " 5 ", r("m", '<w:rFonts w:ascii="Symbol"/>'), "g"], "☐ 5 μg"),
-        (["Text", f"<w:r><w:pict><w:txbxContent>{p('Box')}</w:txbxContent></w:pict></w:r>"], "Text\n\nBox"),
+        (
+            [
+                field(
+                    "FORMCHECKBOX",
+                    data="<w:ffData><w:checkBox><w:checked/></w:checkBox></w:ffData>",
+                )
+            ],
+            "☒",
+        ),
+        (
+            [
+                '<w:r><w:sym w:font="Wingdings" w:char="F0A8"/></w:r>',
+                " 5 ",
+                r("m", '<w:rFonts w:ascii="Symbol"/>'),
+                "g",
+            ],
+            "☐ 5 μg",
+        ),
+        (
+            ["Text", f"<w:r><w:pict><w:txbxContent>{p('Box')}</w:txbxContent></w:pict></w:r>"],
+            "Text\n\nBox",
+        ),
     ],
     ids=range(10),
 )
@@ -139,8 +161,11 @@ def test_lists_have_the_numbers_that_word_shows():
         <w:lvlOverride w:ilvl="0"><w:startOverride w:val="7"/></w:lvlOverride></w:num>"""
     items = [(1, 1), (1, 1), (1, 2), (1, 0), (1, 1), (0, 0), (2, 0), (2, 0)]
     body = p("x", style="Step") + "".join(
-        p("x", properties=f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{id}"/></w:numPr>')
-        for id, depth in items
+        p(
+            "x",
+            properties=f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{number}"/></w:numPr>',
+        )
+        for number, depth in items
     )
     assert text_of(body, numbering=numbering).split("\n\n") == [
         *("1. x", "1.a) x", "1.b) x", "- x", "2. x", "2.a) x", "x", "7. x", "8. x")
@@ -162,7 +187,7 @@ def test_a_tables_values_keep_their_labels():
     pairs = table(["Name", "Ada", "Team", "Sales"], ["Role", "Lead", "Site", "Leeds"])
     assert text_of(pairs) == "Name | Ada | Team | Sales\n\nRole | Lead | Site | Leeds"
     wide = '<w:tcPr><w:gridSpan w:val="2"/></w:tcPr>'
-    down = '<w:tcPr><w:vMerge/></w:tcPr>'
+    down = "<w:tcPr><w:vMerge/></w:tcPr>"
     rows = ["Plan", wide + p("Fee")], [down, "Day", "Week"], ["Basic", "1", table(["A", "5"])]
     plan, day, week = text_of(table(*rows, headers=2)).split("\n")
     assert plan == "Plan: Basic"
@@ -175,4 +200,8 @@ def test_footers_are_read_and_unread_parts_are_reported():
     body = p("Text", drawing("blip"), drawing("chart"), r("x" * 300, "<w:vanish/>"))
     document = read("a.docx", word(body, footer=p("Call 555 0100") + p("Page 1 of 2")))
     assert document.sections == [Section("Text"), Section("Call 555 0100", "Header and footer")]
-    assert [each.code for each in document.warnings] == ["hidden_text", "pictures", "embedded_objects"]
+    assert [each.code for each in document.warnings] == [
+        "hidden_text",
+        "pictures",
+        "embedded_objects",
+    ]

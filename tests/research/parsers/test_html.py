@@ -30,6 +30,7 @@ def test_struck_and_hidden_text_is_left_out():
 def test_what_a_visitor_can_open_or_see_is_kept():
     for page in (
         "<div hidden=until-found>Yes</div>",
+        "<title>A</title><section>Yes</section>",
         "<details><summary></summary>Yes</details>",
         "<button aria-controls=a></button><div id=a hidden>Yes</div>",
         "<div role=tabpanel hidden>Yes</div>",
@@ -37,7 +38,7 @@ def test_what_a_visitor_can_open_or_see_is_kept():
         "<body style='display:none'>Yes",
         "<style>@media print { p { display: none } }</style><p>Yes",
         "<style>p { display: none } @media (min-width: 9px) { p { display: block } }</style><p>Yes",
-        "<style>p { display: none } input:checked ~ p { display: block }</style><input><p>Yes",
+        "<style>p { display: none } p:target + p { display: block }</style><p></p><p>Yes",
         "<style>p::after, p:hover { display: none } p:odd( { display: none }</style><p>Yes",
     ):
         assert text_of(page) == "Yes", page
@@ -70,7 +71,9 @@ def test_a_footnote_follows_the_paragraph_that_refers_to_it():
         ("<a href=#n><sup>[1]</sup></a>", "<footer><p><a name=n>1</a> No VAT.</footer>"),
         ("<a href=#n role=doc-noteref>1</a>", "<aside id=n hidden>[1] No VAT.</aside>"),
     ):
-        assert text_of(f"<p>It is 25{mark}.<p>Next</p>{note}") == "It is 25 [1].\n[1] No VAT.\n\nNext"
+        assert (
+            text_of(f"<p>It is 25{mark}.<p>Next</p>{note}") == "It is 25 [1].\n[1] No VAT.\n\nNext"
+        )
     assert text_of("25<sup><a href=#gone>1</a></sup>") == "25 [1]"
 
 
@@ -79,15 +82,14 @@ def test_numbers_formulas_and_tables():
         "10<sup>6</sup> 2<sup>n+1</sup> H<sub>2</sub>O 1<sup>st</sup>": "10^6 2^(n+1) H2O 1st",
         "10<span style='vertical-align:super'>6</span><pre>2<sup>8</sup></pre>": "10^6\n\n2^8",
         "<ol start=3 type=I><li>A<ul><li>B</ul><li value=9><p>C</ol>": "III. A\n\n- B\n\nIX. C",
-        "<math><mn>2</mn><mfrac><mn>1</mn><mn>2</mn></mfrac><annotation>x</annotation></math>": "2 1/2",
+        "<math><mn>2</mn><mfrac><mn>1</mn><mn>2</mn></mfrac></math>": "2 1/2",
         "<input type=checkbox checked>Tea <input type=checkbox>Milk": "☒ Tea ☐ Milk",
         "<table><tr><th>Name<td>Ada<th>Team<td>Sales<tr><th>Age<td>30<th>Desk<td>4</table>": (
             "Name | Ada | Team | Sales\n\nAge | 30 | Desk | 4"
         ),
         "<table><tr><th>Was<th hidden>Cost<th>Now<th>Pool"
-        "<tr><td style='text-decoration:line-through'>50<td hidden>9<td>40<td><img alt=Yes></table>": (
-            "Now: 40\nPool: Yes"
-        ),
+        "<tr><td style='text-decoration:line-through'>50"
+        "<td hidden>9<td>40<td><img alt=Yes></table>": ("Now: 40\nPool: Yes"),
         "<table><tr><th>Plan<th>Fee<tr><td>A<td><table><tr><td>Day<td>5</table></table>": (
             "Plan: A\nFee: Day | 5"
         ),

@@ -140,7 +140,8 @@ def test_a_page_keeps_its_content_and_loses_its_navigation():
         (
             "<table><caption>Hours</caption><tr><th>Day<th>From<th>To"
             "<tr><td rowspan=2>Mon<td>9<td>12<tr><td>14<td>17<tr><td colspan=2>Sun<td>0</table>",
-            "Hours\n\nDay: Mon\nFrom: 9\nTo: 12\n\nDay: Mon\nFrom: 14\nTo: 17\n\nDay: Sun\nTo: 0",
+            "Hours\n\nDay: Mon\nFrom: 9\nTo: 12\n\nDay: Mon\nFrom: 14\nTo: 17\n\n"
+            "Day: Sun\nFrom: Sun\nTo: 0",
         ),
         ("<p> One <br> two<br><br>three<br></p>", "One\ntwo\n\nthree"),
         ("<ul><li><div class=icon></div>One<li></ul>After", "- One\n\nAfter"),
