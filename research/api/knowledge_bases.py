@@ -26,9 +26,12 @@ class CountsSerializer(serializers.Serializer):
     ready = serializers.IntegerField()
     failed = serializers.IntegerField()
 
+    def get_attribute(self, base: KnowledgeBase) -> dict[str, int]:
+        return (getattr(base, "summary", None) or summarize_documents(base)).counts
+
 
 class KnowledgeBaseSerializer(TenantSerializer):
-    documents = CountsSerializer(read_only=True, source="summary.counts")
+    documents = CountsSerializer(read_only=True)
     documents_with_warnings = serializers.IntegerField(
         read_only=True, source="summary.with_warnings"
     )
