@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -32,6 +33,12 @@ def nanobot_folder():
 
 def whisper_python():
     return _made_once("whisper", _install_whisper) / "bin" / "python"
+
+
+def ocr_python():
+    if find_spec("rapidocr"):
+        return sys.executable
+    return _made_once("ocr", _install_ocr) / "bin" / "python"
 
 
 def server_programs():
@@ -89,6 +96,11 @@ def _install_nanobot(folder):
 def _install_whisper(folder):
     _run(sys.executable, "-m", "venv", folder)
     _run(folder / "bin" / "pip", "install", "--quiet", *WHISPER_PACKAGES)
+
+
+def _install_ocr(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    _run(folder / "bin" / "pip", "install", "--quiet", "--editable", ".[ocr]")
 
 
 def _install_llama_cpp(folder):
