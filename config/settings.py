@@ -297,6 +297,8 @@ SPECTACULAR_SETTINGS = {
         "OutboundStatus": "chat.models.OutboundMessage.Status",
         "ProviderKind": "providers.models.Provider.Kind",
         "SearchEngineKind": "research.models.engine_kinds",
+        "SitePageState": "research.models.SitePage.State",
+        "SiteSourceStatus": "research.models.SiteSource.Status",
         "StationState": "chat.inspection.traces.STATES",
         "WorkspaceState": "tenants.models.Workspace.State",
         "SessionStatus": "chat.models.Session.Status",

@@ -19,6 +19,7 @@ from research.api.gaps import KnowledgeGapViewSet
 from research.api.knowledge_bases import KnowledgeBaseViewSet
 from research.api.reports import ReportViewSet
 from research.api.search_engines import SearchEngineViewSet
+from research.api.sources import SiteSourceViewSet
 from tenants.admin.cells import cells_page, drain_page
 from tenants.admin.invitation import invitation_page
 from tenants.admin.workspace_settings import settings_page
@@ -36,6 +37,7 @@ api.register("http-tools", HttpToolViewSet)
 api.register("knowledge-bases", KnowledgeBaseViewSet)
 api.register("knowledge-bases/<uuid:base_id>/documents", DocumentViewSet)
 api.register("knowledge-gaps", KnowledgeGapViewSet)
+api.register("knowledge-bases/<uuid:base_id>/sources", SiteSourceViewSet)
 api.register("search-engines", SearchEngineViewSet)
 api.register("pipelines", PipelineViewSet)
 api.register("bots", BotViewSet)

@@ -18,8 +18,9 @@ class ResearchConfig(AppConfig):
         from research.knowledge.bases import documents_of
         from research.knowledge.documents import stored_bytes
         from research.knowledge.vector_index import drop_hnsw_indexes
-        from research.models import KnowledgeBase, SearchEngine
+        from research.models import KnowledgeBase, SearchEngine, SiteSource
         from research.runner.run import RESEARCH
+        from research.sites.actions import documents_of_source, sources_of_base
         from research.tool import SEARCH_KNOWLEDGE
         from tenants.dependants import dependants_of
         from tenants.workspaces.deletion import CLEANUP_HOOKS
@@ -31,6 +32,8 @@ class ResearchConfig(AppConfig):
         register_linked_model("knowledge_bases", KnowledgeBase)
         register_linked_model("search_engines", SearchEngine)
         dependants_of(KnowledgeBase)(documents_of)
+        dependants_of(KnowledgeBase)(sources_of_base)
+        dependants_of(SiteSource)(documents_of_source)
         parsing.parser = SubprocessParser()
         EXTRA_BYTE_COUNTERS.append(stored_bytes)
         CLEANUP_HOOKS.append(drop_hnsw_indexes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from yarl import URL
 
-_TRACKING_PARAMETERS = ("utm_", "fbclid", "gclid", "msclkid", "mc_cid", "mc_eid", "igshid")
+TRACKING_PARAMETERS = ("utm_", "fbclid", "gclid", "msclkid", "mc_cid", "mc_eid", "igshid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,6 @@ def canonical_url(url: str) -> str:
     except ValueError:
         return url
     query = sorted(
-        pair for pair in parsed.query.items() if not pair[0].startswith(_TRACKING_PARAMETERS)
+        pair for pair in parsed.query.items() if not pair[0].startswith(TRACKING_PARAMETERS)
     )
     return f"{host}{port}{parsed.path.rstrip('/')}{URL().with_query(query)}"

@@ -39,6 +39,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
             "Knowledge bases": "research.knowledgebase",
             "Documents": "research.document",
             "Knowledge gaps": "research.knowledgegap",
+            "Sources": "research.sitesource",
             "Search engines": "research.searchengine",
         },
     ),

@@ -1,3 +1,3 @@
 """Admin pages for knowledge bases, documents and search engines."""
 
-from research.admin import documents, gaps, knowledge_bases, search_engines  # noqa: F401
+from research.admin import documents, gaps, knowledge_bases, search_engines, sources  # noqa: F401

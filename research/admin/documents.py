@@ -99,7 +99,7 @@ class AddDocumentsForm(forms.Form):
         label="Keep documents that have the same name",
         required=False,
         widget=widgets.UnfoldBooleanWidget,
-        help_text="Otherwise, a document with the same file name or URL is replaced.",
+        help_text="Otherwise, a file with the same name is replaced. A URL is never stored twice.",
     )
 
     def clean(self) -> None:
@@ -179,7 +179,7 @@ def _add_or_replace(form: AddDocumentsForm, saved: set[UUID], content: dict[str,
         _require_supported(file)
     title = data["title"] if data["title"] and len(form.contents()) == 1 else None
     copies = [e for e in documents.find_copies(data["base"].id, **content) if e.id not in saved]
-    replaces = copies and not data["keep_both"]
+    replaces = copies and ("url" in content or not data["keep_both"])
     document = copies[0] if replaces else Document(base=data["base"])
     saved.add(documents.save_document(document, title=title, **content).id)
     if not replaces:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from chat.usage.quotas import admit_bytes
 from research.knowledge.chunking import ChunkedDocument
@@ -28,6 +28,7 @@ from research.models import (
     Passage,
     Piece,
 )
+from research.page_urls import url_key
 from research.parsers.protocol import Section
 from tenants import audit
 from tenants.errors import Fenced, Refusal
@@ -55,6 +56,10 @@ class DocumentTooLarge(Refusal):
         super().__init__(f"The file is larger than {settings.MAX_DOCUMENT_BYTES >> 20} MiB.")
 
 
+class DuplicateURL(Refusal):
+    code = "duplicate_url"
+
+
 class NotFound(Fenced):
     status = 404
     code = "not_found"
@@ -80,18 +85,32 @@ def file_from_text(text: str) -> File:
 
 
 def save_document(
-    document: Document, *, title: str | None = None, file: File | None = None, url: str = ""
+    document: Document,
+    *,
+    title: str | None = None,
+    file: File | None = None,
+    url: str = "",
+    is_sync: bool = False,
 ) -> Document:
     """Create or update a document, and queue it for indexing.
 
-    Searches return the document's old passages until indexing succeeds.
+    Searches return the document's old passages until indexing succeeds. If the base already has a
+    new document's URL, that document is refreshed and returned instead. With both `url` and `file`,
+    the file is what was fetched. Unless `is_sync`, a source's document becomes the user's.
     """
+    if url and not is_sync:
+        document = _document_for_url(document, url)
     is_new = document._state.adding
     if not is_new:
         document = lock_document(document.id)
+    if (url or file) and not is_sync:
+        document.is_crawled = False
     if url:
-        document.url, document.name, document.stage = url, "", Document.Stage.FETCH
+        document.url, document.name, document.url_key = url, "", url_key(url)
+        document.stage = Document.Stage.READ if file else Document.Stage.FETCH
+        document.redirect_key = document.redirect_key if is_sync else ""
     elif file:
+        document.url_key = document.redirect_key = ""
         document.url, document.stage = "", Document.Stage.READ
         document.name = _stored_name(file)
     elif document.stage != Document.Stage.FETCH:
@@ -119,8 +138,39 @@ def find_copies(base_id: UUID, *, file: File | None = None, url: str = "") -> li
     name = _stored_name(file) if file else ""
     if not (name or url):
         return []
-    copies = Document.objects.filter(base_id=base_id, name=name, url=url)
+    copies = Document.objects.filter(base_id=base_id, name=name)
+    if url:
+        for older in copies.filter(url_key="").exclude(url="").only("url"):
+            copies.filter(id=older.id).update(url_key=url_key(older.url))
+        key = url_key(url)
+        copies = copies.filter(Q(url_key=key) | Q(redirect_key=key))
     return list(copies.exclude(error=BEING_DELETED["error"]).order_by("-created_at"))
+
+
+def _document_for_url(document: Document, url: str) -> Document:
+    """Lock the base, and return the document that a URL must be saved in."""
+    copies = find_copies(document.base_id, url=url)
+    if not copies or document in copies:
+        return document
+    if document._state.adding:
+        return copies[0]
+    raise DuplicateURL(f"The knowledge base already has this URL, as “{copies[0]}”.")
+
+
+def record_redirect(document: Document, final_url: str) -> None:
+    """Note where a document's URL leads, or raise `DuplicateURL` if the base has that page."""
+    lock_base(document.base_id)
+    key = url_key(final_url)
+    if key == url_key(document.url):
+        key = ""
+    elif not document.digest:
+        for other in find_copies(document.base_id, url=final_url):
+            if other != document:
+                raise DuplicateURL(
+                    f"The URL redirects to a page that the knowledge base already has: “{other}”."
+                )
+    document.redirect_key = key
+    save(document, "redirect_key")
 
 
 def _stored_name(file: File) -> str:
@@ -129,7 +179,7 @@ def _stored_name(file: File) -> str:
 
 def reindex_document(document: Document) -> Document:
     """Queue a document for reindexing. A document with a URL is fetched again first."""
-    return save_document(document, url=document.url)
+    return save_document(document, url=document.url, is_sync=True)
 
 
 def delete_document(document: Document) -> None:

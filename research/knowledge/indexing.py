@@ -96,7 +96,7 @@ class _Indexer:
                 await self._embed()
         except _BaseChanged:
             await self._commit(self._restart)
-        except (Unreadable, OverQuota) as error:
+        except (Unreadable, OverQuota, documents.DuplicateURL) as error:
             await self._commit(self._fail, str(error))
         except subprocesses.SubprocessFailed as error:
             await self._commit(self._fail, f"The document could not be read. {error}")
@@ -108,8 +108,8 @@ class _Indexer:
             await self._commit(self._fail, reason, error.retryable, error.retry_after)
 
     async def _fetch(self) -> None:
-        file, _ = await fetch(self.document.url, settings.MAX_DOCUMENT_BYTES, FETCH_SECONDS)
-        await self._commit(self._store_file, file)
+        file, url = await fetch(self.document.url, settings.MAX_DOCUMENT_BYTES, FETCH_SECONDS)
+        await self._commit(self._store_file, file, url)
 
     async def _read(self) -> None:
         cut = await subprocesses.indexing_pool.call(
@@ -185,7 +185,8 @@ class _Indexer:
         self._advance_to(Stage.EMBED if self.base.embedding_model else "")
         self.base.passage_count = base.passage_count
 
-    def _store_file(self, file: documents.File) -> None:
+    def _store_file(self, file: documents.File, final_url: str) -> None:
+        documents.record_redirect(self.document, final_url)
         self._advance_to(Stage.READ)
         documents.store_file(self.document, file)
 

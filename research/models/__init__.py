@@ -14,6 +14,7 @@ from research.models.knowledge import (
     RealField,
     validate_language,
 )
+from research.models.sources import SitePage, SiteSource
 
 __all__ = [
     "MAX_NAME_LENGTH",
@@ -28,6 +29,8 @@ __all__ = [
     "Posting",
     "RealField",
     "SearchEngine",
+    "SitePage",
+    "SiteSource",
     "engine_kinds",
     "validate_language",
 ]

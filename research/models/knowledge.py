@@ -96,6 +96,12 @@ class Document(LeasedWork):
     """Whether a user set the title. If not, the title comes from the content."""
     name = models.CharField("file name", max_length=MAX_NAME_LENGTH, blank=True)
     url = models.CharField("URL", max_length=MAX_URL_LENGTH, blank=True)
+    url_key = models.CharField(max_length=64, default="", db_default="", editable=False)
+    """The `url_key()` of `url`. An older row has none until its base is next searched by URL."""
+    redirect_key = models.CharField(max_length=64, default="", db_default="", editable=False)
+    """The `url_key()` of the address that `url` redirects to."""
+    is_crawled = models.BooleanField(default=False, db_default=False, editable=False)
+    """Whether a source added the document, and so may remove it."""
     content_type = models.CharField(max_length=200, blank=True)
     size = models.PositiveBigIntegerField(default=0)
     digest = models.CharField(max_length=64, blank=True)
@@ -122,6 +128,8 @@ class Document(LeasedWork):
         indexes = [
             due_index(),
             models.Index(fields=["workspace", "base", "created_at"], name="document_listing"),
+            models.Index(fields=["workspace", "base", "url_key"], name="document_url"),
+            models.Index(fields=["workspace", "base", "redirect_key"], name="document_redirect"),
             models.Index(
                 fields=["workspace", "base"],
                 condition=models.Q(hidden_count__gt=0),

@@ -48,7 +48,7 @@ class SetUpInline(ListInline):
 
 class SetUpAdmin(ConfigurationAdmin):
     change_form_after_template = "tenants/conditions.html"
-    actions_that_save_first = ("test_connection", "connect_again")
+    actions_that_save_first = ("test_connection", "connect_again", "sync_now")
 
     def form_class(self, request: HttpRequest, obj: Any) -> type[forms.ModelForm]:
         form: type[forms.ModelForm] = self.form

@@ -4,6 +4,7 @@ import json
 
 from tests.support.servers import Gate, streams
 from tests.support.services.search_servers import PageServer, SearxngServer
+from tests.support.services.site_server import SiteServer, html
 from tests.support.waiting import eventually
 
 
@@ -43,3 +44,17 @@ def test_the_command_shows_a_folders_progress_and_failures(deployment):
     base = deployment.api.all("/knowledge-bases")[-1]["id"]
     assert deployment.api.search(base, "walrus")[0]["title"] == "long.txt"
     assert deployment.api.upload(base, "big.png", b"x" * 2**21)["status"] == "pending"
+
+
+def test_a_crawl_survives_a_kill_without_fetching_a_page_again(deployment):
+    api, gate = deployment.api, Gate()
+    base = api.create("/knowledge-bases", name="Crawled")["id"]
+    with SiteServer() as site:
+        site.pages = {"/": html("Home", "a", "b"), "/a": html("Apples"), "/b": gate}
+        api.create(f"/knowledge-bases/{base}/sources", url=site.address)
+        eventually(lambda: gate.arrivals)
+        site.pages["/b"] = html("Bananas")
+        deployment.kill_and_await("worker")
+        eventually(lambda: api.get(f"/knowledge-bases/{base}")["documents"]["ready"] == 3)
+    assert site.requests == ["/robots.txt", "/", "/a", "/b", "/b"]
+    api.expect(204, "DELETE", f"/knowledge-bases/{base}")

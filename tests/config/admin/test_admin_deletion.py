@@ -11,7 +11,7 @@ from bots.models import Bot
 from chat.models import Contact, Delivery, Link, Message, OutboundMessage, Session
 from pipelines.models import Pipeline
 from providers.models import Provider
-from research.models import Document, KnowledgeBase, SearchEngine
+from research.models import Document, KnowledgeBase, SearchEngine, SiteSource
 from tenants.admin_base.current_workspace import admin_url
 from tenants.configuration import save_configuration
 from tenants.models import ApiKey, Invitation, Member, OperatorKey, Workspace
@@ -109,7 +109,7 @@ def test_every_kind_of_row_lists_its_dependants_and_keeps_what_it_says(
     assert listed_on(pages(ApiKey, tenant.rows(ApiKey)[0].id)[0]) == invited
     messages, sessions = ids(Message), ids(Session)
 
-    order = [Bot, Pipeline, HttpTool, McpServer, SearchEngine, KnowledgeBase, Provider]
+    order = [Bot, Pipeline, HttpTool, McpServer, SearchEngine, SiteSource, KnowledgeBase, Provider]
     order += [Document, Link, Invitation, ApiKey]
     request = operator.get("/admin/").wsgi_request
     pages_by_kind = admin.site._registry.items()

@@ -7,7 +7,7 @@ from django.apps import apps
 
 from bots.models import Connection
 from chat.privacy.retention import start_new_retentions
-from research.models import KnowledgeGap, SearchEngine
+from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
 from tenants.context import COMMAND_LINE
 from tenants.models import CommittedWrite, TenantModel, WorkFailure
 from tenants.permissions import Role
@@ -58,6 +58,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
         SearchEngine.objects.create(name=text, kind="brave", base_url=text, api_key="furnished-key")
         ids = dict.fromkeys(("id", "key"), uuid4())  # The API finds a gap by its key.
         KnowledgeGap.objects.create(attempt_id=accepted["attempt_id"], question=text, **ids)
+        source = SiteSource.objects.create(base_id=base, url=text, status="failed", error=text)
+        SitePage.objects.create(source=source, url=text, state="failed", reason=text)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

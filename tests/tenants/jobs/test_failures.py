@@ -26,7 +26,8 @@ from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
 from research.knowledge import indexing
-from research.models import Document
+from research.models import Document, SiteSource
+from research.sites import crawl
 from tenants.jobs.event_loop import run_on_loop
 from tenants.jobs.executor import until_idle
 from tenants.jobs.failures import GIVE_UP, MAX_FAILURES
@@ -121,6 +122,14 @@ def document(tenant, callback, breaks):
     assert [(d["status"], d["error"]) for d in tenant.documents(base)] == [("failed", REASON)]
 
 
+def site_source(tenant, callback, breaks):
+    breaks(crawl, "_begin")
+    path = f"/knowledge-bases/{tenant.create('/knowledge-bases', name='Base')['id']}/sources"
+    tenant.create(path, url=callback.url, refresh_hours=0)
+    yield
+    assert [(each["status"], each["error"]) for each in tenant.all(path)] == [("failed", REASON)]
+
+
 def bot_connection(tenant, callback, breaks):
     breaks(connections, "acquire_lease")
     bot = tenant.new_bot()
@@ -169,6 +178,7 @@ CASES = {
     Delivery: delivery,
     Attachment: attachment,
     Document: document,
+    SiteSource: site_source,
     Connection: bot_connection,
     OutboundMessage: scheduled_message,
     PeerSend: peer_wait,

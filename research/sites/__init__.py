@@ -1,0 +1,1 @@
+"""Crawl web sites into knowledge bases, and keep their documents in sync."""

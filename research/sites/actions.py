@@ -1,0 +1,120 @@
+"""Save, sync and delete sources. Each function locks the base, and then the source."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+
+from research.knowledge.documents import NotFound, after_commit_in_units, lock_base
+from research.models import Document, KnowledgeBase, SitePage, SiteSource
+from research.page_urls import clean_url, url_key
+from research.sites.pages import pages_of, release_document
+from tenants import audit
+from tenants.configuration import delete_configuration, save_configuration
+from tenants.dependants import Dependants
+from tenants.jobs.wakeups import wake
+from tenants.queries.compiled import save
+from tenants.unit_of_work import database_now
+
+DELETION_BATCH_SIZE = 20
+_SETTINGS = ("url", "refresh_hours", "max_pages")
+
+
+def save_source(source: SiteSource) -> None:
+    """Create or change a source. A new URL or page limit starts a sync."""
+    lock_base(source.base_id)
+    wanted, before = {name: getattr(source, name) for name in _SETTINGS}, None
+    if not source._state.adding:
+        before = _lock_source(source.id)
+        source.refresh_from_db()  # A crawl may have written its progress since the row was loaded.
+        for name, value in wanted.items():
+            setattr(source, name, value)
+    source.clean_fields(exclude=["workspace", "base"])
+    check_url_is_new(source)
+    save_configuration(source)
+    if before is None or before.url != source.url:
+        pages_of(source).update(version={})  # The stored links were chosen for the old path.
+        source.scope = ""
+        save(source, "scope")
+        _start(source)
+    elif before.max_pages != source.max_pages:
+        _start(source)
+    elif before.refresh_hours != source.refresh_hours and not source.is_running:
+        hours, last = source.refresh_hours, source.synced_at or database_now()
+        source.due_at = last + timedelta(hours=hours) if hours else None
+        save(source, "due_at")
+
+
+def check_url_is_new(source: SiteSource) -> None:
+    if not clean_url(source.url):
+        raise ValidationError({"url": "This URL is not valid, or is too long once it is encoded."})
+    others = SiteSource.objects.filter(base_id=source.base_id).exclude(id=source.id)
+    if url_key(source.url) in map(url_key, others.values_list("url", flat=True)):
+        raise ValidationError({"url": "The knowledge base already has a source with this URL."})
+
+
+def sync_source(source: SiteSource) -> SiteSource:
+    """Start a sync now. A sync that is already running simply continues."""
+    lock_base(source.base_id)
+    source = _lock_source(source.id)
+    if not source.is_running:
+        _start(source)
+        audit.record("source.sync_requested", source)
+    return source
+
+
+def delete_source(source: SiteSource) -> None:
+    """Delete a source and its documents. Many documents are deleted in batches after the commit."""
+    if _delete_batch(source):
+        SiteSource.objects.filter(id=source.id).update(
+            status=SiteSource.Status.FAILED,
+            error="This is being deleted. If it stays, delete it again.",
+            lease_token=None,
+            due_at=None,
+        )
+        after_commit_in_units(_delete_the_rest, source)
+
+
+def documents_of_source(source: SiteSource) -> Iterator[Dependants]:
+    shared = SitePage.objects.filter(document__base=source.base_id).exclude(source=source)
+    rows = Document.objects.filter(is_crawled=True, site_pages__source=source)
+    yield Dependants(rows.exclude(id__in=shared.values("document")), "will be deleted")
+
+
+def sources_of_base(base: KnowledgeBase) -> Iterator[Dependants]:
+    rows = SiteSource.objects.filter(base=base)
+    yield Dependants(rows, "will be deleted", list_filter={"base__id__exact": base.id})
+
+
+def _delete_batch(source: SiteSource) -> bool:
+    """Delete some documents, and the source with the last of them. Return whether any are left."""
+    lock_base(source.base_id)
+    source = _lock_source(source.id)
+    stored = pages_of(source).filter(document__isnull=False)
+    for page in stored[:DELETION_BATCH_SIZE]:
+        release_document(page)
+    if stored.exists():
+        return True
+    delete_configuration(source)
+    return False
+
+
+def _delete_the_rest(unit: Any, source: SiteSource) -> None:
+    while unit(_delete_batch)(source):
+        pass
+
+
+def _start(source: SiteSource) -> None:
+    # Clearing the lease fences any worker that is crawling.
+    source.status, source.error = SiteSource.Status.PENDING, ""
+    source.lease_token, source.due_at = None, database_now()
+    save(source, "status", "error", "lease_token", "due_at")
+    wake(source)
+
+
+def _lock_source(source_id: UUID) -> SiteSource:
+    if source := SiteSource.objects.select_for_update(no_key=True).filter(id=source_id).first():
+        return source
+    raise NotFound("There is no such source in this workspace.")
