@@ -18,6 +18,7 @@ from unfold.decorators import display
 
 from research.knowledge import documents
 from research.models import MAX_TITLE_LENGTH, Document, KnowledgeBase
+from research.parsers.extensions import FORMAT_NAMES
 from research.parsers.formats import detect_format
 from research.parsers.protocol import Unreadable
 from tenants.admin_base.bulk_actions import run_for_each
@@ -30,7 +31,7 @@ from tenants.outbound import validate_public_url
 
 PASSAGES_SHOWN = 5
 
-_FORMATS = f"Text, Markdown, HTML, PDF, DOCX or CSV, up to {settings.MAX_DOCUMENT_BYTES >> 20} MiB"
+_FORMATS = f"Use {FORMAT_NAMES}, up to {settings.MAX_DOCUMENT_BYTES >> 20} MiB"
 _OLD_TEXT_STAYS = "Searches find the old text until the new text is ready."
 
 

@@ -12,6 +12,7 @@ from research.knowledge.bm25 import score_passages
 from research.knowledge.tokenizer import tokenize
 from research.parsers.formats import read
 from research.parsers.protocol import ParsedDocument, ParseWarning, Section, Unreadable
+from research.parsers.tables.splitting import split_tables
 
 MIN_PASSAGE_LENGTH, MAX_PASSAGE_LENGTH = 400, 1500
 MAX_PASSAGES = 20_000
@@ -111,13 +112,13 @@ def _split_into_passages(reading: ParsedDocument) -> list[Section]:
 def _chunks(text: str) -> Iterator[str]:
     """Split text into chunks. Short paragraphs are joined, and only very long ones are split."""
     chunk = ""
-    for paragraph in re.split(r"\n{2,}", text):
-        joined = f"{chunk}\n\n{paragraph}" if chunk else paragraph
+    for header, paragraph in split_tables(re.split(r"\n{2,}", text), MAX_PASSAGE_LENGTH):
+        joined = f"{chunk}\n\n{paragraph}" if chunk else header + paragraph
         if len(joined) <= MAX_PASSAGE_LENGTH:
             chunk = joined
         elif len(paragraph) <= MAX_PASSAGE_LENGTH:
             yield chunk
-            chunk = paragraph
+            chunk = header + paragraph
         else:
             *whole, chunk = TextSplitter(MAX_PASSAGE_LENGTH).chunks(joined) or [""]
             yield from whole

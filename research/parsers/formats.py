@@ -1,10 +1,17 @@
 """Parse a file of any supported format. This runs in a subprocess, without Django."""
 
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
 from importlib import import_module
 from pathlib import PurePosixPath
 
-from research.parsers.extensions import BY_EXTENSION, BY_MEDIA_TYPE, Format
+from research.parsers.extensions import (
+    BY_EXTENSION,
+    BY_MEDIA_TYPE,
+    FORMAT_NAMES,
+    OLE_SIGNATURE,
+    Format,
+)
 from research.parsers.protocol import (
     FileHints,
     ParsedDocument,
@@ -16,17 +23,25 @@ from research.parsers.protocol import (
 from research.parsers.titles import real_title
 from tenants.lib.text import sanitize_for_postgres
 
+_EXCEL_TYPE = "application/vnd.ms-excel"  # Windows also uses this type for CSV files.
 _GENERIC_TYPES = {
     "",
     "application/download",
     "application/force-download",
     "application/octet-stream",
-    "application/vnd.ms-excel",  # Windows uses this type for CSV files.
+    _EXCEL_TYPE,
     "application/x-download",
     "application/zip",
     "binary/octet-stream",
 }
 _SIGNATURES: dict[bytes, Format] = {b"%pdf-": "pdf", b"<!doctype html": "html", b"<html": "html"}
+_ARCHIVE_MEMBERS: dict[bytes, Format] = {
+    b"word/document": "docx",
+    b"ppt/presentation": "pptx",
+    b"xl/workbook": "spreadsheet",
+    b"opendocument.spreadsheet": "spreadsheet",
+}
+_MODULES = {"spreadsheet": "tables.spreadsheet"}
 
 
 def read(
@@ -39,7 +54,8 @@ def read(
     if not content:
         raise Unreadable("The file is empty.")
     # Each parser imports its own library, so only the library that is needed is loaded.
-    parser = import_module(f"research.parsers.{detect_format(name, content, content_type)}")
+    kind = detect_format(name, content, content_type)
+    parser = import_module(f"research.parsers.{_MODULES.get(kind, kind)}")
     reading: ParsedDocument = parser.read(content, FileHints(content_type, language, url))
     sections = [
         Section(_clean_text(section.text), _one_line(section.heading), section.page)
@@ -59,11 +75,8 @@ def read_as_text(name: str, content: bytes) -> tuple[str, list[str]]:
 
     A text file of any other type, such as JSON or a log, is read as plain text.
     """
-    is_text = b"\0" not in content[:8192] or content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-    is_other = PurePosixPath(name).suffix.lower() not in ("", *BY_EXTENSION)
-    is_plain = is_other and is_text and not content.startswith(b"%PDF-")
     parts, place = [], ""
-    reading = read(name, content, "text/plain" if is_plain else "")
+    reading = _read_attachment(name, content)
     for section in reading.sections:
         if section.place and section.place != place:
             parts.append(f"[{section.place}]" if section.page else f"# {section.place}")
@@ -72,7 +85,40 @@ def read_as_text(name: str, content: bytes) -> tuple[str, list[str]]:
     return "\n\n".join(parts), [each.message for each in reading.warnings]
 
 
+def _read_attachment(name: str, content: bytes) -> ParsedDocument:
+    extension = PurePosixPath(name).suffix.lower()
+    kind = BY_EXTENSION.get(extension)
+    # A question about a JSON file is often about its source, such as why it is not valid.
+    is_plain = extension and kind in (None, "json", "email")
+    if not is_plain or not _is_text(content) or content.startswith(b"%PDF-"):
+        return read(name, content)
+    if kind == "email":
+        with suppress(Unreadable):
+            return read(name, content)
+    return read("", content, "text/plain")
+
+
+def _is_text(content: bytes) -> bool:
+    return b"\0" not in content[:8192] or content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+
+
 def detect_format(name: str, content: bytes, content_type: str) -> Format:
+    kind = _declared_format(name, content, content_type)
+    is_binary = content.startswith((b"PK\x03\x04", OLE_SIGNATURE))
+    if kind == "csv" and is_binary:
+        return "spreadsheet"
+    if kind != "spreadsheet" or is_binary or not _is_text(content):
+        return kind
+    # Many programs export a web page or delimited text under the name of a spreadsheet.
+    if (
+        b"urn:schemas-microsoft-com:office:spreadsheet" in content[:2048]
+        and b"<Workbook" in content
+    ):
+        raise Unreadable("The XML format of Excel 2003 is not supported. Save the file as .xlsx.")
+    return "html" if b"<table" in content.replace(b"\0", b"").lower() else "csv"
+
+
+def _declared_format(name: str, content: bytes, content_type: str) -> Format:
     media_type = content_type.partition(";")[0].strip().lower()
     extension = PurePosixPath(name.replace("\\", "/")).suffix.lower()
     if media_type == "text/plain":
@@ -85,8 +131,11 @@ def detect_format(name: str, content: bytes, content_type: str) -> Format:
         raise _unsupported(media_type)
     if extension in BY_EXTENSION:
         return BY_EXTENSION[extension]
-    if content.startswith(b"PK\x03\x04") and b"word/document" in content:
-        return "docx"
+    for member, packed in _ARCHIVE_MEMBERS.items():
+        if content.startswith(b"PK\x03\x04") and member in content:
+            return packed
+    if media_type == _EXCEL_TYPE:
+        return "spreadsheet"
     prefix = content[:1024].lstrip().lower()
     for signature, recognised in _SIGNATURES.items():
         if prefix.startswith(signature):
@@ -99,10 +148,9 @@ def detect_format(name: str, content: bytes, content_type: str) -> Format:
 def _unsupported(kind: str) -> Unreadable:
     if kind in (".doc", "application/msword"):
         return Unreadable("The old .doc format is not supported. Save the file as .docx.")
-    return Unreadable(
-        f"The format {_one_line(kind[:100])} is not supported. "
-        "Use plain text, Markdown, HTML, PDF, DOCX, CSV or TSV."
-    )
+    if kind in (".ppt", "application/vnd.ms-powerpoint"):
+        return Unreadable("The old .ppt format is not supported. Save the file as .pptx.")
+    return Unreadable(f"The format {_one_line(kind[:100])} is not supported. Use {FORMAT_NAMES}.")
 
 
 def _clean_text(text: str) -> str:

@@ -100,8 +100,9 @@ def _labelled(labels: list[str], rows: Sequence[Row]) -> Iterator[str]:
     group = ""
     for row in rows:
         if len(labels) > 1 and is_lone(row):
-            # A cell that is merged across the table names the rows below it.
-            group = f"{row[0]}\n" if len(row) >= len(labels) and len(row[0]) <= 100 else ""
+            # A cell that is merged across the table names the rows below it. Two cells can be
+            # equal by chance.
+            group = f"{row[0]}\n" if len(row) >= len(labels) > 2 and len(row[0]) <= 100 else ""
             yield row[0]
         elif row is rows[-1] and len(row) < len(labels) and _NOTE.fullmatch(row[0]):
             yield _plain(row)

@@ -94,7 +94,8 @@ def _is_stacked(header: Sequence[Row]) -> bool:
         groups = list(filter(None, upper))
         is_merged = any(left and left == right for left, right in pairwise(upper))
         has_repeats = len(set(lower)) < len(lower)
-        has_gaps = "" in upper and len(groups) > 1 and (has_repeats or not upper[0])
+        is_title = upper[0] and not has_repeats and _names(groups) * 2 <= len(groups)
+        has_gaps = "" in upper and len(groups) > 1 and not is_title
         spans_both_rows = bool(upper[0]) and lower[0] in ("", upper[0])
         has_units = all(map(_UNIT.fullmatch, filter(None, lower[1:])))
         if not (is_merged or has_gaps or spans_both_rows or has_units):
@@ -108,7 +109,8 @@ def _is_header(header: Sequence[Row], body: Sequence[Row]) -> bool:
     if (
         len(labels) < usual_width(body)
         or is_lone(header[0])
-        or not could_be_header(labels)
+        or not all(map(could_be_header, header))
+        or len(set(filled)) * 4 < len(filled) * 3
         or len(set(filled)) * 2 <= len(labels) - (not labels[0])
         or _has_better_header(labels, body)
         or _has_labels_beside_values(labels, body)
@@ -117,7 +119,7 @@ def _is_header(header: Sequence[Row], body: Sequence[Row]) -> bool:
     columns = [(label, _column(body, column)) for column, label in enumerate(labels) if label]
     for label, cells in columns:
         # A column of years under a year is data, and so is a column of dates under a date.
-        if kind_of(label) != "text" and _share(cells, kind_of(label)) > 0.5:
+        if kind_of(label) in ("year", "date") and _share(cells, kind_of(label)) > 0.5:
             return False
     values = [column for column in _value_columns(body) if _cell(labels, column)]
     if len(header) > 1:

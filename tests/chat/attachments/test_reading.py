@@ -150,7 +150,7 @@ def test_tools_find_only_the_attachments_that_the_model_was_shown(tenant, model)
 def test_the_model_and_the_attempt_are_told_why_a_file_was_not_read(tenant, model):
     with Server(status(404)) as server:
         cases = {
-            "format .xlsx is not supported": file("a.xlsx", b"PK\x03\x04\0\0"),
+            "format .odt is not supported": file("a.odt", b"PK\x03\x04\0\0"),
             "damaged": file("b.pdf", pdf("Cut")[:60]),
             "probably a scan": file("c.pdf", pdf("")),
             "encrypted": file("d.pdf", pdf("Locked", encrypted=True)),

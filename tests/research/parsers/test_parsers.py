@@ -220,7 +220,7 @@ UNREADABLE_FILES = [
     ("cut.docx", b"PK\x03\x04" + bytes(50), "truncated"),
     ("binary.txt", bytes(range(256)), "binary"),
     ("unmarked-utf-16.txt", "Some words".encode("utf-16-le"), "save it as UTF-8"),
-    ("slides.pptx", b"PK\x03\x04", r"\.pptx is not supported.*Markdown, HTML, PDF, DOCX, CSV"),
+    ("slides.odp", b"PK\x03\x04", r"\.odp is not supported.*Markdown, HTML, PDF, DOCX, CSV"),
     ("empty.md", b"", "empty"),
     ("blank.txt", b" \r\n", "no text"),
     ("blank.csv", b",,\n", "no text"),
