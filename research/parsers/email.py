@@ -79,6 +79,8 @@ class _Reader:
                 raise Unreadable("It is damaged or truncated.")
             if not name and not part.is_multipart() and not content.strip():
                 return
+            if part.get_content_maintype() == "multipart":  # Its boundaries are missing.
+                media_type = "text/plain"
             if charset := part.get_content_charset():
                 media_type += f"; charset={charset}"
             if formats.detect_format(name, content, media_type) == "email":
@@ -106,7 +108,7 @@ def read(content: bytes, labels: FileHints) -> ParsedDocument:
     reader = _Reader(labels.language)
     subject = reader.read_file(content, "", 0)
     unread = list_warning("unread_attachments", "These parts were not read", reader.unread)
-    return ParsedDocument(subject, reader.sections, [*unread, *reader.warnings[:20]])
+    return ParsedDocument(subject, reader.sections, [*unread, *reader.warnings])
 
 
 def _messages(content: bytes) -> Iterator[Any]:

@@ -37,6 +37,18 @@ def find_header(rows: Sequence[Row]) -> tuple[int, int] | None:
         )
         if not is_title:
             break
+    return _header_below_notes(rows)
+
+
+def _header_below_notes(rows: Sequence[Row]) -> tuple[int, int] | None:
+    """Find a row of column names above columns of values, with only text above it."""
+    for start, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        body = [each for each in rows[start + 1 : start + SAMPLE_ROWS] if not is_lone(each)]
+        if len(body) < 3 or not could_be_header(row):
+            break
+        is_named = len(row) > 2 and all(row) and _names(row) > max(1, _names(body[0]))
+        if is_named and not could_be_header(body[0]) and _is_header([row], body):
+            return start, start + 1
     return None
 
 

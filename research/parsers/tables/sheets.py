@@ -1,9 +1,9 @@
 """A spreadsheet's cells as its readers collect them, and the document that they make."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, pairwise, product
 
 from openpyxl.utils import get_column_letter
 
@@ -16,6 +16,7 @@ from research.parsers.protocol import (
     within_limit,
 )
 from research.parsers.records import Row, table_paragraphs
+from research.parsers.tables.cells import kind_of
 
 MAX_CELLS = 5_000_000
 """The limit for a sheet's rows that have text, times its columns that have text."""
@@ -71,7 +72,8 @@ def workbook_document(title: str, sheets: Iterable[Sheet]) -> ParsedDocument:
     sections, characters = [], 0
     places = defaultdict(list)
     for sheet in sheets:
-        text = "\n\n".join(within_limit(table_paragraphs(_visible_rows(sheet))))
+        paragraphs = chain.from_iterable(map(table_paragraphs, _tables(sheet)))
+        text = "\n\n".join(within_limit(paragraphs))
         check_length(characters := characters + len(text))
         sections.append(Section(text, sheet.name))
         for code, place in sheet.problems:
@@ -86,8 +88,8 @@ def workbook_document(title: str, sheets: Iterable[Sheet]) -> ParsedDocument:
     return ParsedDocument(title, sections, warnings)
 
 
-def _visible_rows(sheet: Sheet) -> list[Row]:
-    """Return the rows without empty columns, and with one empty row for each run of them."""
+def _tables(sheet: Sheet) -> Iterator[list[Row]]:
+    """Yield the visible cells without empty columns, and with one empty row for each run."""
     used_rows, used_columns = ({cell[axis] for cell in sheet.cells} for axis in (0, 1))
     if used_rows & sheet.hidden_rows or used_columns & sheet.hidden_columns:
         sheet.warn("hidden_cells")
@@ -105,7 +107,29 @@ def _visible_rows(sheet: Sheet) -> list[Row]:
             table.append([])
         table.append([sheet.cells.get((row, column), "") for column in ordered])
         previous = row
-    return table
+    start = 0
+    for end, (left, right) in enumerate(pairwise(ordered), 1):
+        is_gap = any(between not in sheet.hidden_columns for between in range(left + 1, right))
+        if is_gap and _are_separate(table, start, end):
+            yield [row[start:end] for row in table]
+            start = end
+    yield [row[start:] for row in table]
+
+
+def _are_separate(table: list[Row], start: int, gap: int) -> bool:
+    """Return whether two tables stand side by side, because an empty column can also be padding.
+
+    They do if they end in different rows, and the rows on the right have their own names.
+    """
+    left = [index for index, row in enumerate(table) if len(set(row[start:gap]) - {""}) > 1]
+    right = [
+        index for index, row in enumerate(table) if len(row) > gap + 1 and all(row[gap : gap + 2])
+    ]
+    if not left or len(right) < 2 or left[-1] == right[-1]:
+        return False
+    return all(kind_of(table[index][gap]) == "text" for index in right) and any(
+        kind_of(table[index][gap + 1]) != "text" for index in right
+    )
 
 
 def _within(span: range, used: set[int]) -> list[int]:

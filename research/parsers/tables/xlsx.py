@@ -23,7 +23,7 @@ _LINK_FORMULA = re.compile(r'HYPERLINK\("([^"]+)"\s*[,)]', re.IGNORECASE)
 _ASKS_FOR_CALCULATION = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 
 
-class _Parser(_reader.WorkSheetParser):  # type: ignore[misc]
+class _Parser(_reader.WorkSheetParser):
     """openpyxl's streaming parser, which also keeps each cell's formula.
 
     Its public readers either leave out merged cells, hidden rows and links, or make an object for

@@ -1,5 +1,6 @@
 """Tests of the e-mail parser."""
 
+import struct
 from email.message import EmailMessage
 
 import pytest
@@ -49,6 +50,35 @@ def test_each_message_of_a_mailbox_is_a_section():
     assert document.sections == [Section("From us", "One"), Section("Bye", "Two")]
 
 
+def outlook_message(subject, body):
+    """Return a compound file of two streams of text and their index, each 8 sectors long."""
+    end, none = 0xFFFFFFFE, 0xFFFFFFFF
+    streams = {
+        "__properties_version1.0": bytes(32) + struct.pack("<I12xI12x", 0x37001F, 0x1000001F),
+        "__substg1.0_0037001F": subject.encode("utf-16-le"),
+        "__substg1.0_1000001F": body.encode("utf-16-le"),
+    }
+
+    def entry(name, kind, *links):
+        encoded = name.encode("utf-16-le")
+        return struct.pack("<64sHBB3I36xIQ", encoded, len(encoded) + 2, kind, 1, none, *links)
+
+    directory = entry("Root Entry", 5, none, 1, end, 0) + b"".join(
+        entry(name, 2, index + 2 if index < 2 else none, none, 2 + 8 * index, 4096)
+        for index, name in enumerate(streams)
+    )
+    chains = [end - 1, end, *(end if sector % 8 == 1 else sector + 1 for sector in range(2, 26))]
+    fields = 62, 3, 0xFFFE, 9, 6, 1, 1, 0, 4096, end, 0, end, 0, 0
+    header = OLE_SIGNATURE + struct.pack("<16x5H10x9I", *fields)
+    tables = (each.ljust(512, b"\xff") for each in (header, struct.pack("<26I", *chains)))
+    return b"".join([*tables, directory, *(each.ljust(4096, b"\0") for each in streams.values())])
+
+
+def test_an_outlook_message_is_read():
+    document = read("a.msg", outlook_message("Prices", "Café"))
+    assert (document.title, document.sections) == ("Prices", [Section("Café", "Prices")])
+
+
 def test_the_error_for_an_unreadable_message_names_the_cause():
     for content, cause in [
         (b"Content-Type: application/pkcs7-mime\n\nAAAA", "encrypted"),
@@ -57,4 +87,4 @@ def test_the_error_for_an_unreadable_message_names_the_cause():
     ]:
         with pytest.raises(Unreadable, match=cause):
             read("a.msg", content)
-    assert read_as_text("a.msg", b"Some words") == "Some words"
+    assert read_as_text("a.msg", b"Some words") == ("Some words", [])

@@ -33,4 +33,4 @@ def test_invalid_json_fails_with_its_cause_but_is_readable_as_an_attachment():
     ]:
         with pytest.raises(Unreadable, match=cause):
             read("a.jsonl", source.encode())
-        assert read_as_text("a.jsonl", source.encode()) == source
+        assert read_as_text("a.jsonl", source.encode()) == (source, [])

@@ -96,6 +96,18 @@ def test_a_workbook_is_read_as_it_is_shown():
     }
 
 
+def test_tables_that_stand_side_by_side_are_read_apart():
+    book = Workbook()
+    for row in [
+        ["Plan", "Price", None, "City", "Phone"],
+        ["Pro", 20, None, "Rome", 5],
+        ["Max", 30],
+    ]:
+        book.active.append(row)
+    expected = "Plan: Pro\nPrice: 20\n\nPlan: Max\nPrice: 30\n\nCity: Rome\nPhone: 5"
+    assert read("a.xlsx", saved(book)).sections[0].text == expected
+
+
 def test_distant_cells_cost_nothing_and_invalid_styles_get_a_warning():
     book = Workbook()
     book.active["A1"], book.active["XFD1048576"] = "First", 2

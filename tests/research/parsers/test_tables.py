@@ -47,6 +47,16 @@ TABLES = {
         "Tier,Rent,Disk\nKind,EUR,GB\nBasic,10,5",
         ["Tier | Rent | Disk", "Kind | EUR | GB", "Basic | 10 | 5"],
     ),
+    "wide notes above": (
+        "Draft,by,us\nAsk,us,first\nPlan,Price,Users\nA,1,2\nB,3,4\nC,5,6",
+        [
+            "Draft | by | us",
+            "Ask | us | first",
+            "Plan: A;Price: 1;Users: 2",
+            "Plan: B;Price: 3;Users: 4",
+            "Plan: C;Price: 5;Users: 6",
+        ],
+    ),
     "years": ("Shop,2025,2026\nNorth,1,2", ["Shop: North;2025: 1;2026: 2"]),
     "no header": ("Basic,,25\nPro,20,50", ["Basic |  | 25", "Pro | 20 | 50"]),
     "no header, only text": (
