@@ -1,5 +1,7 @@
 """Tests of the passages that an agent is given, its citations, and knowledge gaps."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from providers import anthropic
@@ -45,7 +47,7 @@ def test_small_talk_follow_ups_and_wordings_are_recognised():
 
 def test_anthropics_cache_also_ends_before_a_question_with_passages():
     turns = [Turn("system", "S"), Turn("user", "a"), Turn("assistant", "b")]
-    request = Request(None, "m", [*turns, Turn("user", "c", changes_later=True)])
+    request = Request(Mock(), "m", [*turns, Turn("user", "c", changes_later=True)])
     body = anthropic.build_body(request)
     assert ["cache_control" in str(each) for each in body["messages"]] == [False, True, False]
     unmarked = without_field(body, ("system", "cache_control"))["messages"]
