@@ -73,6 +73,10 @@ class SiteSourceViewSet(ConfigurationViewSet):
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(queryset.filter(base=self._base()))
 
+    def create(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        self._base()  # An unknown base is reported before an invalid body.
+        return super().create(request, *args, **kwargs)
+
     def store(self, row: SiteSource) -> None:
         row.base = self._base()
         save_source(row)

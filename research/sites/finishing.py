@@ -64,7 +64,7 @@ def _find_outage(source: SiteSource) -> str:
     shared = groups.annotate(texts=Count("document__digest", distinct=True)).filter(texts__gt=1)
     alike = rows.filter(fingerprint__in=[each["fingerprint"] for each in shared])
     stand_ins = alike.filter(state__in=(State.FETCHED, State.SKIPPED))
-    if _has_one_dead_end(source):
+    if _all_got_one_title(source):
         stand_ins = rows.filter(state=State.FETCHED)
     stand_ins.update(
         state=State.FAILED,
@@ -82,8 +82,8 @@ def _find_outage(source: SiteSource) -> str:
     return "No page could be read." + (f" {cause.url}: {cause.reason}" if cause else "")
 
 
-def _has_one_dead_end(source: SiteSource) -> bool:
-    """Return whether every page turned into one with the same title, and none leads to another.
+def _all_got_one_title(source: SiteSource) -> bool:
+    """Return whether every page changed, and all now have the same new title.
 
     This finds a maintenance page whose text varies, for example with the time.
     """
@@ -93,8 +93,10 @@ def _has_one_dead_end(source: SiteSource) -> bool:
     changed = rows.filter(state=State.FETCHED)
     old_titles = set(changed.values_list("version__title", flat=True))
     titles = set(changed.values_list("new_version__title", flat=True))
-    is_linking = changed.exclude(new_version__links=[]).exists()
-    return len(titles) == 1 and not (titles & old_titles or is_linking) and changed.count() > 1
+    if len(titles) != 1 or titles & old_titles or changed.count() < 2:
+        return False
+    # A site whose pages always shared a title may just have been renamed.
+    return len(old_titles) > 1 or not changed.exclude(new_version__links=[]).exists()
 
 
 def _drop_unlinked_pages(source: SiteSource) -> None:

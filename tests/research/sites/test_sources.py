@@ -12,6 +12,7 @@ from research.models import Document, SitePage, SiteSource
 from research.sites import actions, crawl
 from tenants.context import COMMAND_LINE
 from tenants.workspaces.actions import change_workspace
+from tenants.workspaces.placement import move_workspace
 from tests.support.archives import import_as_tenant, workspace_command
 from tests.support.races import run_concurrently
 from tests.support.servers import status
@@ -108,7 +109,7 @@ def test_an_outage_changes_nothing(tenant, base, site):
         behaviour(exchange)
 
     def varies(exchange):
-        page(f"<title>Down</title>Request {next(numbers)}")(exchange)
+        page(f"<title>Down</title><a href=/>Home</a> Request {next(numbers)}")(exchange)
 
     login = html("Log in", head='<input type="password">')
     for outage in (status(503), status(404), html("Down", "help"), login, redirects, varies):
@@ -184,6 +185,23 @@ def test_a_url_is_stored_once_and_goes_with_its_last_source(tenant, base, site, 
     redirected = tenant.add_document(base, url=f"{site.address}/old")
     tenant.work()
     assert "already has" in tenant.get(f"{path}/{redirected}")["error"]
+
+
+def test_a_crawl_follows_a_site_to_its_new_host_and_survives_a_move(tenant, base, site):
+    site.pages = {"/docs/": html("Home", "a"), "/docs/a": html("A"), "/": html("Outside")}
+    with SiteServer() as old:
+        old.pages["/docs"] = status(301, Location=f"{site.address}/docs/")
+        site.pages["/robots.txt"] = b"User-agent: *\nCrawl-delay: 100"
+        source = Source(tenant, base, old, "/docs")
+        tenant.work_after(105)
+        move_workspace(tenant.workspace, tenant.slug)
+        for _ in range(2):
+            tenant.work_after(105)
+        assert (source.get()["status"], source.titles()) == ("ready", ["A", "Home"])
+        assert site.requests == ["/robots.txt", "/docs/", "/docs/a"]
+        old.pages["/docs"] = status(302, Location="/")
+        assert "change the source's URL" in source.sync()["error"]
+        assert source.titles() == ["A", "Home"]
 
 
 def test_an_imported_source_is_synced_on_its_schedule(tenant, base, site, tmp_path):
