@@ -12,6 +12,7 @@ from research.parsers.extensions import (
     OLE_SIGNATURE,
     Format,
 )
+from research.parsers.markup.inline import with_plain_exponents
 from research.parsers.protocol import (
     FileHints,
     ParsedDocument,
@@ -154,7 +155,7 @@ def _unsupported(kind: str) -> Unreadable:
 
 
 def _clean_text(text: str) -> str:
-    lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()
+    lines = with_plain_exponents(text).replace("\N{NO-BREAK SPACE}", " ").splitlines()
     return sanitize_for_postgres("\n".join(map(str.rstrip, lines)).strip("\n"))
 
 

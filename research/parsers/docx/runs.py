@@ -169,7 +169,8 @@ class RunReader:
             self._omissions.objects += 1
         properties = drawing.find(".//{*}docPr")
         description = "" if properties is None else " ".join(properties.get("descr", "").split())
-        if description:
+        # Word guesses descriptions such as "A screenshot of a computer", which say nothing.
+        if description and not re.search("automatically generated|AI-generated", description):
             self._add(f" [Picture: {description}] ")
         elif drawing.tag != f"{W}object" and drawing.find(".//{*}decorative") is None:
             self._omissions.pictures += len(list(drawing.iter("{*}blip", "{*}imagedata")))

@@ -47,6 +47,8 @@ class BlockReader:
             if note is not None and note not in texts:
                 remove_unseen(note)
                 texts[note] = without_label(self.text(note), label)
+                if note.tag == "dd" and note.getprevious() is not None:
+                    self._replacements[note.getprevious()] = ""  # The term is the note's number.
             self._replacements[link] = self.footnotes.add(label, texts[note])
             for raised in link.xpath("parent::sup | parent::*/parent::sup"):
                 raised.tag = "span"

@@ -41,6 +41,8 @@ def _note_at(target: HtmlElement, link: HtmlElement) -> HtmlElement | None:
         if target.getparent() is None:
             return None
         target = target.getparent()
+    if target.tag == "dt" and text_length(target) <= _MAX_MARK and target.getnext() is not None:
+        target = target.getnext()
     # A citation only names a source, so it stays in the list of references.
     is_other = next(target.iter("cite", *HEADING_LEVELS), None) is not None
     is_shared = len(target.xpath(".//a[@name][not(@href)] | .//sup[@id]")) > 1

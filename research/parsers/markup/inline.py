@@ -1,6 +1,7 @@
 """Write links, superscripts, subscripts and list numbers as plain text."""
 
 import re
+from unicodedata import normalize
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 MAX_ADDRESS = 1000
@@ -9,6 +10,7 @@ MAX_ADDRESS = 1000
 _SCHEMES = ("http", "https", "ftp", "mailto", "tel", "sms")
 _ORDINAL_ENDING = re.compile(r"st|nd|rd|th|er|re|ère|ème|nde|[ºª]", re.IGNORECASE)
 _ONE_TERM = re.compile(r"[-+\N{MINUS SIGN}]?\w+(?:[.,]\d+)?|\d*[-+\N{MINUS SIGN}]|\([^()]*\)|\S")
+_RAISED_DIGITS = re.compile("(?<=[0-9])[⁺⁻]?[⁰¹²³⁴-⁹]++(?![\N{FRACTION SLASH}/][₀-₉])")
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
@@ -53,6 +55,13 @@ def superscript(text: str, before: str, after: str = "") -> str:
         return text
     gap = " " if text[-1].isspace() or after[:1].isdigit() else ""
     return f"^{grouped(core)}{gap}"
+
+
+def with_plain_exponents(text: str) -> str:
+    """Write `10⁶` as `10^6`, because a search would normalize it to `106`."""
+    return _RAISED_DIGITS.sub(
+        lambda found: "^" + normalize("NFKC", found[0]).replace("\N{MINUS SIGN}", "-"), text
+    )
 
 
 def subscript(text: str, before: str) -> str:

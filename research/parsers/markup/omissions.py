@@ -18,6 +18,8 @@ class Omissions:
         hidden, found = self.hidden_characters, []
         if hidden and not shown_characters:
             raise Unreadable("The file has no text that is not hidden or struck out.")
+        if (self.pictures or self.objects) and not shown_characters:
+            raise Unreadable("The file has no text, only pictures or embedded objects.")
         share = hidden / max(1, hidden + shown_characters)
         if hidden >= _SUBSTANTIAL_CHARACTERS and share >= _SUBSTANTIAL_SHARE:
             message = f"About {share:.0%} of the text is hidden or struck out, and was left out."

@@ -69,6 +69,7 @@ def test_a_footnote_follows_the_paragraph_that_refers_to_it():
     for mark, note in (
         ("<sup><a href=#n id=r>1</a></sup>", "<ol><li id=n>No VAT. <a href=#r>↩</a></ol>"),
         ("<a href=#n><sup>[1]</sup></a>", "<footer><p><a name=n>1</a> No VAT.</footer>"),
+        ("<a href=#n class=footnote-reference>1</a>", "<dl><dt id=n>1<dd>No VAT.</dl>"),
         ("<a href=#n role=doc-noteref>1</a>", "<aside id=n hidden>[1] No VAT.</aside>"),
     ):
         assert (

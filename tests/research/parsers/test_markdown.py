@@ -15,6 +15,7 @@ def test_markdown_is_read_as_it_is_displayed():
     for source, expected in {
         "10<sup>6</sup> H<sub>2</sub>O": "10^6 H2O",
         "25[^a].\n\n# Next\n\nText\n\n[^a]: No\n  `VAT`.": "25 [a].\n[a] No `VAT`.\n\nText",
+        "10⁶ and 10⁻³ m²": "10^6 and 10^-3 m²",
         "[Form](../form)": "[Form](https://example.org/form)",
         "[Form][f]\n\n[F]: tel:12": "[Form](tel:12)\n\n[F]: tel:12",
         "3. A\n3. B\n   1. C\n   1. D\n3. E": "3. A\n4. B\n   1. C\n   2. D\n5. E",
