@@ -34,6 +34,8 @@ class Session(TenantModel):
     """That client's own system prompt, which is appended to the pipeline's."""
     response_format: "models.JSONField[Any]" = models.JSONField(null=True, blank=True)
     """The format that this client wants for the active attempt's reply, in OpenAI's chat form."""
+    language = models.CharField(max_length=10, blank=True, db_default="", default="")
+    """The language of a widget's visitor. If it is empty, notices are in the bot's language."""
     handle_name = models.CharField(max_length=20)
     title = models.CharField(max_length=200, blank=True)
     title_message_id = models.UUIDField(null=True)

@@ -63,7 +63,7 @@ class BotSerializer(TenantSerializer):
         model = Bot
         fields = [
             *("id", "name", "adapter", "pipeline", "enabled", "rules", "config"),
-            *("connection", "way_in", "created_at"),
+            *("language", "notices", "connection", "way_in", "created_at"),
         ]
 
     def to_representation(self, bot: Bot) -> Any:

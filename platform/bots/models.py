@@ -9,7 +9,9 @@ from django.db import models
 
 from bots.adapters import ADAPTERS, adapter_choices
 from bots.adapters.protocol import Adapter, MissingAdapter
+from bots.languages import ENGLISH, language_choices
 from bots.messages import ChatType
+from bots.notices import Wording, clean_rewordings
 from pipelines.models import Pipeline
 from pipelines.patterns import MAX_PATTERN_LENGTH, validate_pattern
 from pipelines.segments import SEGMENT_TYPES
@@ -42,6 +44,20 @@ class Bot(TenantModel):
         default=True,
         help_text="A disabled bot accepts no new messages, but still answers earlier ones.",
     )
+    language = models.CharField(
+        max_length=10,
+        choices=language_choices,
+        default=ENGLISH,
+        db_default=ENGLISH,
+        help_text="The language of the bot's notices. A widget prefers the visitor's language. "
+        "This does not choose the language of the model's replies.",
+    )
+    notices: "models.JSONField[Any]" = models.JSONField(
+        default=dict,
+        db_default={},
+        blank=True,
+        help_text="Texts that replace the bot's notices in every language, by the notice's key.",
+    )
     has_rules = models.BooleanField(default=False, editable=False)
     config = EncryptedJSONField(default=dict, blank=True, editable=False)
     signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
@@ -72,7 +88,15 @@ class Bot(TenantModel):
         """Return an instance of the bot's adapter. This opens no connection."""
         return ADAPTERS.get(self.adapter, MissingAdapter)(self)
 
+    def wording(self, language: str = "") -> Wording:
+        """Return the wording of the bot's notices, in `language` or else in the bot's own."""
+        return Wording(language or self.language, self.notices)
+
     def clean(self) -> None:
+        try:
+            self.notices = clean_rewordings({} if self.notices is None else self.notices)
+        except ValidationError as error:
+            raise ValidationError({"notices": error.messages}) from None
         if Bot.objects.filter(name=self.name).exclude(id=self.id).exists():
             raise ValidationError({"name": "This workspace already has a bot with this name."})
 

@@ -1,0 +1,108 @@
+"""Every fixed text that the server shows to an end user, by key.
+
+To add one, add a row to `NOTICES`, get its text from `Wording.text()` or, in `chat`, from
+`notice_text()`, and run `make translations`. A key is part of the API, so it never changes.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_noop
+
+from bots.languages import ENGLISH, translate
+from tenants.lib.text import sanitize_for_postgres
+
+MAX_NOTICE_LENGTH = 1000
+_PLACEHOLDER = re.compile(r"\{([^{}\s]*)\}")
+
+
+def placeholders_in(text: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(text))
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    text: str
+    """The English text, in which `{name}` is a placeholder."""
+    label: str
+    """Says when the text is shown. This is its label in the admin site."""
+    plural: str = ""
+    """The English text for a `count` other than 1."""
+
+    @property
+    def placeholders(self) -> set[str]:
+        return placeholders_in(self.text + self.plural)
+
+
+def counted(singular: str, plural: str, label: str) -> Notice:
+    """Return a notice whose form depends on the value `count`. Both texts are translated."""
+    return Notice(singular, label, plural)
+
+
+NOTICES: dict[str, Notice] = {
+    "failure": Notice(
+        gettext_noop("Sorry, I could not answer that. Please try again."), "An answer failed"
+    ),
+    "busy": Notice(
+        gettext_noop(
+            "I am still working on the last question. Please ask again when I have answered."
+        ),
+        "The bot is busy",
+    ),
+    "quota": Notice(
+        gettext_noop(
+            "Sorry, I cannot answer now, because a usage limit has been reached. "
+            "Please try again later."
+        ),
+        "A quota is used up",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    """The language of one reader, and the bot's rewordings."""
+
+    language: str = ENGLISH
+    rewordings: Mapping[str, Any] = field(default_factory=dict)
+
+    def template(self, key: str, count: int = 1) -> str:
+        """Return a notice with its placeholders still in it."""
+        notice, reworded = NOTICES[key], self.rewordings.get(key)
+        if reworded and isinstance(reworded, str):
+            return reworded
+        return translate(self.language, notice.text, notice.plural, count)
+
+    def text(self, key: str, /, **values: Any) -> str:
+        """Return a notice. A placeholder that has no value is left as it is."""
+        # `str.format()` would let a rewording read attributes, or raise an error.
+        template = self.template(key, values.get("count", 1))
+        return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), template)
+
+
+def clean_rewordings(rewordings: Any) -> dict[str, str]:
+    """Validate a bot's rewordings, and return those that are not empty."""
+    if not isinstance(rewordings, dict):
+        raise ValidationError("Give an object that maps the keys of notices to texts.")
+    cleaned = {key: clean_rewording(key, text) for key, text in rewordings.items()}
+    return {key: text for key, text in cleaned.items() if text}
+
+
+def clean_rewording(key: str, text: Any) -> str:
+    if key not in NOTICES:
+        raise ValidationError(f"There is no notice “{key:.50}”. Use one of: {', '.join(NOTICES)}.")
+    if text is None:
+        return ""
+    if not isinstance(text, str) or len(text) > MAX_NOTICE_LENGTH:
+        raise ValidationError(f"“{key}” must be a text of {MAX_NOTICE_LENGTH} characters at most.")
+    if sanitize_for_postgres(text) != text:
+        raise ValidationError(f"“{key}” contains a character that cannot be stored.")
+    known = NOTICES[key].placeholders
+    if unknown := placeholders_in(text) - known:
+        allowed = ", ".join(f"{{{name}}}" for name in sorted(known))
+        advice = f"It can use {allowed}." if known else "It has none."
+        raise ValidationError(f"“{key}” has no placeholder {{{min(unknown):.50}}}. {advice}")
+    return text.strip()
