@@ -16,6 +16,7 @@ from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.contacts import ContactViewSet
 from chat.api.erasures import ErasureViewSet
+from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
 from chat.api.outbound import DeliveryViewSet, OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
@@ -37,6 +38,7 @@ api.register("sessions/<uuid:session_id>/events", EventViewSet)
 api.register("sessions/<uuid:session_id>/peer-messages", PeerMessageViewSet, "peer-message")
 api.register("contacts", ContactViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
+api.register("feedback", FeedbackViewSet)
 api.register("links", LinkViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
@@ -48,6 +50,10 @@ takeover = TakeoverViewSet.as_view({"post": "take_over", "delete": "hand_back"})
 urlpatterns = [
     path("api/v1/", include(api.urls)),
     path("api/v1/sessions/<uuid:pk>/takeover", takeover),
+    path(
+        "api/v1/sessions/<uuid:session_id>/messages/<uuid:pk>/feedback",
+        RatingViewSet.as_view({"post": "rate", "delete": "withdraw"}),
+    ),
     path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
     path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),
     path("api/v1/activity", ActivityViewSet.as_view({"get": "report"})),

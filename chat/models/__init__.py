@@ -2,6 +2,7 @@
 
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
+from chat.models.feedback import Feedback
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
@@ -19,6 +20,7 @@ __all__ = [
     "DailyUsage",
     "Delivery",
     "Event",
+    "Feedback",
     "Link",
     "Message",
     "OutboundMessage",

@@ -7,11 +7,12 @@ from uuid import UUID
 from bots.messages import ChatType
 from bots.models import Bot
 from chat.attempts.actions import delete_messages
-from chat.models import Buffer, Contact, Message, Receipt, Session
+from chat.models import Buffer, Contact, Feedback, Message, Receipt, Session
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
 from chat.sessions.locking import SessionGone, lock_session
 from chat.sessions.quotes import empty_quotes, messages_quoting
+from chat.sessions.ratings import delete_ratings
 from tenants import audit
 from tenants.context import Actor
 from tenants.unit_of_work import unit_of_work
@@ -61,7 +62,7 @@ def _find_sessions(sender_id: str, bot: Bot | None) -> set[UUID]:
     named = sessions.filter(chat_type=ChatType.PERSON, chat_id=sender_id)
     written_in = (
         sessions.filter(id__in=kind.objects.filter(sender_id=sender_id).values("session"))
-        for kind in (Message, Receipt)
+        for kind in (Message, Feedback, Receipt)
     )
     return {each for rows in (named, *written_in) for each in rows.values_list("id", flat=True)}
 
@@ -76,6 +77,7 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
             return False
         by_sender = {"session_id": session.id, "sender_id": sender_id}
         session.buffer_count -= Buffer.objects.filter(**by_sender).delete()[0]
+        erased.found |= delete_ratings(session, Feedback.objects.filter(**by_sender)) > 0
         newest = list(Message.objects.filter(**by_sender).order_by("-position")[:BATCH])
         # A receipt's digest could confirm a guess at the message's text.
         receipts = Receipt.objects.filter(**by_sender).delete()[0]

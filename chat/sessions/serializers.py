@@ -7,7 +7,7 @@ from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
 
 from bots.messages import ChatType
-from chat.models import Attachment, Attempt, Delivery, Message, Session, Step
+from chat.models import Attachment, Attempt, Delivery, Feedback, Message, Session, Step
 from chat.sessions.handles import COLOR_SLOTS, Handle, handle_of
 from pipelines.segments import SegmentSerializer
 
@@ -203,6 +203,27 @@ class DeliverySerializer(serializers.ModelSerializer):
             "next_try_at",
             "created_at",
             "delivered_at",
+        ]
+
+
+class FeedbackSerializer(serializers.ModelSerializer):
+    session_id = serializers.UUIDField()
+    message_id = serializers.UUIDField()
+    sender_id = BlankAsNullField(help_text="Who rated the reply.")
+    rating = serializers.ChoiceField(Feedback.Rating.values)
+    comment = BlankAsNullField()
+
+    class Meta:
+        model = Feedback
+        fields = [
+            "id",
+            "session_id",
+            "message_id",
+            "sender_id",
+            "rating",
+            "comment",
+            "rated_at",
+            "created_at",
         ]
 
 

@@ -45,6 +45,9 @@ def populate_workspace(tenant, model, callback, text="hello"):
     base = tenant.create("/knowledge-bases", name=text, **embedding)["id"]
     tenant.add_document(base, text, title=text)
     tenant.work()
+    messages = f"/sessions/{accepted['session_id']}/messages"
+    reply = next(each for each in tenant.all(messages) if each["role"] == "assistant")
+    tenant.create(f"{messages}/{reply['id']}/feedback", rating="down", comment=text)
     tenant.create("/links", from_workspace=type(tenant)().slug)
     tenant.create(f"/sessions/{accepted['session_id']}/tickets")
     tenant.say(tenant.new_bot(aggregation={"enabled": True}), text, chat="buffered")
