@@ -14,6 +14,7 @@ from pipelines.models import Pipeline, WhenBusy
 from pipelines.segments import (
     MAX_ATTACHMENTS,
     MAX_SEGMENTS,
+    ButtonsSegment,
     QuoteSegment,
     SegmentSerializer,
     attachments_in,
@@ -70,7 +71,11 @@ class ContentSerializer(serializers.Serializer):
         if segments and body.get("text"):
             raise serializers.ValidationError({"segments": "Give `text` or `segments`, not both."})
         body["text"] = text_of(segments) if segments else body.get("text") or ""
-        if not body["text"].strip() and is_plain(segments):
+        if body.get("button_token"):
+            if segments or body["text"]:
+                problem = "A press has no `text` or `segments`."
+                raise serializers.ValidationError({"button_token": problem})
+        elif not body["text"].strip() and is_plain(segments):
             raise serializers.ValidationError({"text": "The message is empty."})
         return body
 
@@ -85,6 +90,17 @@ class MessageSerializer(ContentSerializer):
     unless_taken_over = serializers.BooleanField(
         default=False, help_text="If true, the message is refused during a takeover."
     )
+    button_token = serializers.CharField(
+        required=False,
+        max_length=MAX_ID_LENGTH,
+        help_text="The `token` of a button to press. Use this instead of `text`.",
+    )
+
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        if any(isinstance(each, ButtonsSegment) for each in body.get("segments", ())):
+            problem = "Only an outgoing message can have buttons."
+            raise serializers.ValidationError({"segments": problem})
+        return super().validate(body)
 
 
 class ReplySerializer(ContentSerializer):
@@ -95,6 +111,10 @@ class ReplySerializer(ContentSerializer):
             raise serializers.ValidationError({"segments": problem})
         if any(each.url for each in attachments_in(segments)):
             problem = "Give each outgoing file as `attachment_id` or `base64`, not as a URL."
+            raise serializers.ValidationError({"segments": problem})
+        sets = sum(isinstance(each, ButtonsSegment) for each in segments)
+        if sets > 1 or (sets and not text_of(segments).strip()):
+            problem = "Give one `buttons` segment, together with a `text` segment."
             raise serializers.ValidationError({"segments": problem})
         return super().validate(body)
 

@@ -16,6 +16,7 @@ from bots.models import Bot
 from chat.attachments.linking import attach, start_downloads
 from chat.attempts import queue
 from chat.attempts.actions import remove_for_copies, replacement_id, request_cancel
+from chat.buttons.presses import DoubleClick, resolve_press
 from chat.contacts.actions import record_sender
 from chat.inbound import aggregation, commands
 from chat.inbound.stages import StageResult, run_remaining_stages, run_stages
@@ -156,6 +157,12 @@ def accept(
     require_enabled(session.bot)
     if options.unless_taken_over and session.taken_over_by:
         raise TakenOver(f"{session.taken_over_by} has taken the session over.")
+    try:
+        inbound = resolve_press(session, inbound, message_id)
+    except DoubleClick as repeat:
+        receipt = Receipt.objects.filter(session_id=session.id, client_id=inbound.id)
+        receipt.update(message_id=repeat.first_message_id)
+        return _first_result(session, repeat.first_message_id)
     result = run_stages(session, inbound, respond=options.respond)
     route = result.route
     when_busy = options.when_busy or (route.pipeline.busy_policy if route.pipeline else "")
@@ -359,8 +366,12 @@ def deduplicate(session: Session, inbound: Inbound, message_id: UUID) -> Accepte
         return None
     if receipt.digest != inbound.digest:
         raise IdReused
-    first = Message.objects.filter(id=receipt.message_id).first() or Message()
-    return Accepted(receipt.message_id, session.id, first.attempt_id, True, first.unanswered)
+    return _first_result(session, receipt.message_id)
+
+
+def _first_result(session: Session, message_id: UUID) -> Accepted:
+    first = Message.objects.filter(id=message_id).first() or Message()
+    return Accepted(message_id, session.id, first.attempt_id, True, first.unanswered)
 
 
 def _attempt_id_of(message_id: UUID) -> UUID | None:

@@ -22,6 +22,8 @@ from bots.actions import record_connection_error
 from bots.adapters.network import Ingress, Network
 from bots.messages import Chat, Inbound, Quoted, is_plain, text_of
 from bots.models import Bot, Connection, webhook_url_of
+from chat.buttons.notices import send_stale_notice
+from chat.buttons.presses import StaleButton
 from chat.inbound.accept import (
     AcceptOptions,
     accept_from_chat,
@@ -31,13 +33,21 @@ from chat.inbound.accept import (
 )
 from chat.inbound.aggregation import LONG_TEXT
 from chat.inbound.quota_notices import NOTICE_INTERVAL, send_quota_notice
+from chat.inbound.stages import is_sender_blocked
 from chat.models import MAX_ID_LENGTH, Message
 from chat.sessions.actions import SessionArchived
 from chat.sessions.events import append_message
 from chat.usage import quotas
 from chat.usage.activity import Outcome, count_activity
 from chat.usage.refusals import count_refused_message
-from pipelines.segments import MAX_ATTACHMENTS, TextSegment, attachments_in, parse_segments
+from pipelines.segments import (
+    MAX_ATTACHMENTS,
+    ButtonPressSegment,
+    ButtonsSegment,
+    TextSegment,
+    attachments_in,
+    parse_segments,
+)
 from tenants.context import ExecutionContext
 from tenants.errors import Invalid, Refusal, Unavailable
 from tenants.jobs.event_loop import in_unit
@@ -69,7 +79,7 @@ def accept_from_network(bot_id: UUID, chat: Chat, inbound: Inbound, over_quota: 
     quota's refusal, the message is stored but not answered.
     """
     bot, inbound = find_bot(bot_id), _repair(inbound)
-    if not inbound.text.strip() and is_plain(inbound.segments):
+    if not (inbound.text.strip() or inbound.button_token) and is_plain(inbound.segments):
         logger.info("Bot %s ignored a message that has no content.", bot.id)
         return
     if inbound.sender.is_bot and not bot.config.get("answer_bots"):
@@ -102,6 +112,9 @@ def _accept_or_stop(bot: Bot, chat: Chat, inbound: Inbound, options: AcceptOptio
             with _savepoint():
                 accept_from_chat(bot, chat, inbound, options)
             return
+        except StaleButton:
+            _report_stale_button(bot, chat, inbound)
+            return
         except Invalid as refusal:
             reason = sanitize_for_postgres(f"The message is not valid. {refusal}")
         except CRASHES as error:
@@ -112,6 +125,15 @@ def _accept_or_stop(bot: Bot, chat: Chat, inbound: Inbound, options: AcceptOptio
     with _savepoint():
         _store_stopped(bot, chat, inbound, reason)
     record_connection_error(bot, f"A message in chat {chat.id} was not answered. {reason}")
+
+
+def _report_stale_button(bot: Bot, chat: Chat, inbound: Inbound) -> None:
+    """Send the notice, once for a press, unless the bot would not answer this person anyway."""
+    with lock_chat_session(bot, chat) as session:
+        if inbound.id is not None and deduplicate(session, inbound, uuid.uuid4()):
+            return
+        if not is_sender_blocked(session, inbound.sender):
+            send_stale_notice(session)
 
 
 @contextmanager
@@ -230,6 +252,8 @@ class WebhookIngress(Ingress):
 def _repair(inbound: Inbound) -> Inbound:
     """Return the message with its text sanitized, long ids cut and excess files only named."""
     segments = parse_segments(sanitize_json_for_postgres(inbound.segments))
+    # Only the bot offers buttons, and only a token or a number presses one.
+    segments = [s for s in segments if not isinstance(s, ButtonsSegment | ButtonPressSegment)]
     if surplus := attachments_in(segments)[MAX_ATTACHMENTS:]:
         segments = [each for each in segments if not any(each is file for file in surplus)]
         names = ", ".join(file.name or file.type for file in surplus)

@@ -17,7 +17,7 @@ from chat.inbound.quotes import add_quote
 from chat.models import Buffer, Message, Session
 from pipelines.models import Pipeline
 from pipelines.patterns import PatternTimeout, time_limit
-from pipelines.segments import QuoteSegment, TextSegment, attachments_in, parse_segments
+from pipelines.segments import QuoteSegment, TextSegment, attachments_in, parse_segments, press_in
 from pipelines.stages import STAGES, UnknownStage, build_stage
 from pipelines.stages.protocol import (
     ChatContext,
@@ -111,6 +111,15 @@ def run_remaining_stages(session: Session, pipeline: Pipeline, stopped: Message)
     return result.inbound
 
 
+def is_sender_blocked(session: Session, sender: Sender) -> bool:
+    """Return whether a rule or the `access` stage stops this sender, whatever they write."""
+    result = _choose_route(session, Inbound("", sender=sender))
+    if pipeline := result.route.pipeline:
+        access = [each for each in pipeline.stages if each["name"] == "access"]
+        result = _pass_through(session, result, access)
+    return result.stop is not None
+
+
 def _screen(session: Session, quoted: Inbound) -> Inbound | None:
     """Return a quoted message as the model may see it, or None if a rule or a stage stops it."""
     result = _choose_route(session, quoted)
@@ -159,14 +168,20 @@ def _pass_through(session: Session, routed: StageResult, stages: list[Any]) -> S
     inbound = routed.inbound
     if not stages:
         return StageResult(inbound, routed.route)
+    # Stages get a pressed button's value as the message's text, so that it can be a command.
+    press = press_in(inbound.segments)
     arrival = IncomingMessage(
         session.chat_type,
         session.chat_id,
         inbound.sender.id,
-        inbound.segments or [TextSegment(inbound.text)],
+        [TextSegment(press.value), press]
+        if press
+        else inbound.segments or [TextSegment(inbound.text)],
         _StageContext(session, inbound),
     )
     arrival, stage, stop = _apply_stages(stages, arrival)
+    if press and (press := press_in(arrival.segments)):
+        arrival = replace(arrival, segments=[press.replace(value=arrival.text)])
     kept = arrival.segments if inbound.segments or not is_plain(arrival.segments) else []
     changed = replace(inbound, text=text_of(arrival.segments), segments=kept)
     return StageResult(changed, routed.route, stage, stop)

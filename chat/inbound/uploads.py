@@ -29,7 +29,8 @@ def store_uploads(
     `refusal`, so that a repeat of an accepted message is still recognised.
     """
     sender, segments = body.get("sender", {}), list(body["segments"])
-    content = json.dumps([sender.get("id"), body["text"], segments], default=bytes.hex)
+    token = body.get("button_token", "")
+    content = json.dumps([sender.get("id"), body["text"], segments], default=bytes.hex) + token
     stored, refusal = [], None
     try:
         for index, segment in enumerate(segments):
@@ -54,6 +55,7 @@ def store_uploads(
                 id=body.get("id"),
                 digest=hashlib.sha256(content.encode()).hexdigest(),
                 refusal=refusal,
+                button_token=token,
             )
     finally:
         if stored:  # A rejected or repeated message leaves its uploads unused.

@@ -13,12 +13,15 @@ from chat.models.sessions import MAX_ID_LENGTH, Session
 from pipelines.models import Pipeline
 from pipelines.segments import (
     AttachmentSegment,
+    ButtonPressSegment,
     FileSegment,
     ImageSegment,
     Segment,
     TextSegment,
     attachments_in,
+    buttons_in,
     parse_segments,
+    press_in,
 )
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField
@@ -136,6 +139,14 @@ class Message(TenantModel):
         return [
             each for each in attachments_in(parse_segments(self.segments)) if each.attachment_id
         ]
+
+    @property
+    def buttons(self) -> list[dict[str, str]]:
+        return buttons_in(parse_segments(self.segments))
+
+    @property
+    def press(self) -> ButtonPressSegment | None:
+        return press_in(parse_segments(self.segments))
 
     @property
     def text_bytes(self) -> int:

@@ -57,6 +57,8 @@ class Session(TenantModel):
     summary = models.TextField(blank=True)
     summary_until = models.PositiveBigIntegerField(default=0)
     """The last turn that the summary covers."""
+    buttons_position = models.PositiveBigIntegerField(default=0, db_default=0)
+    """The position of the message whose buttons a number can now choose from, or 0."""
 
     unsaved_events: list["Event"]
     """The events that are not inserted yet. This exists only while the session is locked."""

@@ -17,6 +17,7 @@ from django.db.models import QuerySet
 
 from bots.actions import record_connection_error
 from bots.adapters.protocol import Adapter, SendFailed
+from bots.buttons import present_buttons
 from bots.messages import Chat, Outbound, OutboundFile, Progress
 from chat.models import Delivery, Message, Session
 from chat.models.messages import attachment_path
@@ -203,7 +204,7 @@ async def _send(
     try:
         if adapter is None:
             raise SendFailed("The bot was deleted, or has nowhere to send to.", retryable=False)
-        await adapter.send(_build_outbound(claim, delivery, external_ids))
+        await adapter.send(_build_outbound(claim, delivery, adapter, external_ids))
     except SendFailed as failure:
         await run_in_transaction(claim, _record_failure, claim, delivery, failure)
     except (Fenced, OperationalError):
@@ -269,7 +270,9 @@ def _has_head(session: Session) -> bool:
     return _HEADS.find(session_id=session.id) is not None
 
 
-def _build_outbound(claim: Claim, delivery: Delivery, external_ids: list[str]) -> Outbound:
+def _build_outbound(
+    claim: Claim, delivery: Delivery, adapter: Adapter, external_ids: list[str]
+) -> Outbound:
     """Build the message for the adapter, with a callback that saves how many parts were sent."""
 
     async def save_progress(parts_sent: int) -> None:
@@ -277,6 +280,8 @@ def _build_outbound(claim: Claim, delivery: Delivery, external_ids: list[str]) -
         await run_in_transaction(claim, renew)
 
     session, message = delivery.session, delivery.message
+    segments = parse_segments(message.segments)
+    text, buttons = present_buttons(adapter, message.text, segments, message.is_staff_reply)
     return Outbound(
         delivery_id=delivery.id,
         chat=Chat(session.chat_type, session.chat_id),
@@ -285,8 +290,9 @@ def _build_outbound(claim: Claim, delivery: Delivery, external_ids: list[str]) -
         message_id=message.id,
         reply_to=delivery.reply_to,
         role=message.role,
-        text=message.text,
-        segments=parse_segments(message.segments),
+        text=text,
+        segments=segments,
+        buttons=buttons,
         partial=message.partial,
         is_plain_text=message.is_staff_reply,
         created_at=message.created_at,

@@ -1,10 +1,13 @@
 """Append events and messages to a session's log. The caller must hold the session's lock."""
 
+import secrets
 from typing import Any
 from uuid import UUID
 
+from bots.messages import ChatType
 from chat.models import Event, Message, Session
 from chat.sessions.serializers import describe_message
+from pipelines.segments import ButtonsSegment, parse_segments
 from tenants.queries.compiled import insert
 
 
@@ -37,12 +40,37 @@ def append_message(session: Session, **fields: Any) -> Message:
 
     The caller must hold the session's lock.
     """
-    message = insert(Message(session_id=session.id, position=next_seq(session), **fields))
+    message = Message(session_id=session.id, position=next_seq(session), **fields)
+    if message.role == Message.Role.ASSISTANT:
+        session.buttons_position = message.position if _add_button_tokens(message) else 0
+    elif message.role == Message.Role.USER and session.chat_type != ChatType.GROUP:
+        session.buttons_position = 0
+    insert(message)
     session.message_count += 1
     session.text_bytes += message.text_bytes
     data = {**describe_message(message), "message_id": str(message.id)}
     append_event(session, "message.created", data, about=message.id)
     return message
+
+
+def _add_button_tokens(message: Message) -> bool:
+    """Give a token to each button that has a value, and return whether there is such a button.
+
+    A token is the message's position, by which a press finds the message, and 128 random bits.
+    """
+
+    def with_token(button: dict[str, str]) -> dict[str, str]:
+        token = f"{message.position}-{secrets.token_urlsafe(16)}"
+        return button | {"token": token} if "value" in button else button
+
+    given = parse_segments(message.segments)
+    message.segments = [
+        each.replace(buttons=[with_token(button) for button in each.buttons])
+        if isinstance(each, ButtonsSegment)
+        else each
+        for each in given
+    ]
+    return bool(message.segments != given)
 
 
 def redact_events(session: Session, subject_ids: list[UUID], since: int) -> None:

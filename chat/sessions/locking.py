@@ -17,6 +17,7 @@ _AUTOSAVED_FIELDS = [
     *("message_count", "text_bytes", "buffer_count", "last_seq"),
     *("reset_at_seq", "summary", "summary_until", "taken_over_by", "response_format"),
     "scratch_clearings",
+    "buttons_position",
     "language",
 ]
 _LOCKED = CompiledQuery(

@@ -62,6 +62,8 @@ class Inbound:
     """The message's external id, with which a reply can quote it on its network."""
     album: str = ""
     """An id shared by messages that were sent together. They are answered as one turn."""
+    button_token: str = ""
+    """The token of the button that the sender pressed. The message then has no other content."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "segments", parse_segments(self.segments))  # Plugins give dicts.
@@ -72,6 +74,17 @@ class OutboundFile:
     name: str
     is_image: bool
     read: Callable[[], Awaitable[bytes]]
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    """A button with either a token or a URL. Its label is plain text on one line."""
+
+    label: str
+    token: str = ""
+    """What a press sends back as `Inbound.button_token`: up to 40 letters, digits, `-` and `_`."""
+    url: str = ""
+    """An http, https, mailto or tel address."""
 
 
 async def _ignore_progress(parts_sent: int) -> None:
@@ -120,6 +133,8 @@ class Outbound:
     """Whether the reply was cut off by the model's token limit or content filter."""
     is_plain_text: bool = False
     """Whether a person typed the text, so that it must not be read as Markdown."""
+    buttons: list[Button] = field(default_factory=list)
+    """The buttons to show. An adapter with `has_buttons` gets none if `text` lists them instead."""
 
 
 def text_of(segments: Iterable[Mapping[str, Any]]) -> str:

@@ -6,7 +6,7 @@ from bots.messages import Chat, Inbound
 from bots.models import Bot, Rule
 from pipelines.models import Pipeline
 from pipelines.patterns import matches
-from pipelines.segments import TextSegment, has_type
+from pipelines.segments import TextSegment, has_type, press_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +40,11 @@ def describe_conditions(rule: Rule) -> str:
 
 def _rule_matches(rule: Rule, chat: Chat, inbound: Inbound) -> bool:
     segments = inbound.segments or [TextSegment(inbound.text)]
+    press = press_in(segments)
     return (
         rule.chat_type in ("", chat.type)
         and rule.chat_id in ("", chat.id)
         and rule.sender_id in ("", inbound.sender.id)
         and (not rule.segment_type or has_type(segments, rule.segment_type))
-        and (not rule.text or matches(rule.text, inbound.text))
+        and (not rule.text or matches(rule.text, press.value if press else inbound.text))
     )

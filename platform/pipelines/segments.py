@@ -1,6 +1,8 @@
 """The parts of a message. To add a type, add its class, and its fields to the serializer below."""
 
+import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
@@ -15,6 +17,15 @@ MAX_SEGMENTS = 500
 MAX_ATTACHMENTS = 20
 MAX_QUOTE_CHARACTERS = 4000
 """A prompt holds this much of a quoted text."""
+MAX_BUTTONS = 10
+MAX_LABEL_LENGTH = 75
+MAX_VALUE_LENGTH = 1000
+MAX_BUTTON_URL_LENGTH = 2000
+
+_BUTTON_URL = re.compile(
+    r"(?:https?://[^\s<>/\\?#@]+(?:[/?#][^\s<>\\]*)?|mailto:[^\s<>@]+@[^\s<>]+|tel:\+?[\d().;=*#-]+)",
+    re.IGNORECASE,
+)
 
 _CLASSES: dict[str, type["Segment"]] = {}
 
@@ -156,6 +167,64 @@ class LocationSegment(Segment):
         return f"[location: {place}latitude {self.latitude}, longitude {self.longitude}]"
 
 
+@dataclass(frozen=True, eq=False)
+class ButtonsSegment(Segment):
+    """The buttons below an outgoing message. They are not part of `text`."""
+
+    type = "buttons"
+    required = (("buttons",),)
+
+    buttons: list[dict[str, str]]
+    """Each has a `label`, and a `value` or a `url`. Once it is sent, a value also has a `token`."""
+
+    def __post_init__(self) -> None:
+        # An archive or a plugin may hold anything here, and clients turn a `url` into a link.
+        if not (isinstance(self.buttons, list) and all(map(_is_button, self.buttons))):
+            raise TypeError("These are not buttons.")
+        super().__post_init__()
+
+    def as_prompt(self) -> str:
+        shown = [{k: v for k, v in each.items() if k != "token"} for each in self.buttons]
+        return f"[buttons: {json.dumps(shown, ensure_ascii=False)}]"
+
+
+@dataclass(frozen=True, eq=False)
+class ButtonPressSegment(Segment):
+    """The content of a press. People read its label, and rules and stages read its value."""
+
+    type = "button_press"
+
+    label: str
+    value: str
+    message_id: str
+    """The id of the message that had the button."""
+
+    def as_text(self) -> str:
+        return self.label
+
+    def as_prompt(self) -> str:
+        if self.value == self.label:
+            return self.label
+        return f"{self.label} [button value: {self.value}]"
+
+    def filtered_fields(self) -> tuple[str, ...]:
+        return ("label",)  # Stages get the value as the message's text.
+
+
+def _is_button(button: Any) -> bool:
+    return (
+        isinstance(button, dict)
+        and all(isinstance(each, str) for each in button.values())
+        and "label" in button
+        and ("value" in button) != ("url" in button)
+        and ("url" not in button or _is_button_url(button["url"]))
+    )
+
+
+def _is_button_url(url: str) -> bool:
+    return url.isprintable() and _BUTTON_URL.fullmatch(url) is not None
+
+
 SEGMENT_TYPES = list(_CLASSES)
 ATTACHMENT_TYPES = tuple(n for n, kind in _CLASSES.items() if issubclass(kind, AttachmentSegment))
 
@@ -180,6 +249,14 @@ def attachments_in(segments: Iterable[Segment]) -> list[AttachmentSegment]:
     return [each for each in segments if isinstance(each, AttachmentSegment)]
 
 
+def buttons_in(segments: Iterable[Segment]) -> list[dict[str, str]]:
+    return [b for each in segments if isinstance(each, ButtonsSegment) for b in each.buttons]
+
+
+def press_in(segments: Iterable[Segment]) -> ButtonPressSegment | None:
+    return next((each for each in segments if isinstance(each, ButtonPressSegment)), None)
+
+
 def has_type(segments: Iterable[Segment], name: str) -> bool:
     """Return whether a segment is of this type. Audio also counts as a file."""
     return any(isinstance(each, _CLASSES[name]) for each in segments)
@@ -199,8 +276,62 @@ class _DegreesField(serializers.FloatField):
         return degrees
 
 
+class ButtonSerializer(serializers.Serializer):
+    optional_fields = ("token",)
+
+    label = serializers.CharField(max_length=MAX_LABEL_LENGTH)  # type: ignore[assignment]
+    value = serializers.CharField(
+        required=False, max_length=MAX_VALUE_LENGTH, help_text="What a press sends."
+    )
+    url = serializers.CharField(
+        required=False,
+        max_length=MAX_BUTTON_URL_LENGTH,
+        help_text="An http, https, mailto or tel address to open. Use this instead of `value`.",
+    )
+    token = serializers.CharField(
+        read_only=True, help_text="Send this as `button_token` to press the button."
+    )
+
+    def validate_label(self, label: str) -> str:
+        return " ".join(label.split())  # A line break could forge an entry of a numbered list.
+
+    def validate_url(self, url: str) -> str:
+        if not _is_button_url(url):
+            raise serializers.ValidationError(
+                "Give an http, https, mailto or tel address, without spaces or a login."
+            )
+        return url
+
+    def validate(self, button: dict[str, str]) -> dict[str, str]:
+        if ("value" in button) == ("url" in button):
+            raise serializers.ValidationError("A button needs one `value` or `url`.")
+        return dict(button)
+
+
+class ButtonsField(serializers.ListField):
+    child = ButtonSerializer()
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, list) and not 0 < len(data) <= MAX_BUTTONS:
+            raise serializers.ValidationError(f"Give 1 to {MAX_BUTTONS} buttons.")
+        return super().to_internal_value(data)
+
+
+def clean_buttons(given: Any) -> list[dict[str, str]]:
+    """Return the buttons that a runner or a model gave, or raise `ValueError` with the cause."""
+    try:
+        return list(ButtonsField().run_validation(given))
+    except serializers.ValidationError as error:
+        detail: Any = error.detail
+        path = ["buttons"]
+        while isinstance(detail, dict):
+            key, detail = next(iter(detail.items()))
+            path += [] if key == "non_field_errors" else [str(key)]
+        raise ValueError(f"{'.'.join(path)}: {detail[0]}") from None
+
+
 class SegmentSerializer(serializers.Serializer):
-    optional_fields = ("message_id",)
+    optional_fields = ("message_id", "label", "value")
 
     type = serializers.ChoiceField(
         SEGMENT_TYPES,
@@ -222,13 +353,26 @@ class SegmentSerializer(serializers.Serializer):
     )
     sender_id = ExternalIdField(required=False, help_text="The id of a quote's author.")
     message_id = serializers.UUIDField(
-        read_only=True, help_text="The id of the quoted message, if Manyroom has stored it."
+        read_only=True,
+        help_text="The id of the stored message that is quoted, or that had the pressed button.",
     )
     latitude = _DegreesField(90)
     longitude = _DegreesField(180)
+    buttons = ButtonsField(required=False, help_text="Only an outgoing message can have buttons.")
+    label = serializers.CharField(  # type: ignore[assignment]
+        read_only=True, help_text="The pressed button's label."
+    )
+    value = serializers.CharField(read_only=True, help_text="The pressed button's value.")
+
+    def to_representation(self, segment: Any) -> Any:
+        if "buttons" in segment and not isinstance(parse_segment(segment), ButtonsSegment):
+            segment = {name: value for name, value in segment.items() if name != "buttons"}
+        return super().to_representation(segment)
 
     def validate(self, segment: dict[str, Any]) -> Segment:
         kind: Any = _CLASSES[segment["type"]]
+        if kind is ButtonPressSegment:
+            raise serializers.ValidationError("To press a button, send its `button_token`.")
         for choices in kind.required:
             if sum(name in segment for name in choices) != 1:
                 needs = " or ".join(f"`{name}`" for name in choices)

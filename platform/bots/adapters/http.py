@@ -10,6 +10,7 @@ from django.utils import timezone
 from bots.adapters.http_client import TIMEOUT_SECONDS, unreachable_error
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.messages import Outbound
+from pipelines.segments import buttons_in
 from tenants import outbound
 from tenants.signing import signed_headers
 
@@ -63,6 +64,7 @@ class HttpAdapter(Adapter):
 
 
 def _body(message: Outbound) -> str:
+    buttons = buttons_in(message.segments)
     return json.dumps(
         {
             "type": "message.created",
@@ -76,6 +78,7 @@ def _body(message: Outbound) -> str:
                 "role": message.role,
                 "text": message.text,
                 "segments": message.segments,
+                **({"buttons": buttons} if buttons else {}),
                 **({"partial": True} if message.partial else {}),
                 **({"plain_text": True} if message.is_plain_text else {}),
             },

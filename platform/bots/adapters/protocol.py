@@ -5,11 +5,12 @@ about sessions.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from django import forms
 
-from bots.messages import Outbound
+from bots.messages import Button, Outbound
 from tenants.lib.retry import ServiceError
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ class Adapter(ABC):
     """The form that validates `Bot.config`, in both the API and the admin site."""
     needs_external_ids: ClassVar[bool] = False
     """Whether `send` needs the external ids of the messages that a reply answers."""
+    has_buttons: ClassVar[bool] = False
+    """Whether the adapter shows `Outbound.buttons`. If not, the text ends with a numbered list."""
     uses_signing_secret: ClassVar[bool] = True
     """Whether the adapter uses the bot's `signing_secret`, which must then be shown to the user."""
     setup_instructions: ClassVar[str] = "Your code posts messages to this address, with an API key."
@@ -62,6 +65,10 @@ class Adapter(ABC):
         `site` is this server's base URL.
         """
         return f"{site}/api/v1/bots/{self.bot.id}/messages"
+
+    def can_show_buttons(self, buttons: Sequence[Button]) -> bool:
+        """Return whether these are within the network's limits. If not, they become a list."""
+        return self.has_buttons
 
     def can_send(self) -> bool:
         return True

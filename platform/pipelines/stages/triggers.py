@@ -5,7 +5,7 @@ from dataclasses import replace
 from django import forms
 
 from pipelines.patterns import UNSPACED_SCRIPTS, matches, validate_pattern
-from pipelines.segments import MentionSegment, QuoteSegment
+from pipelines.segments import MentionSegment, QuoteSegment, press_in
 from pipelines.stages.protocol import (
     Command,
     IncomingMessage,
@@ -69,7 +69,7 @@ class Trigger(Stage):
     screens_context = False
 
     def inspect(self, arrival: IncomingMessage) -> IncomingMessage:
-        if arrival.chat_type != "group":
+        if arrival.chat_type != "group" or press_in(arrival.segments):
             return arrival
         settings, chat = self.settings, arrival.chat_context
         mentions = [

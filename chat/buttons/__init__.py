@@ -1,0 +1,1 @@
+"""Buttons: the tool that offers them, and the presses that come back."""
