@@ -13,6 +13,7 @@ from unfold.decorators import display
 from chat.admin.trace import send_again, show_trace
 from chat.models import Attachment, Attempt, Delivery, Link, Message, OutboundMessage
 from chat.outbound.scheduled import cancel_scheduled, reschedule
+from pipelines.segments import describe_buttons, parse_segments
 from tenants.admin_base.bulk_actions import run_for_each
 from tenants.admin_base.model_admin import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.errors import Refusal
@@ -169,10 +170,14 @@ class OutboundMessageAdmin(ChatAdmin):
     list_display = ["beginning", "in_session", "send_at", "state", "reason"]
     sortable_by = ["send_at"]
     list_filter = ["status"]
-    fields = ["text", "session", "send_at", "status", "error", "message", "id"]
+    fields = ["text", "buttons", "session", "send_at", "status", "error", "message", "id"]
     actions = ["send_now", "call_selected_off"]
     empty_list_text = "Use the REST API to have a bot send a message, now or at a scheduled time."
     beginning, reason = MessageAdmin.beginning, AttemptAdmin.reason
+
+    def buttons(self, row: OutboundMessage) -> str:
+        lines = "\n".join(describe_buttons(parse_segments(row.segments))) or "-"
+        return format_html('<span class="mr-text" dir="auto">{}</span>', lines)
 
     def action_applies_to(self, action: str, row: OutboundMessage) -> bool:
         return row.status != OutboundMessage.Status.SENT

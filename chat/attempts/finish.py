@@ -21,7 +21,7 @@ from chat.usage.metrics import record_attempt_metrics
 from chat.usage.tokens import count_attempt
 from pipelines.runners.agent_state import AgentState
 from pipelines.runners.protocol import RunFailed, Step, Wait, usage_from_data
-from pipelines.segments import TextSegment
+from pipelines.segments import ButtonsSegment, TextSegment
 from pipelines.stages.protocol import Stop
 from providers.protocol import Usage
 from tenants.jobs.failures import lock_unclaimed
@@ -76,7 +76,7 @@ def complete_attempt(
     was requested. After the commit, the delivery continues as `enqueue()` describes.
     """
     state, cut_off = AgentState(steps), CUT_OFF.get(usage.finish_reason)
-    is_empty = not (text.strip() or state.file_ids)
+    is_empty = not (text.strip() or state.file_ids or state.buttons)
     if is_empty and cut_off:
         fail_attempt(session, claim, attempt, RunFailed(cut_off.data["code"], cut_off.text))
         return
@@ -207,6 +207,8 @@ def _store_reply(
         files = kept.filter(id__in=state.file_ids).order_by("created_at")
         files.update(message_id=reply_id)
         segments = [TextSegment(text), *(file.as_segment() for file in files)]
+    if state.buttons and attempt.status == Attempt.Status.COMPLETED:
+        segments = [*(segments or [TextSegment(text)]), ButtonsSegment(state.buttons)]
     return append_message(
         session,
         id=reply_id,

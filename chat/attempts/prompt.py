@@ -13,7 +13,13 @@ from typing import Any
 from bots.messages import ChatType, Segment
 from chat.attempts.state import HistoryTurn
 from chat.models import Attempt, Message, Session
-from pipelines.segments import FileSegment, ImageSegment, TextSegment, in_prompt_order
+from pipelines.segments import (
+    ButtonsSegment,
+    FileSegment,
+    ImageSegment,
+    TextSegment,
+    in_prompt_order,
+)
 from providers.protocol import Turn
 from tenants.queries.compiled import CompiledQuery
 from tenants.unit_of_work import WrongWorkspace
@@ -124,7 +130,8 @@ def _turns_of_burst(burst: list[Message], in_group: bool) -> list[HistoryTurn]:
     if first.role == Message.Role.ASSISTANT:
         # The tool history already names the files that the model itself sent.
         names = [escape_peer_tags(each.as_prompt()) for each in first.files if not calls]
-        text = "\n".join(filter(None, [first.text, *names]))
+        offered = [each.as_prompt() for each in first.content if isinstance(each, ButtonsSegment)]
+        text = "\n".join(filter(None, [first.text, *names, *map(escape_peer_tags, offered)]))
         return [*calls, HistoryTurn(Turn("assistant", text, exchange=exchange))]
     if first.envelope:
         return [HistoryTurn(Turn("user", format_peer_message(first), exchange=exchange)), *calls]
@@ -134,7 +141,8 @@ def _turns_of_burst(burst: list[Message], in_group: bool) -> list[HistoryTurn]:
     files = [each for each in attached if isinstance(each, FileSegment)]
     quote, text = _quote_and_text(burst)
     turn = Turn("user", text, speaker, exchange=exchange, quote=quote)
-    return [HistoryTurn(turn, image_ids, files), *calls]
+    presses = [press for message in burst if (press := message.press)]
+    return [HistoryTurn(turn, image_ids, files, presses=presses), *calls]
 
 
 def escape_peer_tags(text: str) -> str:

@@ -31,8 +31,24 @@ from chat.attempts.warnings import warning_of
 from pipelines.runner_settings import settings_for_prompt
 from pipelines.runners import RUNNERS
 from pipelines.runners.agent_state import AgentState
-from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Summary, Wait, warning_step
-from pipelines.runners.validation import check_event, clean_approval, clean_model_name, clean_step
+from pipelines.runners.protocol import (
+    Prompt,
+    Restart,
+    RunFailed,
+    Step,
+    Summary,
+    Wait,
+    buttons_step,
+    warning_step,
+)
+from pipelines.runners.validation import (
+    check_event,
+    clean_approval,
+    clean_model_name,
+    clean_step,
+    invalid_event,
+)
+from pipelines.segments import clean_buttons
 from pipelines.stages.protocol import Stop
 from providers.protocol import Text, Usage
 from tenants.errors import Fenced, Refusal
@@ -162,8 +178,38 @@ async def _save_step(run: Run, draft: Draft, step: Step) -> None:
     step = clean_step(step)
     if step.kind == "reasoning":
         step = replace(step, text=await draft.filter_text(step.text))
+    elif step.kind == "buttons" and "buttons" in step.data:
+        try:
+            step = await _filter_buttons(run, draft, step.data["buttons"])
+        except ValueError as error:
+            raise invalid_event(step, str(error)) from None
     elif step.kind == "tool_plan":  # Filter the text so far before any tool is called.
         await draft.end()
+    await run_in_transaction(run.claim, steps.add_step, run, step)
+    run.steps.append(step)
+
+
+async def _filter_buttons(run: Run, draft: Draft, given: object) -> Step:
+    """Return the step for a runner's buttons. Raise `ValueError`, or the output filter's `Stop`."""
+    kept = []
+    for button in clean_buttons(given) if given != [] else []:
+        filtered = {name: await draft.censor(text) for name, text in button.items()}
+        if filtered.get("url") == button.get("url"):
+            kept.append(filtered)
+        else:  # A masked address would lead somewhere else.
+            problem = "A button was left out, because the output filter matches its address."
+            await _save_step(run, draft, warning_step("button_filtered", problem))
+    return replace(buttons_step(kept), text=", ".join(each["label"] for each in kept))
+
+
+async def _offer_buttons(run: Run, draft: Draft, buttons: list[dict[str, str]]) -> None:
+    """Commit the buttons that a tool offers, so that the reply has them even after a crash."""
+    if run.response_format:
+        raise ToolError("A reply in a fixed format cannot have buttons.")
+    try:
+        step = await _filter_buttons(run, draft, clean_buttons(buttons))
+    except (ValueError, Stop) as error:
+        raise ToolError(f"The buttons were not accepted. {error}") from None
     await run_in_transaction(run.claim, steps.add_step, run, step)
     run.steps.append(step)
 
@@ -188,6 +234,7 @@ async def _build_prompt(run: Run, draft: Draft) -> Prompt:
         is_history_cut=run.is_history_cut,
         question=question,
         files=files,
+        presses=run.conversation[-1].presses,
         origin=run.origin,
         steps=list(run.steps),
         caller=Caller(
@@ -198,6 +245,7 @@ async def _build_prompt(run: Run, draft: Draft) -> Prompt:
             contact=run.contact,
             read_attachment=partial(read_page, run),
             scratch_clearings=run.scratch_clearings,
+            offer_buttons=partial(_offer_buttons, run, draft),
         ),
         take_steering=partial(_take_steering_text, run),
         settings=settings_for_prompt(pipeline),

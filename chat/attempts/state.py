@@ -7,7 +7,7 @@ from typing import Any
 from bots.adapters.network import Network
 from chat.models import Attachment, Attempt
 from pipelines.runners.protocol import RunFailed, Step, Wait
-from pipelines.segments import FileSegment
+from pipelines.segments import ButtonPressSegment, FileSegment
 from providers.models import Provider
 from providers.protocol import Turn, Usage
 from tenants.jobs.leases import Claim
@@ -26,6 +26,7 @@ class HistoryTurn:
     files: Sequence[FileSegment] = ()
     quoted_ids: Sequence[str] = ()
     """Those of the images and files that belong to a message which this turn replies to."""
+    presses: Sequence[ButtonPressSegment] = ()
 
     @property
     def attachment_ids(self) -> list[str]:

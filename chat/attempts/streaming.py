@@ -93,6 +93,12 @@ class Draft:
         except Stop as stop:
             return f"This text was filtered. {stop}"
 
+    async def censor(self, text: str) -> str:
+        """Filter a part of the reply that is not in its text. Raise `Stop` if that is blocked."""
+        if self._filter is None:
+            return text
+        return self._filter.censored(text, await asyncio.to_thread(self._filter.find, text))
+
     def _add_filtered(self, text: str) -> None:
         self._unsaved.append(text)
         self._length += len(text)

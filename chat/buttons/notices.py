@@ -6,6 +6,7 @@ from bots.messages import ChatType
 from chat.models import Message, Session
 from chat.outbound import deliveries
 from chat.sessions.events import append_message
+from chat.sessions.notices import notice_text
 from tenants.unit_of_work import database_now
 
 NOTICE_INTERVAL = timedelta(minutes=1)
@@ -15,7 +16,7 @@ MESSAGES_SEARCHED = 1000
 
 def send_stale_notice(session: Session) -> None:
     """Send the notice, unless the chat has just had it. The caller must hold the session's lock."""
-    text = "This button is no longer available."
+    text = notice_text(session, "stale_button")
     interval = GROUP_NOTICE_INTERVAL if session.chat_type == ChatType.GROUP else NOTICE_INTERVAL
     messages = Message.objects.filter(session_id=session.id).order_by("-position")
     recent_notices = Message.objects.filter(

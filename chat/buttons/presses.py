@@ -14,6 +14,7 @@ from uuid import UUID
 from bots.buttons import buttons_of, is_shown_natively
 from bots.messages import ChatType, Inbound
 from chat.models import Message, Receipt, Session
+from chat.sessions.notices import notice_text
 from pipelines.segments import ButtonPressSegment, MentionSegment, QuoteSegment, TextSegment
 from tenants.errors import Refusal
 from tenants.queries.compiled import insert
@@ -35,8 +36,8 @@ class StaleButton(Refusal):
 
     code = "stale_button"
 
-    def __init__(self) -> None:
-        super().__init__("This button is no longer available.")
+    def __init__(self, session: Session) -> None:
+        super().__init__(notice_text(session, "stale_button"))
 
 
 class DoubleClick(Exception):
@@ -84,7 +85,7 @@ def _find_button(session: Session, token: str) -> tuple[Message, dict[str, str]]
         for button in _choices_of(offer):
             if secrets.compare_digest(button["token"].encode(), token.encode()):
                 return offer, button
-    raise StaleButton
+    raise StaleButton(session)
 
 
 def _find_numbered_button(
@@ -140,7 +141,7 @@ def _use_buttons(
         if first.digest == digest and database_now() - first.created_at < DOUBLE_CLICK:
             raise DoubleClick(first.message_id)
         if not Message.objects.filter(id=first.message_id, stopped_by__in=_TEMPORARY_STOPS):
-            raise StaleButton
+            raise StaleButton(session)
         first.delete()
     insert(Receipt(digest=digest, message_id=message_id, sender_id=sender_id, **key))
 

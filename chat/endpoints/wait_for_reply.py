@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from uuid import UUID
 
+from bots.buttons import buttons_of, with_numbered_list
 from bots.messages import Inbound, Segment
 from chat.inbound.accept import Accepted, AcceptOptions, accept
 from chat.inbound.stages import rate_limit_wait
@@ -186,7 +187,7 @@ class _ReplyWatcher:
                 self._segments = parse_segments(data["segments"])
             case "attempt.completed":
                 return Reply(
-                    data["text"],
+                    with_numbered_list(data["text"], buttons_of(self._segments)),
                     self._segments,
                     data["usage"]["input_tokens"],
                     data["usage"]["output_tokens"],

@@ -75,6 +75,8 @@ def _arrival(message: Message) -> Iterator[Span]:
     through = f"through the bot {session.bot}" if session.bot and sender else ""
     origin = "From another session" if message.envelope else f"From {sender}" if sender else ""
     yield Span("accepted", "Accepted", at, f"{origin} {through}".strip())
+    if press := message.press:
+        yield Span("accepted", "Button pressed", at, f"{press.label} → {press.value}")
     pipeline_id = message.pipeline_id or (message.attempt and message.attempt.pipeline_id)
     if pipeline_id:
         pipeline = Pipeline.objects.filter(id=pipeline_id).first()
@@ -179,7 +181,9 @@ def _ending(attempt: Attempt, match: str) -> Span:
 def _reply(reply: Message) -> Iterator[Span]:
     title = "Partial reply" if reply.partial else "Reply" if reply.role == "assistant" else "Notice"
     author = reply.sender_name and f" by {reply.sender_name}"
-    yield Span("reply", title + author, reply.created_at, reply.text)
+    yield Span(
+        "reply", title + author, reply.created_at, "\n".join([reply.text, *reply.button_lines])
+    )
     deliveries = list(reply.deliveries.all())
     yield from map(_delivery, deliveries)
     was_cancelled = reply.partial and reply.attempt and not reply.attempt.finish_reason

@@ -60,6 +60,7 @@ def _text(messages: Iterable[Message]) -> Iterator[str]:
             each.text,
             *(file.as_prompt() for file in each.files),
             *_spoken(each),
+            *each.button_lines,
         ]
         lines += ["[partial reply]"] if each.partial else []
         lines += ["[not delivered]"] if is_undelivered(each) else []
@@ -85,7 +86,7 @@ def _csv(messages: Iterable[Message]) -> Iterator[str]:
         return [
             each.created_at.isoformat(),
             *who,
-            "\n".join(filter(None, [each.text, *_spoken(each)])),
+            "\n".join(filter(None, [each.text, *_spoken(each), *each.button_lines])),
             ", ".join(_files(each)),
             each.stop_reason,
             _quote(each),

@@ -4,15 +4,14 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('chat', '0018_feedback'),
+        ("chat", "0018_feedback"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='session',
-            name='buttons_position',
+            model_name="session",
+            name="buttons_position",
             field=models.PositiveBigIntegerField(db_default=0, default=0),
         ),
     ]

@@ -20,6 +20,7 @@ from pipelines.segments import (
     TextSegment,
     attachments_in,
     buttons_in,
+    describe_buttons,
     parse_segments,
     press_in,
 )
@@ -143,6 +144,10 @@ class Message(TenantModel):
     @property
     def buttons(self) -> list[dict[str, str]]:
         return buttons_in(parse_segments(self.segments))
+
+    @property
+    def button_lines(self) -> list[str]:
+        return describe_buttons(parse_segments(self.segments))
 
     @property
     def press(self) -> ButtonPressSegment | None:

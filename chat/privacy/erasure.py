@@ -87,6 +87,7 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
             session.scratch_clearings += 1
         if newest:
             remnants.attribute_quotes(session, newest)
+            remnants.erase_presses(session, newest)
             remnants.erase_tool_remnants(session, newest)
             notices = remnants.notices_answering(session, newest)
             erased.messages += delete_messages(session, newest + notices)

@@ -13,12 +13,14 @@ from django.db.models import OuterRef, Q, Subquery
 
 from chat.attachments.linking import discard
 from chat.models import Attachment, Delivery, Event, Message, Session, Step
+from chat.sessions.actions import set_title
 from chat.sessions.quotes import messages_with_unlinked_quotes, replace_segments
 from pipelines.runners import protocol
 from pipelines.runners.agent_state import AgentState
 from pipelines.segments import QuoteSegment
 
 FILE_ERASED = "The file was erased."
+BUTTON_ERASED = "[pressed a button that was erased]"
 MIN_PASSAGE_LENGTH = 20
 """A shorter quote is too common a part of a message to show who wrote it."""
 
@@ -72,6 +74,27 @@ def attribute_quotes(session: Session, messages: list[Message]) -> None:
         ]
         if segments != quoting.content:
             replace_segments(session, quoting, segments)
+
+
+def erase_presses(session: Session, messages: list[Message]) -> None:
+    """Erase what other people's presses have copied from the replies to these messages."""
+    attempt_ids = {each.attempt_id for each in messages if each.attempt_id}
+    offers = Message.objects.filter(
+        attempt_id__in=attempt_ids, segments__contains=[{"type": "buttons"}]
+    )
+    others = Message.objects.filter(session_id=session.id).exclude(sender_id=messages[0].sender_id)
+    for offer_id, position in offers.values_list("id", "position"):
+        segment = {"type": "button_press", "message_id": str(offer_id)}
+        for press in others.filter(position__gt=position, segments__contains=[segment]):
+            session.text_bytes += len(BUTTON_ERASED) - len(press.text.encode())
+            press.text = BUTTON_ERASED
+            press.save(update_fields=["text"])
+            replace_segments(session, press, [])
+            for event in Event.objects.filter(session_id=session.id, seq=press.position):
+                event.data["text"] = BUTTON_ERASED
+                event.save(update_fields=["data"])
+            if session.title_message_id == press.id:
+                set_title(session, press)
 
 
 def erase_tool_remnants(session: Session, messages: list[Message]) -> None:

@@ -59,6 +59,9 @@ NOTICES: dict[str, Notice] = {
         ),
         "A quota is used up",
     ),
+    "stale_button": Notice(
+        gettext_noop("This button is no longer available."), "A pressed button is stale"
+    ),
 }
 
 

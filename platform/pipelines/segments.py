@@ -253,6 +253,17 @@ def buttons_in(segments: Iterable[Segment]) -> list[dict[str, str]]:
     return [b for each in segments if isinstance(each, ButtonsSegment) for b in each.buttons]
 
 
+def describe_buttons(segments: Iterable[Segment]) -> list[str]:
+    """Return a line for each offered or pressed button, for staff to read."""
+    lines = []
+    for segment in segments:
+        if isinstance(segment, ButtonPressSegment):
+            lines.append(f"[pressed: {segment.label} → {segment.value}]")
+        for each in buttons_in([segment]):
+            lines.append(f"[button: {each['label']} → {each.get('url') or each['value']}]")
+    return lines
+
+
 def press_in(segments: Iterable[Segment]) -> ButtonPressSegment | None:
     return next((each for each in segments if isinstance(each, ButtonPressSegment)), None)
 

@@ -67,6 +67,8 @@ class Caller:
     """
     scratch_clearings: int = 0
     """How often the session's scratch directory was emptied without a reset."""
+    offer_buttons: Callable[[list[dict[str, str]]], Awaitable[None]] | None = None
+    """Sets the reply's buttons, in the place of any earlier ones. It may raise `ToolError`."""
 
     @property
     def scratch_epoch(self) -> int:

@@ -4,15 +4,28 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('bots', '0007_languages'),
+        ("bots", "0007_languages"),
     ]
 
     operations = [
         migrations.AlterField(
-            model_name='rule',
-            name='segment_type',
-            field=models.CharField(blank=True, choices=[('text', 'text'), ('mention', 'mention'), ('image', 'image'), ('file', 'file'), ('audio', 'audio'), ('quote', 'quote'), ('location', 'location'), ('buttons', 'buttons'), ('button_press', 'button_press')], max_length=20),
+            model_name="rule",
+            name="segment_type",
+            field=models.CharField(
+                blank=True,
+                choices=[
+                    ("text", "text"),
+                    ("mention", "mention"),
+                    ("image", "image"),
+                    ("file", "file"),
+                    ("audio", "audio"),
+                    ("quote", "quote"),
+                    ("location", "location"),
+                    ("buttons", "buttons"),
+                    ("button_press", "button_press"),
+                ],
+                max_length=20,
+            ),
         ),
     ]

@@ -9,7 +9,15 @@ from django.utils.text import Truncator
 from pipelines.runners.agent_state import AgentState
 from pipelines.runners.conversation import Conversation
 from pipelines.runners.file_text import FileTexts, file_budget
-from pipelines.runners.protocol import Prompt, Restart, RunFailed, RunnerEvent, Step, Wait
+from pipelines.runners.protocol import (
+    BUTTONS_TOOL,
+    Prompt,
+    Restart,
+    RunFailed,
+    RunnerEvent,
+    Step,
+    Wait,
+)
 from providers.protocol import Text, ToolCall, Turn
 from toolbox.builtin.files import READ_ATTACHMENT
 from toolbox.dispatch import open_toolbox
@@ -67,7 +75,11 @@ async def _next_round(
     """Stream the model's next round. Its text follows the earlier rounds as a new paragraph."""
     earlier_text = state.text
     separator = earlier_text and "\n\n"
-    async with aclosing(conversation.ask(state.turns, may_call, may_be_empty=False)) as events:
+    # A model that has written its question and offered buttons often has nothing to add.
+    is_complete = bool(earlier_text) and _has_just_offered_buttons(state)
+    async with aclosing(
+        conversation.ask(state.turns, may_call, may_be_empty=is_complete)
+    ) as events:
         async for event in events:
             if isinstance(event, Text):
                 event, separator = Text(separator + event.text), ""
@@ -75,6 +87,13 @@ async def _next_round(
             if isinstance(event, Restart):
                 separator = earlier_text and "\n\n"
                 yield Text(earlier_text)
+
+
+def _has_just_offered_buttons(state: AgentState) -> bool:
+    match state.turns[-2:]:
+        case [Turn(calls=[call]), Turn(role="tool", failed=False)]:
+            return call.name == BUTTONS_TOOL
+    return False
 
 
 def _is_decided_or_started(call: ToolCall, state: AgentState) -> bool:

@@ -7,12 +7,14 @@ from uuid import UUID
 
 from pipelines.runners.conversation import Reply
 from pipelines.runners.protocol import Step, usage_from_data, usage_to_data
+from pipelines.segments import buttons_in, parse_segment
 from providers.protocol import ToolCall, Turn, Usage
 
 
 class AgentState:
     def __init__(self, steps: Iterable[Step]) -> None:
         self.file_ids: list[str] = []
+        self.buttons: list[dict[str, str]] = []
         self.turns: list[Turn] = []
         self.rounds = 0
         self.usage = Usage()
@@ -56,6 +58,8 @@ class AgentState:
                 self.rounds, self.pending_calls = self.rounds + 1, list(turn.calls)
             case "file", {"attachment_id": str(attachment_id)} if _is_uuid(attachment_id):
                 self.file_ids.append(attachment_id)
+            case "buttons", {"buttons": list(buttons)}:
+                self.buttons = buttons_in([parse_segment({"type": "buttons", "buttons": buttons})])
             case "decision", {"call_id": str(call_id)}:
                 self.decisions[call_id] = step
             case "tool_call", {"call_id": str(call_id)}:

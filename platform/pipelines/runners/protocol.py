@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 
+from pipelines.segments import ButtonPressSegment
 from providers.models import Provider
 from providers.protocol import Text, Turn, Usage
 from toolbox.protocol import Caller
@@ -59,6 +60,13 @@ def warning_step(code: str, message: str) -> Step:
     """
     return Step("warning", message, {"code": code})
 
+
+def buttons_step(buttons: list[dict[str, str]]) -> Step:
+    """Return the step that sets the reply's buttons. The last one counts, and may have none."""
+    return Step("buttons", "", {"buttons": buttons})
+
+
+BUTTONS_TOOL = "offer_buttons"
 
 TRANSCRIPT_LABEL = "[transcribed audio]"
 """In a turn's text, this stands before the words of a voice note."""
@@ -112,6 +120,8 @@ class Prompt:
     """Whether the session has older messages that should be in the summary, but are not."""
     files: Sequence[AttachedFile] = ()
     """All of the question's attachments, after the latest documents of earlier turns."""
+    presses: Sequence[ButtonPressSegment] = ()
+    """The buttons that were pressed in the question. A burst can have several."""
 
 
 @dataclass(frozen=True, slots=True)

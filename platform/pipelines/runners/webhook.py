@@ -9,7 +9,15 @@ from typing import Any
 
 import aiohttp
 
-from pipelines.runners.protocol import AttachedFile, Prompt, RunFailed, RunnerEvent, Step
+from pipelines.runners.protocol import (
+    AttachedFile,
+    Prompt,
+    RunFailed,
+    RunnerEvent,
+    Step,
+    buttons_step,
+)
+from pipelines.segments import clean_buttons
 from providers.protocol import Text
 from tenants import outbound
 from tenants.lib.retry import ServiceError, backoff_seconds
@@ -25,7 +33,11 @@ MAX_FILE_TEXT_LENGTH = 100_000
 async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
     for tries in range(1, MAX_TRIES + 1):
         try:
-            yield Text(await _call_webhook(prompt))
+            text, buttons = await _call_webhook(prompt)
+            yield Text(text)
+            # After a crash, this answer also replaces the buttons of the earlier one.
+            if buttons or any(step.kind == "buttons" for step in prompt.steps):
+                yield buttons_step(buttons)
             return
         except ServiceError as error:
             if not error.retryable or tries == MAX_TRIES:
@@ -34,7 +46,7 @@ async def run(prompt: Prompt) -> AsyncGenerator[RunnerEvent, None]:
         await asyncio.sleep(backoff_seconds(tries, first=FIRST_RETRY_SECONDS, linear=True))
 
 
-async def _call_webhook(prompt: Prompt) -> str:
+async def _call_webhook(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
     pipeline, attempt_id = prompt.pipeline, str(prompt.caller.claim.work_id)
     turns = (turn for turn in prompt.history if not (turn.calls or turn.call_id))
     data = {
@@ -48,6 +60,11 @@ async def _call_webhook(prompt: Prompt) -> str:
         ],
         "history": [{"role": turn.role, "text": turn.text} for turn in turns],
     }
+    if prompt.presses:
+        data["presses"] = [
+            {"label": each.label, "value": each.value, "message_id": each.message_id}
+            for each in prompt.presses
+        ]
     body = json.dumps({"type": "turn.requested", "data": data})
     try:
         async with outbound.request(
@@ -81,18 +98,25 @@ def _describe(file: AttachedFile) -> dict[str, Any]:
     }
 
 
-def _parse_reply(status: int, body: bytes) -> str:
-    """Return the reply's text, which is empty if the webhook chose not to reply."""
+def _parse_buttons(given: Any) -> list[dict[str, str]]:
+    try:
+        return clean_buttons(given) if given else []
+    except ValueError as error:
+        raise RunFailed("webhook_failed", f"The webhook's answer is not valid. {error}") from None
+
+
+def _parse_reply(status: int, body: bytes) -> tuple[str, list[dict[str, str]]]:
+    """Return the reply's text and buttons. The text is empty if the webhook chose not to reply."""
     if len(body) > MAX_ANSWER_BYTES:
         raise RunFailed("webhook_failed", "The webhook's answer is over 1 MiB.")
     try:
-        if (text := json.loads(body)["text"]).strip():
-            return str(text)
+        if (answer := json.loads(body))["text"].strip():
+            return answer["text"], _parse_buttons(answer.get("buttons"))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         pass
     # An empty 200 is what a handler sends when it forgets its reply, so that stays an error.
     if status == HTTPStatus.ACCEPTED or (status != HTTPStatus.OK and not body.strip()):
-        return ""
+        return "", []
     raise RunFailed(
         "webhook_failed", 'The webhook must answer {"text": "the reply"}, or 204 for no reply.'
     )

@@ -82,18 +82,30 @@ export class LiveSession extends EventTarget {
     }
   }
 
-  async send(text, { attachments = [], id = newId(), whenBusy, inPerson, unlessTakenOver } = {}) {
+  async send(text, options = {}) {
+    const { attachments = [], buttons = [], id = newId(), whenBusy, inPerson } = options;
     const files = attachments.map((each) => ({
       type: /^image\/(png|jpeg|gif|webp)$/.test(each.content_type) ? "image" : "file",
       attachment_id: each.id,
     }));
+    const parts = buttons.length ? [...files, { type: "buttons", buttons }] : files;
     const textSegments = text ? [{ type: "text", text }] : [];
-    const content = files.length ? { segments: [...textSegments, ...files] } : { text };
+    const content = parts.length ? { segments: [...textSegments, ...parts] } : { text };
     const path = inPerson ? "/replies" : "/messages";
-    const options = { when_busy: whenBusy, unless_taken_over: unlessTakenOver };
+    const handling = { when_busy: whenBusy, unless_taken_over: options.unlessTakenOver };
+    return this.#submitMessage(path, { id, ...handling, ...content });
+  }
+
+  /** Press a button of a message's `buttons` segment. It rejects with `stale_button` if too late. */
+  press({ token }, { id = newId(), unlessTakenOver } = {}) {
+    const body = { id, button_token: token, unless_taken_over: unlessTakenOver };
+    return this.#submitMessage("/messages", body);
+  }
+
+  async #submitMessage(path, body) {
     for (let tries = 1, backoff = new Backoff(); ; tries++) {
       try {
-        return await this.#submit(path, { id, ...options, ...content });
+        return await this.#submit(path, body);
       } catch (error) {
         if (!error.retryable || error.status === 429 || tries === SEND_TRIES) throw error;
         await backoff.wait(error);
