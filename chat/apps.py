@@ -10,13 +10,18 @@ class ChatConfig(AppConfig):
         from bots.status import PROBLEM_FINDERS
         from chat import dependants  # noqa: F401
         from chat.buttons.tools import OFFER_BUTTONS
+        from chat.desk.handoff import REQUEST_HUMAN
+        from chat.desk.takeover import release_sessions_of
         from chat.inspection.bot_health import problems_of_bots
         from chat.peers.tools import SESSION_TOOLS
         from chat.sessions.actions import sessions_not_reset
+        from tenants.auth.members import STOPPED_ANSWERING_HOOKS
         from toolbox.registry import TOOLS
         from toolbox.scratch import manager
 
         TOOLS.update({tool.name: tool for tool in SESSION_TOOLS})
         TOOLS[OFFER_BUTTONS.name] = OFFER_BUTTONS
+        TOOLS[REQUEST_HUMAN.name] = REQUEST_HUMAN
+        STOPPED_ANSWERING_HOOKS.append(release_sessions_of)
         manager.still_wanted = sessions_not_reset
         PROBLEM_FINDERS.append(problems_of_bots)

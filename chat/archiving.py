@@ -11,7 +11,7 @@ from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
 from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
-from chat.models import Attachment, Attempt, Contact
+from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session
 from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
 from tenants.unit_of_work import unit_of_work
@@ -36,6 +36,20 @@ class Contacts(Table, of=Contact):
     def backfill(self, workspace_id: UUID) -> None:
         unit = partial(unit_of_work, workspace_id, even_if_unfinished=True)
         backfill_contacts(apps, workspace_id, unit)
+
+
+class Sessions(Table, of=Session):
+    local_columns = ("assignee_id",)  # In another deployment, this id is another user's.
+
+
+class Handoffs(Table, of=Handoff):
+    def backfill(self, workspace_id: UUID) -> None:
+        with unit_of_work(workspace_id, even_if_unfinished=True):
+            Session.objects.exclude(taken_over_by="").update(handling=Session.Handling.HUMAN)
+
+
+class Notes(Table, of=Note):
+    local_columns = ("author_id",)
 
 
 class Attachments(Table, of=Attachment):

@@ -6,9 +6,10 @@ from bots.actions import give_up_connection
 from bots.models import Connection
 from chat.attachments import downloads
 from chat.attempts import finish, run
+from chat.desk import handoff
 from chat.gateway import connections
 from chat.inbound import aggregation
-from chat.models import Attachment, Attempt, Buffer, Delivery, OutboundMessage, PeerSend, Retention
+from chat.models import Attachment, Attempt, Buffer, Delivery, Handoff, OutboundMessage, PeerSend, Retention
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
@@ -32,6 +33,7 @@ process_attachment = task_for(
 apply_retention = task_for(Retention, retention.apply_when_due, retention.give_up_batch)
 send_outbound = task_for(OutboundMessage, scheduled.send_when_due, scheduled.give_up_sending)
 expire_peer_wait = task_for(PeerSend, timeouts.expire_wait, timeouts.give_up_wait)
+expire_handoff = task_for(Handoff, handoff.expire_handoff, handoff.give_up_handoff)
 run_connection = task_for(
     Connection,
     partial(claim_and_run, Connection, connections.claim_connection_job),

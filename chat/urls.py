@@ -22,7 +22,7 @@ from chat.api.outbound import DeliveryViewSet, OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
 from chat.api.sessions import EventViewSet
-from chat.api.takeover import TakeoverViewSet
+from chat.api.takeover import AssigneeViewSet, NoteViewSet, TakeoverViewSet
 from chat.api.usage import ActivityViewSet, UsageViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
@@ -36,6 +36,8 @@ api.register("sessions/<uuid:session_id>/messages", TraceViewSet, "trace")
 api.register("sessions/<uuid:session_id>/attempts", AttemptViewSet)
 api.register("sessions/<uuid:session_id>/events", EventViewSet)
 api.register("sessions/<uuid:session_id>/peer-messages", PeerMessageViewSet, "peer-message")
+api.register("sessions/<uuid:session_id>/notes", NoteViewSet)
+api.register("assignees", AssigneeViewSet, "assignee")
 api.register("contacts", ContactViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
 api.register("feedback", FeedbackViewSet)

@@ -34,7 +34,7 @@ from chat.sessions.serializers import EventSerializer, SessionSerializer, Stored
 from tenants.errors import Invalid, Refusal
 from tenants.permissions import Scope
 
-_SORTS = {"created": "created_at", "activity": "active_at"}
+_SORTS = {"created": "created_at", "activity": "active_at", "waiting": "waiting_since"}
 
 
 class SessionFilter(filters.FilterSet):
@@ -45,11 +45,27 @@ class SessionFilter(filters.FilterSet):
     chat_id = filters.CharFilter()
     status = filters.ChoiceFilter(choices=Session.Status.choices)
     taken_over = filters.BooleanFilter(method="by_takeover")
+    handling = filters.ChoiceFilter(choices=Session.Handling.choices)
+    assignee = filters.CharFilter(method="by_assignee", label="A user id, `me` or `none`.")
+    waiting_since = filters.IsoDateTimeFilter(
+        lookup_expr="lte", label="The session has been waiting since this time, or longer."
+    )
     title = filters.CharFilter(lookup_expr="icontains", label="Part of the title.")
 
     def by_contact(self, sessions: QuerySet, name: str, contact_id: UUID) -> QuerySet:
         contact = Contact.objects.filter(id=contact_id).first()
         return sessions.filter(sessions_of(contact)) if contact else sessions.none()
+
+    def by_assignee(self, sessions: QuerySet, name: str, who: str) -> QuerySet:
+        if who == "none":
+            return sessions.filter(assignee_id=None)
+        if who == "me":
+            if not getattr(self.request.auth, "login", ""):
+                raise Invalid("assignee: An API key is not a member. Give a user id.", field=name)
+            return sessions.filter(assignee_id=self.request.user.pk)
+        if not (who.isdecimal() and len(who) <= 10):
+            raise Invalid("assignee: Give a user id, `me` or `none`.", field=name)
+        return sessions.filter(assignee_id=int(who))
 
     def by_takeover(self, sessions: QuerySet, name: str, wanted: bool) -> QuerySet:
         return (sessions.exclude if wanted else sessions.filter)(taken_over_by="")
@@ -73,7 +89,9 @@ class SessionViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewS
     def paginate_queryset(self, queryset: Any) -> Any:
         sort = self.request.query_params.get("sort", "created")
         if sort not in _SORTS:
-            raise Invalid("sort: Give `created` or `activity`.", field="sort")
+            raise Invalid("sort: Give `created`, `activity` or `waiting`.", field="sort")
+        if sort == "waiting":
+            queryset = queryset.filter(waiting_since__isnull=False)
         self.ordered_by = _SORTS[sort]
         return super().paginate_queryset(queryset)
 

@@ -1,22 +1,51 @@
-"""The REST endpoints with which a person takes over a session and replies in it."""
+"""The REST endpoints of the support desk: handoffs, takeovers, replies and notes."""
 
 from uuid import UUID
 
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
+from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from chat.api.base import ChatViewSet
 from chat.api.serializers import AcceptedSerializer, ReplySerializer, describe_accepted
-from chat.desk import takeover
+from chat.api.sessions import SessionNestedViewSet
+from chat.desk import handoff, takeover
 from chat.inbound.uploads import store_uploads
-from chat.models import Session
-from chat.sessions.serializers import SessionSerializer
+from chat.models import Note, Session
+from chat.models.sessions import MAX_REASON_LENGTH
+from chat.sessions import notes
+from chat.sessions.serializers import BlankAsNullField, SessionSerializer
+from tenants.models import Member
 
 
-class TakeoverSerializer(serializers.Serializer):
+class ForceSerializer(serializers.Serializer):
+    force = serializers.BooleanField(
+        default=False, help_text="Act even if the session is assigned to a colleague."
+    )
+
+
+class AssignmentSerializer(ForceSerializer):
+    assignee = serializers.IntegerField(
+        allow_null=True,
+        min_value=1,
+        max_value=2**31 - 1,
+        help_text="A user id from `/assignees`, or null to put the session back in `waiting`.",
+    )
+
+
+class HandoffSerializer(serializers.Serializer):
+    reason = serializers.CharField(
+        default="",
+        allow_blank=True,
+        max_length=MAX_REASON_LENGTH,
+        help_text="Why a person is needed. The customer does not see it.",
+    )
+
+
+class TakeoverSerializer(ForceSerializer):
     name = serializers.CharField(
         required=False,
         max_length=100,
@@ -34,14 +63,36 @@ class TakeoverViewSet(ChatViewSet):
     @extend_schema(request=TakeoverSerializer, responses=SessionSerializer)
     def take_over(self, request: Request, pk: UUID) -> Response:
         """Pause the bot in this session. Messages are then stored, but not answered."""
-        name = TakeoverSerializer().run_validation(request.data).get("name")
-        session = takeover.take_over(pk, name or takeover.name_of(request.user))
+        body = TakeoverSerializer().run_validation(request.data)
+        name = body.get("name") or takeover.name_of(request.user)
+        return Response(SessionSerializer(takeover.take_over(pk, name, body["force"])).data)
+
+    @extend_schema(request=HandoffSerializer, responses=SessionSerializer)
+    @action(["POST"], detail=True, url_path="handoff")
+    def hand_over(self, request: Request, pk: UUID) -> Response:
+        """Ask for a person. Nothing changes if a person is already awaited or present."""
+        body = HandoffSerializer().run_validation(request.data)
+        return Response(SessionSerializer(handoff.hand_over(pk, body["reason"])).data)
+
+    @extend_schema(request=AssignmentSerializer, responses=SessionSerializer)
+    @action(["POST"], detail=True)
+    def assign(self, request: Request, pk: UUID) -> Response:
+        """Take the session over for a member, or put it back in the queue."""
+        body = AssignmentSerializer().run_validation(request.data)
+        session = takeover.assign(pk, body["assignee"], body["force"])
         return Response(SessionSerializer(session).data)
 
-    @extend_schema(responses={204: None})
+    @extend_schema(request=ForceSerializer, responses=SessionSerializer)
+    @action(["POST"], detail=True)
+    def resolve(self, request: Request, pk: UUID) -> Response:
+        """Hand the session back as resolved. The bot answers the customer's next message."""
+        body = ForceSerializer().run_validation(request.data)
+        return Response(SessionSerializer(takeover.resolve(pk, body["force"])).data)
+
+    @extend_schema(parameters=[ForceSerializer], responses={204: None})
     def hand_back(self, request: Request, pk: UUID) -> Response:
         """Let the bot answer again, starting with the next message."""
-        takeover.hand_back(pk)
+        takeover.hand_back(pk, ForceSerializer().run_validation(request.query_params)["force"])
         return Response(status=204)
 
     @extend_schema(request=ReplySerializer, responses={202: AcceptedSerializer})
@@ -52,3 +103,55 @@ class TakeoverViewSet(ChatViewSet):
         with store_uploads(body, self.access.workspace_id, self.actor) as reply:
             accepted = takeover.reply_as_operator(pk, reply)
         return Response(describe_accepted(accepted), 202)
+
+
+class AssigneeSerializer(serializers.Serializer):
+    id = serializers.IntegerField(source="user_id", help_text="The member's user id.")
+    name = serializers.SerializerMethodField()
+
+    def get_name(self, member: Member) -> str:
+        return member.user.first_name or member.user.username
+
+
+class AssigneeViewSet(mixins.ListModelMixin, ChatViewSet):
+    """The members to whom a session can be assigned."""
+
+    queryset = Member.objects.all()
+    serializer_class = AssigneeSerializer
+    reads = ChatViewSet.writes
+    bot_lookup = None
+
+    def get_queryset(self) -> QuerySet[Member]:
+        return takeover.assignable_members()
+
+
+class NoteAuthorSerializer(serializers.Serializer):
+    id = BlankAsNullField(source="author_id", help_text="`user:ID` or `key:ID`.")
+    name = serializers.CharField(source="author_name")
+
+
+class NoteSerializer(serializers.ModelSerializer):
+    session_id = serializers.UUIDField(read_only=True)
+    text = serializers.CharField(max_length=notes.MAX_NOTE_LENGTH)
+    author = NoteAuthorSerializer(source="*", read_only=True)
+
+    class Meta:
+        model = Note
+        fields = ["id", "session_id", "text", "author", "created_at"]
+
+
+class NoteViewSet(mixins.RetrieveModelMixin, SessionNestedViewSet):
+    """The staff's private notes on a session. The customer and the model never see them."""
+
+    queryset = Note.objects.all()
+    serializer_class = NoteSerializer
+    bot_lookup = None  # A key that is limited to a bot may be in a customer's hands.
+
+    @extend_schema(responses={201: NoteSerializer})
+    def create(self, request: Request, session_id: UUID) -> Response:
+        text = NoteSerializer().run_validation(request.data)["text"]
+        return Response(NoteSerializer(notes.add_note(session_id, text)).data, 201)
+
+    def destroy(self, request: Request, session_id: UUID, pk: UUID) -> Response:
+        notes.delete_note(session_id, pk)
+        return Response(status=204)

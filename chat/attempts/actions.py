@@ -2,14 +2,15 @@
 
 import uuid
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 from bots.messages import attachment_ids
 from chat.attachments.linking import discard
-from chat.attempts import finish, queue
-from chat.models import LIVE_STATUSES, Attachment, Attempt, Message, Session
+from chat.attempts import finish, handoff, queue
+from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import (
     AttemptInProgress,
@@ -20,6 +21,7 @@ from chat.sessions.actions import (
     set_title,
 )
 from chat.sessions.events import append_event, redact_events
+from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import lock_session
 from chat.sessions.quotes import empty_quotes, relink_quotes
 from chat.usage import quotas
@@ -72,6 +74,22 @@ def request_cancel(session: Session, attempt_id: UUID) -> bool:
         attempt.status = Attempt.Status.CANCELLING
         attempt.save(update_fields=["status"])
         queue.append_attempt_event(session, "attempt.cancelling", attempt)
+    return True
+
+
+def request_handoff(
+    session: Session, reason: str, source: str, reply_to: Sequence[UUID] = ()
+) -> bool:
+    """Put the session in `waiting`, tell the customer, and cancel the active attempt.
+
+    Return False, and do nothing, if a person is already awaited or present. The caller must hold
+    the session's lock.
+    """
+    require_active(session)
+    if not handoff.begin_wait(session, reason, source, reply_to):
+        return False
+    if session.active_attempt_id:
+        request_cancel(session, session.active_attempt_id)
     return True
 
 
@@ -216,6 +234,7 @@ def _remove(session: Session, messages: list[Message]) -> None:
         session.summary, session.summary_until = "", 0  # The summary may mention them.
     first_position = min(each.position for each in messages)
     redact_events(session, [*attempt_ids, *message_ids], since=first_position)
+    erase_reasons(session, Handoff.objects.filter(attempt_id__in=attempt_ids))
     Attempt.objects.filter(id__in=attempt_ids).delete()
     Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()
     session.text_bytes -= sum(message.text_bytes for message in messages)

@@ -10,10 +10,11 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from chat.attempts import queue
+from chat.attempts.handoff import begin_wait, can_hand_over
 from chat.attempts.state import Outcome, Run
 from chat.attempts.steps import record_step
 from chat.attempts.warnings import CUT_OFF, add_warning
-from chat.models import Attachment, Attempt, Message, Session
+from chat.models import Attachment, Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
@@ -70,7 +71,8 @@ def complete_attempt(
     """Store the reply, enqueue its delivery, and mark the attempt as completed.
 
     A reply that was cut off is stored as partial, and is still delivered. If the runner produced
-    no text and no file, the turn ends with no reply.
+    no text and no file, the turn ends with no reply. If the model asked for a person, the session
+    begins to wait for one.
 
     The caller must hold the session's lock. Raise `LeaseLost` if the lease has ended or a cancel
     was requested. After the commit, the delivery continues as `enqueue()` describes.
@@ -83,20 +85,36 @@ def complete_attempt(
     reason = usage.finish_reason if cut_off else Attempt.FinishReason.STOP.value
     _save_outcome(claim, attempt, usage, status=Attempt.Status.COMPLETED, finish_reason=reason)
     if is_empty:
-        step = Step("no_reply", "The runner chose not to reply.")
+        handed_over = _hand_over_if_asked(session, attempt, state, attempt.preview_id)
+        why = "The model asked for a person." if handed_over else "The runner chose not to reply."
+        step = Step("no_reply", why)
         record_step(session, attempt, step)
         unanswered = _mark_unanswered(attempt, "runner", step.text)
-        _end_turn_without_reply(session, attempt, state, unanswered=unanswered)
+        _end_turn_without_reply(session, attempt, state, unanswered=unanswered, **handed_over)
         return
     if cut_off and add_warning(attempt, {**cut_off.data, "message": cut_off.text}, is_last=True):
         record_step(session, attempt, cut_off)
     reply = _store_reply(session, attempt, text, state, partial=bool(cut_off))
     deliveries.enqueue(session, reply, attempt.message_ids, preview_id=attempt.preview_id)
-    _end_turn(session, attempt, message_id=str(reply.id), text=text)
+    handed_over = _hand_over_if_asked(session, attempt, state)
+    _end_turn(session, attempt, message_id=str(reply.id), text=text, **handed_over)
+
+
+def _hand_over_if_asked(
+    session: Session, attempt: Attempt, state: AgentState, preview_id: str = ""
+) -> dict[str, str]:
+    """Begin a wait if the model asked for a person. Return what that adds to the final event."""
+    if (reason := state.handoff_reason) is None or not can_hand_over(session):
+        return {}
+    source = Handoff.Source.TOOL
+    notice = begin_wait(session, reason, source, attempt.message_ids, attempt, preview_id)
+    return {"notice": notice.text} if notice else {}
 
 
 def fail_attempt(session: Session, claim: Claim, attempt: Attempt, failure: RunFailed) -> None:
     """Mark the attempt as failed and, in a bot's session, enqueue a failure notice.
+
+    If the pipeline hands over on a failure, the notice of the handoff is sent instead.
 
     The caller must hold the session's lock. Raise `LeaseLost` if the lease has ended or a cancel
     was requested.
@@ -110,6 +128,12 @@ def fail_attempt(session: Session, claim: Claim, attempt: Attempt, failure: RunF
     # too.
     detail = failure.detail if isinstance(failure, ReplyBlocked) else ""
     unanswered = _mark_unanswered(attempt, "runner", error, turn=None, stop_detail=detail)
+    if attempt.pipeline and attempt.pipeline.handoff_on_failure and can_hand_over(session):
+        reason, source = f"The bot could not answer ({code}).", Handoff.Source.FAILURE
+        ids, preview_id = attempt.message_ids, attempt.preview_id
+        if announced := begin_wait(session, reason, source, ids, attempt, preview_id):
+            _end_turn(session, attempt, notice=announced.text, unanswered=unanswered)
+            return
     if session.bot_id:  # Clients of other sessions get the notice in the event.
         notice = append_message(
             session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=FAILURE_NOTICE
@@ -122,7 +146,7 @@ def finish_cancelled_attempt(session: Session, claim: Claim, attempt: Attempt, t
     """Mark the attempt as cancelled. The caller must hold the session's lock.
 
     The partial text, the attached files and the finished tool calls stay in the history, but
-    nothing is delivered.
+    nothing is delivered. A finished request for a person still takes effect.
     """
     state = AgentState(load_steps(attempt))
     _save_outcome(
@@ -130,9 +154,11 @@ def finish_cancelled_attempt(session: Session, claim: Claim, attempt: Attempt, t
     )
     if text.strip() or state.file_ids:
         reply = _store_reply(session, attempt, text, state, partial=True)
+        _hand_over_if_asked(session, attempt, state)
         _end_turn(session, attempt, message_id=str(reply.id), text=text)
         return
     unanswered = _mark_unanswered(attempt, "cancel", "The attempt was cancelled before any reply.")
+    _hand_over_if_asked(session, attempt, state)
     _end_turn_without_reply(session, attempt, state, unanswered=unanswered)
 
 

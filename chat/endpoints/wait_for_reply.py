@@ -183,11 +183,12 @@ class _ReplyWatcher:
         match kind:
             case "attempt.delta":
                 self.draft = self.draft[: data["offset"]] + data["text"]
-            case "message.created":
+            case "message.created" if data["role"] != Message.Role.NOTICE:
                 self._segments = parse_segments(data["segments"])
             case "attempt.completed":
+                text = with_numbered_list(data["text"], buttons_of(self._segments))
                 return Reply(
-                    with_numbered_list(data["text"], buttons_of(self._segments)),
+                    "\n\n".join(filter(None, [text, data.get("notice")])),
                     self._segments,
                     data["usage"]["input_tokens"],
                     data["usage"]["output_tokens"],

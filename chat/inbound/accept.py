@@ -23,11 +23,11 @@ from chat.inbound.stages import StageResult, run_remaining_stages, run_stages
 from chat.models import Message, Receipt, Session
 from chat.sessions.actions import (
     TAKEOVER,
-    TAKEOVER_REASON,
     AttemptInProgress,
     IdReused,
     TakenOver,
     insert_and_lock,
+    pause_reason,
     require_answerable,
     require_bot_may_reply,
     require_enabled,
@@ -35,6 +35,7 @@ from chat.sessions.actions import (
     set_title,
 )
 from chat.sessions.events import append_message, next_seq
+from chat.sessions.handling import set_handling
 from chat.sessions.locking import lock_session, lock_session_row, saving_changes
 from chat.usage import quotas
 from chat.usage.activity import Outcome, count_activity
@@ -42,6 +43,7 @@ from chat.usage.refusals import count_refused_message, counting_refusal
 from pipelines.models import Pipeline, WhenBusy
 from pipelines.segments import attachments_in
 from pipelines.stages.protocol import Command, Stop
+from pipelines.stages.triggers import HUMAN_COMMAND
 from tenants import audit
 from tenants.errors import NotFound, Refusal
 from tenants.lib.text import sanitize_for_postgres
@@ -155,8 +157,9 @@ def accept(
             raise inbound.refusal
     require_answerable(session)
     require_enabled(session.bot)
-    if options.unless_taken_over and session.taken_over_by:
-        raise TakenOver(f"{session.taken_over_by} has taken the session over.")
+    if options.unless_taken_over and session.is_bot_paused:
+        name = session.taken_over_by
+        raise TakenOver(f"{name} has taken the session over." if name else pause_reason(session))
     try:
         inbound = resolve_press(session, inbound, message_id)
     except DoubleClick as repeat:
@@ -167,9 +170,12 @@ def accept(
     route = result.route
     when_busy = options.when_busy or (route.pipeline.busy_policy if route.pipeline else "")
     is_rejected = session.active_attempt_id and when_busy == WhenBusy.REJECT
-    if session.taken_over_by and isinstance(result.stop, Command | None):
-        result = replace(result, stage=TAKEOVER, stop=Stop(TAKEOVER_REASON))
-    elif options.over_quota and isinstance(result.stop, Command | None):  # `/retry` needs tokens.
+    is_for_the_bot = isinstance(result.stop, Command | None)
+    asks_for_person = isinstance(result.stop, Command) and result.stop.name == HUMAN_COMMAND
+    if session.is_bot_paused and is_for_the_bot:
+        detail = "A command is not run while the bot is paused." if result.stop else ""
+        result = replace(result, stage=TAKEOVER, stop=Stop(pause_reason(session), detail=detail))
+    elif options.over_quota and is_for_the_bot and not asks_for_person:  # `/retry` needs tokens.
         result = replace(result, stage=result.stage or "quota", stop=Stop(options.over_quota))
     elif is_rejected and not (options.may_reject or result.stop):
         result = replace(result, stage="busy", stop=Stop("The session was busy."))
@@ -182,6 +188,8 @@ def accept(
         quotas.admit_message(session, quotas.size_of(inbound), answers=int(wants_answer))
     record_sender(session, inbound.sender, options.may_reject)
     session.active_at = database_now()
+    if session.handling == Session.Handling.RESOLVED and not session.is_bot_paused:
+        set_handling(session, Session.Handling.BOT)
 
     fields: dict[str, Any] = {
         "id": message_id,
@@ -213,7 +221,7 @@ def accept(
 def accept_from_peer(session: Session, fields: dict[str, Any], within_quotas: bool) -> None:
     """Store a message or notice from another session, and queue it for an attempt.
 
-    No stages are run. If a person has taken the session over, the message is only stored. The
+    No stages are run. If the bot is paused, the message is only stored. The
     caller must hold the session's lock.
     """
     require_answerable(session)
@@ -225,8 +233,8 @@ def accept_from_peer(session: Session, fields: dict[str, Any], within_quotas: bo
         with counting_refusal(session.bot_id):
             quotas.admit_message(session, len(fields["text"].encode()), answers=1)
     session.active_at = database_now()
-    if session.taken_over_by:
-        stop_fields = {"stopped_by": TAKEOVER, "stop_reason": TAKEOVER_REASON}
+    if session.is_bot_paused:
+        stop_fields = {"stopped_by": TAKEOVER, "stop_reason": pause_reason(session)}
         append_message(session, turn=next_seq(session), **fields, **stop_fields)
     else:
         _enqueue(session, pipeline, fields, WhenBusy.QUEUE, skip_aggregation=True)
@@ -248,31 +256,37 @@ def answer_anyway(session_id: UUID, message_id: UUID) -> Accepted:
         require_bot_may_reply(session)
         require_answerable(session)
         quotas.admit_message(session, size=0, answers=1)
-        rule_pipeline_id = message.pipeline_id if message.rule else None
-        routed_to = rule_pipeline_id and Pipeline.objects.filter(id=rule_pipeline_id).first()
-        pipeline: Any = routed_to or (session.bot or session).pipeline
-        inbound = run_remaining_stages(session, pipeline, message)
-        fields: dict[str, Any] = remove_for_copies(session, [message], [message.id])[message.id]
-        fields |= {
-            "text": inbound.text,
-            "segments": inbound.segments,
-            "pipeline_id": pipeline.id,
-            "routed_by_rule": bool(routed_to),
-            "rule": message.rule if routed_to else 0,
-        }
-        start_downloads(attachment_ids(message.segments))
-        set_pipeline(session, pipeline.id)
-        session.active_at = database_now()
-        attempt_id = _enqueue(session, pipeline, fields, WhenBusy.QUEUE, skip_aggregation=True)
-        if not session.title or session.title_message_id == message.id:
-            set_title(session, Message(**fields))
+        accepted = enqueue_copy(session, message)
         audit.record(
             "message.answered_anyway",
             session_id=session.id,
-            message_id=fields["id"],
+            message_id=accepted.message_id,
             stage=message.stopped_by,
         )
-        return Accepted(fields["id"], session.id, attempt_id)
+        return accepted
+
+
+def enqueue_copy(session: Session, message: Message) -> Accepted:
+    """Replace an unanswered message with a queued copy. The caller must hold the session's lock."""
+    rule_pipeline_id = message.pipeline_id if message.rule else None
+    routed_to = rule_pipeline_id and Pipeline.objects.filter(id=rule_pipeline_id).first()
+    pipeline: Any = routed_to or (session.bot or session).pipeline
+    inbound = run_remaining_stages(session, pipeline, message)
+    fields: dict[str, Any] = remove_for_copies(session, [message], [message.id])[message.id]
+    fields |= {
+        "text": inbound.text,
+        "segments": inbound.segments,
+        "pipeline_id": pipeline.id,
+        "routed_by_rule": bool(routed_to),
+        "rule": message.rule if routed_to else 0,
+    }
+    start_downloads(attachment_ids(message.segments))
+    set_pipeline(session, pipeline.id)
+    session.active_at = database_now()
+    attempt_id = _enqueue(session, pipeline, fields, WhenBusy.QUEUE, skip_aggregation=True)
+    if not session.title or session.title_message_id == message.id:
+        set_title(session, Message(**fields))
+    return Accepted(fields["id"], session.id, attempt_id)
 
 
 @contextmanager

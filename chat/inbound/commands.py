@@ -1,10 +1,11 @@
-"""Run the chat commands /help, /reset, /stop and /retry.
+"""Run the chat commands /help, /reset, /stop, /retry and /human.
 
 Every function here requires the caller to hold the session's lock.
 """
 
-from chat.attempts.actions import replace_attempt, request_cancel
-from chat.models import Attempt, Message, Session
+from chat.attempts.actions import replace_attempt, request_cancel, request_handoff
+from chat.attempts.handoff import can_hand_over
+from chat.models import Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import reset_history
 from chat.sessions.events import append_message
@@ -14,7 +15,7 @@ from pipelines.stages.triggers import COMMANDS
 
 def run_command(session: Session, command: Command, message: Message) -> None:
     """Run a chat command, and send its response as a notice."""
-    if answer := _execute(session, command):
+    if answer := _execute(session, command, message):
         send_notice(session, answer, message)
 
 
@@ -24,7 +25,7 @@ def send_notice(session: Session, text: str, about: Message) -> None:
     deliveries.enqueue(session, notice, reply_to=[about.id], in_worker=False)
 
 
-def _execute(session: Session, command: Command) -> str:
+def _execute(session: Session, command: Command, message: Message) -> str:
     """Run a command and return the text of its response, which may be empty."""
     match command.name:
         case "reset":
@@ -37,7 +38,16 @@ def _execute(session: Session, command: Command) -> str:
             return "Stopped."
         case "retry":
             return _retry(session)
-    return "\n".join(f"{command.prefix}{name}: {use}" for name, use in COMMANDS.items())
+        case "human":
+            if not can_hand_over(session):
+                return "I cannot call a person into this chat."
+            reason = "The customer asked for a person."
+            request_handoff(session, reason, Handoff.Source.COMMAND, reply_to=[message.id])
+            return ""
+    uses = dict(COMMANDS)
+    if session.pipeline and session.pipeline.human_command and can_hand_over(session):
+        uses["human"] = "ask for a person"
+    return "\n".join(f"{command.prefix}{name}: {use}" for name, use in uses.items())
 
 
 def _retry(session: Session) -> str:

@@ -101,7 +101,7 @@ def run_remaining_stages(session: Session, pipeline: Pipeline, stopped: Message)
     result = StageResult(
         Inbound(stopped.text, parse_segments(stopped.segments), sender=sender), Route(pipeline)
     )
-    if stopped.is_context or stopped.stopped_by in ("busy", "quota", "aggregation"):
+    if stopped.is_context or stopped.stopped_by in ("busy", "quota", "aggregation", "takeover"):
         return result.inbound  # Every stage has seen the message.
     names = [each["name"] for each in pipeline.stages]
     first = names.index(stopped.stopped_by) + 1 if stopped.stopped_by in names else 0
@@ -177,7 +177,7 @@ def _pass_through(session: Session, routed: StageResult, stages: list[Any]) -> S
         [TextSegment(press.value), press]
         if press
         else inbound.segments or [TextSegment(inbound.text)],
-        _StageContext(session, inbound),
+        _StageContext(session, inbound, routed.route.pipeline),
     )
     arrival, stage, stop = _apply_stages(stages, arrival)
     if press and (press := press_in(arrival.segments)):
@@ -235,6 +235,10 @@ class _StageContext(ChatContext):
 
     session: Session
     inbound: Inbound
+    pipeline: Pipeline | None = None
+
+    def has_human_command(self) -> bool:
+        return self.pipeline is not None and self.pipeline.human_command
 
     def is_the_bot(self, outside_id: str) -> bool:
         return (

@@ -13,14 +13,17 @@ GIVEN_UP_SHOWN_FOR = timedelta(days=7)
 
 
 def awaits_a_person() -> Q:
-    """Return the condition for a session that is taken over and has a message with no reply."""
-    return ~Q(taken_over_by="") & Q(Exists(_messages_after_last_reply()))
+    """Return the condition for a session that waits, or is taken over and is owed a reply."""
+    is_owed_a_reply = ~Q(taken_over_by="") & Q(Exists(_messages_after_last_reply()))
+    return Q(handling=Session.Handling.WAITING) | is_owed_a_reply
 
 
 def count_messages_awaiting_a_person() -> int:
     counts = _messages_after_last_reply().values("session_id").annotate(count=Count("id"))
-    sessions = Session.objects.filter(status=Session.Status.ACTIVE).exclude(taken_over_by="")
-    return int(sessions.aggregate(total=Sum(Subquery(counts.values("count"))))["total"] or 0)
+    sessions = Session.objects.filter(awaits_a_person(), status=Session.Status.ACTIVE)
+    # A request for a person counts even if it is a command, which is not in the history.
+    each = Coalesce(Subquery(counts.values("count")), 1)
+    return int(sessions.aggregate(total=Sum(each))["total"] or 0)
 
 
 def is_not_delivering() -> Q:

@@ -3,6 +3,7 @@
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
 from chat.models.feedback import Feedback
+from chat.models.handoffs import Handoff, Note
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
@@ -21,8 +22,10 @@ __all__ = [
     "Delivery",
     "Event",
     "Feedback",
+    "Handoff",
     "Link",
     "Message",
+    "Note",
     "OutboundMessage",
     "PeerSend",
     "Receipt",

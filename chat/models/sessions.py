@@ -15,6 +15,7 @@ from tenants.scoping import TenantForeignKey
 from tenants.unit_of_work import database_now
 
 MAX_ID_LENGTH = 255
+MAX_REASON_LENGTH = 500
 
 
 class Session(TenantModel):
@@ -23,6 +24,12 @@ class Session(TenantModel):
     class Status(models.TextChoices):
         ACTIVE = "active"
         ARCHIVED = "archived"
+
+    class Handling(models.TextChoices):
+        BOT = "bot"
+        WAITING = "waiting"
+        HUMAN = "human"
+        RESOLVED = "resolved"
 
     bot = TenantForeignKey(Bot, models.SET_NULL, null=True, related_name="+")
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
@@ -43,6 +50,15 @@ class Session(TenantModel):
     status = models.CharField(max_length=20, choices=Status, default=Status.ACTIVE)
     taken_over_by = models.CharField(max_length=100, blank=True)
     """The name under which a person answers, while the bot is paused."""
+    handling = models.CharField(
+        max_length=20, choices=Handling, default=Handling.BOT, db_default="bot"
+    )
+    assignee_id = models.IntegerField(null=True)
+    """The id of the user who has taken the session over. NULL if an API key has."""
+    waiting_since = models.DateTimeField(null=True)
+    handoff_reason = models.CharField(
+        max_length=MAX_REASON_LENGTH, blank=True, default="", db_default=""
+    )
     active_attempt_id = models.UUIDField(null=True)
     message_count = models.PositiveIntegerField(default=0)
     text_bytes = models.PositiveBigIntegerField(default=0)
@@ -74,10 +90,16 @@ class Session(TenantModel):
         indexes = [
             models.Index(fields=["workspace", "created_at"], name="session_listing"),
             models.Index(fields=["workspace", "active_at"], name="session_activity"),
+            #INDEXES
         ]
 
     def __str__(self) -> str:
         return self.title or self.chat_id or "Untitled session"
+
+    @property
+    def is_bot_paused(self) -> bool:
+        """Whether the session waits for a person, or a person has taken it over."""
+        return bool(self.taken_over_by) or self.handling == self.Handling.WAITING
 
     @property
     def parent_chat_id(self) -> str:

@@ -10,7 +10,9 @@ from chat.attempts.actions import delete_messages
 from chat.models import Buffer, Contact, Feedback, Message, Receipt, Session
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
+from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import SessionGone, lock_session
+from chat.sessions.notes import delete_notes
 from chat.sessions.quotes import empty_quotes, messages_quoting
 from chat.sessions.ratings import delete_ratings
 from tenants import audit
@@ -85,6 +87,9 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
             erased.found = True
             # Any tool may have written the person's words to any file, so all the files go.
             session.scratch_clearings += 1
+            # Likewise, any note or reason may be about the person.
+            delete_notes(session, Note.objects.all())
+            erase_reasons(session, Handoff.objects.all())
         if newest:
             remnants.attribute_quotes(session, newest)
             remnants.erase_presses(session, newest)

@@ -18,14 +18,18 @@ from chat.models import (
     Contact,
     Delivery,
     Event,
+    Handoff,
     Message,
+    Note,
     OutboundMessage,
     Receipt,
     Retention,
     Session,
 )
 from chat.sessions.actions import delete_session
+from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import SessionGone, lock_session
+from chat.sessions.notes import delete_notes
 from tenants import audit
 from tenants.context import Actor, ExecutionContext
 from tenants.errors import Fenced
@@ -149,6 +153,9 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
     with lock_session(id=session_id) as session:
         removed = delete_messages(session, _expired_messages(session, cutoff))
         retention.removed_messages += removed
+        delete_notes(session, Note.objects.filter(created_at__lt=cutoff))
+        erase_reasons(session, Handoff.objects.filter(created_at__lt=cutoff))
+        Handoff.objects.filter(session=session, ended_at__lt=cutoff).delete()
         deleted_counts = _trim_log(session, cutoff), _trim_receipts(session, cutoff)
         if removed or EVENT_BATCH_SIZE in deleted_counts:
             return True
@@ -161,7 +168,9 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
 def _is_expired_session(session: Session, cutoff: datetime) -> bool:
     """Return whether the session is empty, inactive since the cutoff, and has nothing scheduled."""
     awaited = OutboundMessage.objects.filter(session=session, due_at__isnull=False)
-    return session.message_count == 0 and session.active_at < cutoff and not awaited.exists()
+    new_notes = Note.objects.filter(session=session, created_at__gte=cutoff)
+    is_idle = session.message_count == 0 and session.active_at < cutoff
+    return is_idle and not awaited.exists() and not new_notes.exists()
 
 
 def _expired_messages(session: Session, cutoff: datetime) -> list[Message]:

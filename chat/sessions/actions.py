@@ -11,9 +11,10 @@ from django.utils.text import Truncator
 
 from bots.models import Bot
 from chat.attachments.linking import discard
-from chat.models import Attachment, Message, Session
+from chat.models import Attachment, Handoff, Message, Session
 from chat.sessions.events import append_event
 from chat.sessions.handles import new_handle_name
+from chat.sessions.handling import end_handoff
 from chat.sessions.locking import lock_session, lock_session_row
 from pipelines.models import Pipeline
 from tenants.errors import Invalid, Refusal
@@ -22,6 +23,7 @@ from tenants.unit_of_work import current_workspace_id
 
 TITLE_LENGTH = 60
 TAKEOVER, TAKEOVER_REASON = "takeover", "A person has taken the session over."
+WAITING_REASON = "The session is waiting for a person."
 
 
 class SessionArchived(Refusal):
@@ -79,6 +81,8 @@ def change_session(
                 message = "A session cannot be archived while a message awaits its answer."
                 raise AttemptInProgress(message, session.active_attempt_id)
             session.status = changes["status"] = status
+            if session.handling == Session.Handling.WAITING:  # Nobody could take it any more.
+                end_handoff(session, Handoff.Outcome.ARCHIVED)
         if title is not None and title != session.title:
             session.title = changes["title"] = title
             session.title_message_id = None
@@ -174,5 +178,10 @@ def require_bot_may_reply(session: Session, *, even_if_taken_over: bool = False)
     require_active(session)
     if is_disabled(session.bot):
         raise BotDisabled("This bot is disabled, so it may not reply. Enable it first.")
-    if session.taken_over_by and not even_if_taken_over:
-        raise TakenOver("A person has taken the session over. Hand it back to the bot first.")
+    if session.is_bot_paused and not even_if_taken_over:
+        raise TakenOver(f"{pause_reason(session)} Hand it back to the bot first.")
+
+
+def pause_reason(session: Session) -> str:
+    """Return why a paused bot does not answer. The sender of a message may read it."""
+    return TAKEOVER_REASON if session.taken_over_by else WAITING_REASON

@@ -16,7 +16,7 @@ _AUTOSAVED_FIELDS = [
     *("title", "title_message_id", "status", "active_at", "active_attempt_id", "pipeline_id"),
     *("message_count", "text_bytes", "buffer_count", "last_seq"),
     *("reset_at_seq", "summary", "summary_until", "taken_over_by", "response_format"),
-    "scratch_clearings",
+    *("scratch_clearings", "handling", "assignee_id", "waiting_since", "handoff_reason"),
     "buttons_position",
     "language",
 ]

@@ -67,6 +67,10 @@ class SessionSerializer(serializers.ModelSerializer):
     chat = SessionChatSerializer(allow_null=True)
     handle = HandleSerializer()
     taken_over_by = BlankAsNullField(help_text="The person who answers while the bot is paused.")
+    assignee = serializers.IntegerField(
+        source="assignee_id", allow_null=True, help_text="The user id of the member who answers."
+    )
+    handoff_reason = BlankAsNullField(help_text="Why a person was asked for.")
 
     class Meta:
         model = Session
@@ -76,6 +80,10 @@ class SessionSerializer(serializers.ModelSerializer):
             "title",
             "status",
             "taken_over_by",
+            "handling",
+            "assignee",
+            "waiting_since",
+            "handoff_reason",
             "bot",
             "pipeline",
             "chat",
@@ -292,6 +300,17 @@ def describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "created_at": _describe_time(attempt.created_at),
         "started_at": _describe_time(attempt.started_at),
         "finished_at": _describe_time(attempt.finished_at),
+    }
+
+
+def describe_handling(session: Session) -> dict[str, Any]:
+    """Return the fields of `SessionSerializer` that say who handles the session, for an event."""
+    return {
+        "taken_over_by": session.taken_over_by or None,
+        "handling": str(session.handling),
+        "assignee": session.assignee_id,
+        "waiting_since": _describe_time(session.waiting_since),
+        "handoff_reason": session.handoff_reason or None,
     }
 
 

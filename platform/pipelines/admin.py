@@ -31,6 +31,7 @@ SECTIONS = {
     "Research limits": ["research_rounds"],
     "Stages: triggers, filters and limits": ["stages"],
     "Bursts and busy chats": ["aggregation_enabled", "when_busy", "open_to_sessions"],
+    "Handoff to people": ["human_command"],
     "Group chats": ["group_context"],
     "Context and reply length": ["context_tokens"],
     "Temperature and reasoning": ["temperature"],

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterator
 
+from django.core.exceptions import ValidationError
+
 from pipelines.models import Pipeline, time_zone_names
+from pipelines.office_hours import validate_office_hours
+from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
 from tenants.errors import Invalid
 
 
 class Pipelines(Table, of=Pipeline):
     def adjust(self, row: Row, withheld: list[str]) -> None:
-        if row["time_zone"] not in time_zone_names():
-            raise Invalid(
-                f"The archive uses the time zone {row['time_zone']!r:.80}, which this server's "
-                "time zone database lacks."
-            )
+        for zone in (row["time_zone"], row.get("office_time_zone") or "UTC"):
+            if zone not in time_zone_names():
+                raise Invalid(
+                    f"The archive uses the time zone {zone!r:.80}, which this server's "
+                    "time zone database lacks."
+                )
+        try:
+            validate_office_hours(str(row.get("office_hours", "")))
+        except ValidationError:
+            raise DamagedArchive("a pipeline's office hours are not valid.") from None
 
     def to_do(self, row: Row, withheld: list[str]) -> Iterator[str]:
         """List the tasks that are left after an import, except for the signing secret.

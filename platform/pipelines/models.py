@@ -11,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
+from pipelines.office_hours import validate_office_hours
 from pipelines.runners import RUNNERS, runner_choices
 from pipelines.stages import validate_stages
 from providers.models import Provider
@@ -29,6 +30,7 @@ DEFAULT_DELAY, MIN_DELAY, MAX_DELAY = 1.5, 1.0, 10.0
 MAX_TOOLS = 100
 MAX_FALLBACKS = 5
 MAX_LINKED = 10
+MAX_HANDOFF_MINUTES = 30 * 24 * 60
 MAX_EXTRA_BODY_BYTES = 16_384
 MAX_EXTRA_BODY_DEPTH = 10
 
@@ -169,6 +171,56 @@ class Pipeline(TenantModel):
     open_to_sessions = models.BooleanField(
         default=False,
         help_text="Other sessions may list, read and write to the chats of this pipeline's bots.",
+    )
+
+    # The database's default keeps the command off for a pipeline that predates it.
+    human_command = models.BooleanField(
+        "the /human command",
+        default=True,
+        db_default=False,
+        help_text="A customer can ask for a person with /human. This needs the commands stage.",
+    )
+    handoff_on_failure = models.BooleanField(
+        "hand over on a failure",
+        default=False,
+        db_default=False,
+        help_text="Ask for a person when the bot fails to answer.",
+    )
+    office_hours = models.TextField(
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validate_office_hours],
+        help_text="When people answer. Give one rule on each line, such as “Mon-Fri 09:00-12:00, "
+        "13:00-17:00”, “Sat 22:00-02:00” or “closed 2027-12-24 to 2027-12-26”. At other times, a "
+        "customer who asks for a person is told when the team is back. Empty means always.",
+    )
+    office_time_zone = models.CharField(
+        max_length=64,
+        blank=True,
+        default="",
+        db_default="",
+        validators=[validate_time_zone],
+        help_text="The time zone of the office hours, such as Europe/Berlin. Leave this empty to "
+        "use the pipeline's time zone.",
+    )
+    handoff_wait_minutes = models.PositiveIntegerField(
+        "longest wait",
+        null=True,
+        blank=True,
+        default=24 * 60,
+        db_default=24 * 60,
+        validators=_between(1, MAX_HANDOFF_MINUTES),
+        help_text="A session that nobody takes goes back to the bot after this many minutes. "
+        "Outside office hours, they count from the next opening. Empty means never.",
+    )
+    takeover_idle_minutes = models.PositiveIntegerField(
+        "longest idle takeover",
+        null=True,
+        blank=True,
+        validators=_between(1, MAX_HANDOFF_MINUTES),
+        help_text="A session that was taken over goes back to the bot after this many minutes "
+        "without a reply or a note from the staff. Empty means never.",
     )
 
     provider = TenantForeignKey(Provider, models.PROTECT, null=True, blank=True)

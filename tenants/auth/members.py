@@ -5,7 +5,7 @@ scopes beyond them.
 """
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -20,7 +20,7 @@ from tenants.configuration import delete_configuration, save_configuration
 from tenants.context import Actor
 from tenants.errors import NotFound, Refusal
 from tenants.models import ApiKey, EndedMembership, Invitation, Member, Workspace
-from tenants.permissions import ROLE_SCOPES, Role, require_scopes
+from tenants.permissions import ROLE_SCOPES, Role, Scope, require_scopes
 from tenants.queries import cross_workspace
 from tenants.unit_of_work import (
     WorkspaceGone,
@@ -32,6 +32,9 @@ from tenants.unit_of_work import (
 
 DEFAULT_INVITATION_LIFETIME = timedelta(days=7)
 MAX_INVITATION_LIFETIME = timedelta(days=30)
+
+STOPPED_ANSWERING_HOOKS: list[Callable[[User], None]] = []
+"""Called in a workspace's unit of work when a user can no longer write to its sessions."""
 
 
 class LastOwner(Refusal):
@@ -110,6 +113,8 @@ def change_role(
     save_configuration(member)
     if is_demotion:
         limit_credentials(member.user, ROLE_SCOPES[role], keep_keys)
+        if Scope.SESSIONS_WRITE not in ROLE_SCOPES[role]:
+            _stop_answering(member.user)
     return member
 
 
@@ -118,7 +123,13 @@ def remove_member(member_id: UUID, held: Set[str], keep_keys: Collection[UUID] =
     member = _lock_for_change(member_id, held, stays_owner=False)
     record_ended_memberships([member])
     delete_configuration(member)
+    _stop_answering(member.user)
     return limit_credentials(member.user, frozenset(), keep_keys)
+
+
+def _stop_answering(user: User) -> None:
+    for hook in STOPPED_ANSWERING_HOOKS:
+        hook(user)
 
 
 def limit_credentials(user: User, scopes: Set[str], keep_keys: Collection[UUID] = ()) -> int:
@@ -152,7 +163,7 @@ def revoke_key(key: ApiKey, held: Set[str]) -> None:
 
 
 def prepare_to_deactivate(user: User) -> None:
-    """Withdraw the invitations of a user who is about to be deactivated.
+    """Withdraw the invitations and release the sessions of a user who is being deactivated.
 
     Raise `LastOwner`, and change nothing, if a workspace would be left without an owner.
     """
@@ -164,6 +175,7 @@ def prepare_to_deactivate(user: User) -> None:
     for workspace_id in workspace_ids:
         with unit_of_work(workspace_id, even_if_suspended=True):
             withdraw_invitations_by(Actor.of(user))
+            _stop_answering(user)
 
 
 def _lock_for_change(member_id: UUID, held: Set[str], stays_owner: bool) -> Member:

@@ -1,5 +1,6 @@
 """An agent's state, rebuilt from its steps so that another worker can resume after any step."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import astuple, replace
 from typing import Any
@@ -9,6 +10,7 @@ from pipelines.runners.conversation import Reply
 from pipelines.runners.protocol import Step, usage_from_data, usage_to_data
 from pipelines.segments import buttons_in, parse_segment
 from providers.protocol import ToolCall, Turn, Usage
+from toolbox.protocol import HANDOFF_TOOL
 
 
 class AgentState:
@@ -22,6 +24,8 @@ class AgentState:
         """The calls that the model requested and that have no result yet."""
         self.started_calls: set[str] = set()
         self.decisions: dict[str, Step] = {}
+        self.handoff_reason: str | None = None
+        """The model's reason, once it has successfully asked for a person."""
         for step in steps:
             self.apply_step(step)
 
@@ -67,6 +71,9 @@ class AgentState:
             case "tool_result", {"call_id": str(call_id), "failed": failed} if any(
                 call.id == call_id for call in self.pending_calls
             ):
+                if step.data.get("tool") == HANDOFF_TOOL and not failed:
+                    asked = next(call for call in self.pending_calls if call.id == call_id)
+                    self.handoff_reason = _reason_of(asked)
                 self.turns.append(Turn("tool", step.text, call_id=call_id, failed=bool(failed)))
                 self.pending_calls = [call for call in self.pending_calls if call.id != call_id]
         return step
@@ -102,6 +109,13 @@ def parse_tool_plan(stored: Any) -> Turn | None:
             "assistant", turn.text, calls=turn.calls, provider_metadata=turn.provider_metadata
         )
     return None
+
+
+def _reason_of(call: ToolCall) -> str:
+    try:
+        return str(json.loads(call.arguments)["reason"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return ""
 
 
 def _is_uuid(text: str) -> bool:

@@ -20,6 +20,10 @@ class ChatContext(Protocol):
 
     def continues_a_burst(self) -> bool: ...
 
+    def has_human_command(self) -> bool:
+        """Return whether the pipeline lets people ask for a person with a command."""
+        return False
+
     def has_reached_limit(self, messages: int, within: timedelta) -> bool:
         """Return whether that many of the chat's messages passed the stages in that time."""
 

@@ -21,6 +21,8 @@ COMMANDS = {
     "stop": "stop the reply that is being written",
     "retry": "answer the last question again",
 }
+HUMAN_COMMAND = "human"
+"""The command that asks for a person. It is one only if the pipeline's `human_command` is on."""
 _TRAILING_PUNCTUATION = ",:;.!?，：；。！？"  # noqa: RUF001
 
 
@@ -134,6 +136,8 @@ class Commands(Stage):
     def inspect(self, arrival: IncomingMessage) -> IncomingMessage:
         prefix, text = self.settings["mark"], arrival.text.strip()
         name = text.removeprefix(prefix).lower()
-        if text.startswith(prefix) and name in COMMANDS:
+        if text.startswith(prefix) and (
+            name in COMMANDS or (name == HUMAN_COMMAND and arrival.chat_context.has_human_command())
+        ):
             raise Command(name, prefix)
         return arrival
