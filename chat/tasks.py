@@ -9,7 +9,16 @@ from chat.attempts import finish, run
 from chat.desk import handoff
 from chat.gateway import connections
 from chat.inbound import aggregation
-from chat.models import Attachment, Attempt, Buffer, Delivery, Handoff, OutboundMessage, PeerSend, Retention
+from chat.models import (
+    Attachment,
+    Attempt,
+    Buffer,
+    Delivery,
+    Handoff,
+    OutboundMessage,
+    PeerSend,
+    Retention,
+)
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention

@@ -14,6 +14,7 @@ from chat.outbound import deliveries
 from chat.sessions import handling
 from chat.sessions.actions import TAKEOVER, pause_reason
 from chat.sessions.events import append_event, append_message
+from chat.sessions.notices import notice_text
 from chat.usage.activity import Outcome, count_activity
 from tenants.lib.text import sanitize_for_postgres
 from tenants.unit_of_work import database_now
@@ -56,9 +57,7 @@ def begin_wait(
     notice = append_message(
         session, attempt_id=handoff.attempt_id, role=Message.Role.NOTICE, text=_notice(session)
     )
-    deliveries.enqueue(
-        session, notice, list(reply_to), in_worker=False, preview_id=preview_id
-    )
+    deliveries.enqueue(session, notice, list(reply_to), in_worker=False, preview_id=preview_id)
     leave_buffers_to_staff(session)
     return notice
 
@@ -82,9 +81,9 @@ def leave_buffers_to_staff(session: Session) -> None:
 def _notice(session: Session) -> str:
     pipeline = handling.pipeline_of(session)
     if pipeline is None or (opens := handling.next_opening(pipeline)) == database_now():
-        return "I have asked a person from our team to join. They will answer you here."
+        return notice_text(session, "handoff")
     if opens is None:
-        return "Our team is away. A person will answer you here when they are back."
+        return notice_text(session, "handoff_away")
     zone = handling.office_zone(pipeline)
     when = f"{opens.astimezone(zone):%Y-%m-%d %H:%M} ({zone.key})"
-    return f"Our team is away until {when}. A person will answer you here when they are back."
+    return notice_text(session, "handoff_closed", time=when)

@@ -13,6 +13,7 @@ from chat.sessions import handling
 from chat.sessions.actions import TAKEOVER, is_disabled, require_enabled
 from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
+from chat.sessions.notices import notice_text
 from chat.usage import quotas
 from tenants import audit
 from tenants.context import Actor, ExecutionContext
@@ -76,11 +77,7 @@ def expire_handoff(context: ExecutionContext, handoff_id: UUID) -> None:
         was_waiting = session.handling == Session.Handling.WAITING
         handling.end_handoff(session, Handoff.Outcome.TIMED_OUT)
         audit.record("session.handoff_timed_out", session_id=session.id)
-        text = (
-            "Sorry, nobody from our team is available right now. I will go on helping you."
-            if was_waiting
-            else "Our team has left this conversation. I will go on helping you."
-        )
+        text = notice_text(session, "handoff_timed_out" if was_waiting else "takeover_timed_out")
         notice = append_message(session, role=Message.Role.NOTICE, text=text)
         deliveries.enqueue(session, notice, reply_to=[], in_worker=False)
         _answer_last_message(session, handoff)

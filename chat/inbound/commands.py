@@ -9,6 +9,7 @@ from chat.models import Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import reset_history
 from chat.sessions.events import append_message
+from chat.sessions.notices import notice_text
 from pipelines.stages.protocol import Command
 from pipelines.stages.triggers import COMMANDS
 
@@ -40,13 +41,13 @@ def _execute(session: Session, command: Command, message: Message) -> str:
             return _retry(session)
         case "human":
             if not can_hand_over(session):
-                return "I cannot call a person into this chat."
+                return notice_text(session, "handoff_unavailable")
             reason = "The customer asked for a person."
             request_handoff(session, reason, Handoff.Source.COMMAND, reply_to=[message.id])
             return ""
     uses = dict(COMMANDS)
     if session.pipeline and session.pipeline.human_command and can_hand_over(session):
-        uses["human"] = "ask for a person"
+        uses["human"] = notice_text(session, "help_human")
     return "\n".join(f"{command.prefix}{name}: {use}" for name, use in uses.items())
 
 

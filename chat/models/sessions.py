@@ -90,7 +90,21 @@ class Session(TenantModel):
         indexes = [
             models.Index(fields=["workspace", "created_at"], name="session_listing"),
             models.Index(fields=["workspace", "active_at"], name="session_activity"),
-            #INDEXES
+            models.Index(
+                fields=["workspace", "handling", "active_at"],
+                condition=~models.Q(handling="bot"),
+                name="session_handling",
+            ),
+            models.Index(
+                fields=["workspace", "waiting_since"],
+                condition=models.Q(waiting_since__isnull=False),
+                name="session_waiting",
+            ),
+            models.Index(
+                fields=["workspace", "assignee_id"],
+                condition=models.Q(assignee_id__isnull=False),
+                name="session_assignee",
+            ),
         ]
 
     def __str__(self) -> str:

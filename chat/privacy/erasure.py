@@ -7,7 +7,7 @@ from uuid import UUID
 from bots.messages import ChatType
 from bots.models import Bot
 from chat.attempts.actions import delete_messages
-from chat.models import Buffer, Contact, Feedback, Message, Receipt, Session
+from chat.models import Buffer, Contact, Feedback, Handoff, Message, Note, Receipt, Session
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
 from chat.sessions.handling import erase_reasons

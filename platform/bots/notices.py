@@ -52,6 +52,34 @@ NOTICES: dict[str, Notice] = {
         ),
         "The bot is busy",
     ),
+    "handoff": Notice(
+        gettext_noop("I have asked a person from our team to join. They will answer you here."),
+        "A person was asked for",
+    ),
+    "handoff_closed": Notice(
+        gettext_noop(
+            "Our team is away until {time}. A person will answer you here when they are back."
+        ),
+        "A person was asked for outside office hours",
+    ),
+    "handoff_away": Notice(
+        gettext_noop("Our team is away. A person will answer you here when they are back."),
+        "A person was asked for, and no opening is near",
+    ),
+    "handoff_unavailable": Notice(
+        gettext_noop("I cannot call a person into this chat."), "No person can be asked for"
+    ),
+    "handoff_timed_out": Notice(
+        gettext_noop(
+            "Sorry, nobody from our team is available right now. I will go on helping you."
+        ),
+        "Nobody took a waiting session",
+    ),
+    "takeover_timed_out": Notice(
+        gettext_noop("Our team has left this conversation. I will go on helping you."),
+        "An idle takeover ended",
+    ),
+    "help_human": Notice(gettext_noop("ask for a person"), "What /help says about /human"),
     "quota": Notice(
         gettext_noop(
             "Sorry, I cannot answer now, because a usage limit has been reached. "
