@@ -1,4 +1,4 @@
-"""How attempts, contacts and attachments are exported to and imported from a workspace archive."""
+"""How the chat app's rows are exported to and imported from a workspace archive."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +11,8 @@ from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
 from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
-from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session
+from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session, Webhook, WebhookEvent
+from chat.webhooks.actions import update_subscribed_events
 from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
 from tenants.unit_of_work import unit_of_work
@@ -78,3 +79,24 @@ class Attachments(Table, of=Attachment):
 
     def store_file(self, row: Attachment, content: IO[bytes]) -> dict[str, Any]:
         return {**write_file(row, content), "error": ""}
+
+
+class Webhooks(Table, of=Webhook):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        events = row["events"]
+        if not isinstance(events, list) or any(each not in WebhookEvent.values for each in events):
+            raise DamagedArchive("a webhook has an event that this release does not know.")
+        if not row["url"]:
+            row["enabled"] = False
+        if not row["previous_secret"]:
+            row["previous_secret_until"] = None
+
+    def to_do(self, row: Row, withheld: list[str]) -> Iterator[str]:
+        if withheld:
+            yield (
+                f"The webhook “{row['name']}” is disabled. Enter its URL again, rotate its signing "
+                "secret to get one that its receiver can verify, and enable it."
+            )
+
+    def after_import(self) -> None:
+        update_subscribed_events()

@@ -18,10 +18,12 @@ from chat.models import (
     OutboundMessage,
     PeerSend,
     Retention,
+    WebhookDelivery,
 )
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
+from chat.webhooks import sending
 from tenants.jobs.executor import claim_and_run
 from tenants.jobs.wakeups import task_for
 
@@ -33,6 +35,11 @@ deliver = task_for(
     Delivery,
     partial(claim_and_run, Delivery, deliveries.claim_delivery_job),
     deliveries.give_up_delivery,
+)
+deliver_webhook = task_for(
+    WebhookDelivery,
+    partial(claim_and_run, WebhookDelivery, sending.claim_webhook_job),
+    sending.give_up_webhook_delivery,
 )
 process_attachment = task_for(
     Attachment,

@@ -24,6 +24,7 @@ from chat.api.search import SearchViewSet
 from chat.api.sessions import EventViewSet
 from chat.api.takeover import AssigneeViewSet, NoteViewSet, TakeoverViewSet
 from chat.api.usage import ActivityViewSet, UsageViewSet
+from chat.api.webhooks import WebhookDeliveryViewSet, WebhookViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
@@ -45,6 +46,8 @@ api.register("links", LinkViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)
+api.register("webhooks", WebhookViewSet)
+api.register("webhook-deliveries", WebhookDeliveryViewSet)
 api.register("erasures", ErasureViewSet, "erasure")
 
 takeover = TakeoverViewSet.as_view({"post": "take_over", "delete": "hand_back"})

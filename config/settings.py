@@ -300,6 +300,7 @@ SPECTACULAR_SETTINGS = {
         "SitePageState": "research.models.SitePage.State",
         "SiteSourceStatus": "research.models.SiteSource.Status",
         "StationState": "chat.inspection.traces.STATES",
+        "WebhookEvent": "chat.models.WebhookEvent",
         "WorkspaceState": "tenants.models.Workspace.State",
         "SessionStatus": "chat.models.Session.Status",
     },

@@ -63,6 +63,11 @@ class Workspace(models.Model):
     monthly_tokens = _limit("The most input and output tokens in a calendar month, in UTC.")
     stored_bytes = _limit("The most bytes of message text and attachments that may be stored.")
 
+    webhook_events = ArrayField(
+        models.CharField(max_length=50), default=list, db_default=[], editable=False
+    )
+    """A copy of what the enabled webhooks subscribe to, which is read with the placement."""
+
     class Meta:
         ordering = ["slug"]
 

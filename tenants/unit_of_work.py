@@ -1,7 +1,7 @@
 """The unit of work: a transaction bound to one workspace, and the only way to access its rows."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -73,6 +73,8 @@ class UnitOfWork:
     actor: Actor = COMMAND_LINE
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     """Hooks that run after the connection has returned to the pool, so they may use the network."""
+    webhook_events: Collection[str] = ()
+    """The types of event that the workspace's enabled webhooks subscribe to."""
 
     @property
     def suspended(self) -> bool:
@@ -181,10 +183,11 @@ def _enter(workspace_id: UUID, exclusive: bool, begins: bool) -> UnitOfWork:
             run_script("BEGIN")
         lock_workspace_exclusively(workspace_id)
         begins = False
-    query = f"SELECT * FROM enter_workspace('{workspace_id.hex}', {exclusive})"
+    target = f"'{workspace_id.hex}'"
+    query = f"SELECT *, webhook_events_of({target}) FROM enter_workspace({target}, {exclusive})"
     # BEGIN is sent with the query, because psycopg would use a separate round trip for it.
     if not (placement := run_script(f"BEGIN; {query}" if begins else query).rows):
         raise WorkspaceGone("There is no such workspace.")
-    cell, state, generation, now, quotas = placement[0]
+    cell, state, generation, now, quotas, webhook_events = placement[0]
     context = ExecutionContext(workspace_id, cell, generation)
-    return UnitOfWork(context, state, now, Quotas(*quotas))
+    return UnitOfWork(context, state, now, Quotas(*quotas), webhook_events=webhook_events)

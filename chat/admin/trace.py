@@ -16,7 +16,8 @@ from chat.attempts.actions import cancel_attempt, replacement_id, retry_once
 from chat.inbound.accept import answer_anyway
 from chat.inspection.traces import WAITING, trace
 from chat.models import Delivery, Message
-from chat.outbound.deliveries import StillPending, retry_delivery
+from chat.outbound.deliveries import retry_delivery
+from chat.outbound.outbox import StillPending
 from tenants.admin_base.current_workspace import in_workspace
 from tenants.admin_base.other_workspaces import look_in_other_workspaces
 from tenants.lib.text import format_duration

@@ -20,6 +20,7 @@ from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
 from chat.usage.metrics import record_attempt_metrics
 from chat.usage.tokens import count_attempt
+from chat.webhooks.quota_warnings import warn_about_quotas
 from pipelines.runners.agent_state import AgentState
 from pipelines.runners.protocol import RunFailed, Step, Wait, usage_from_data
 from pipelines.segments import ButtonsSegment, TextSegment
@@ -260,6 +261,7 @@ def _end_turn_without_reply(
 def _end_turn(session: Session, attempt: Attempt, **event_data: Any) -> None:
     """Record the attempt's usage and its final event, and then call `enqueue_next_attempt()`."""
     count_attempt(session, attempt, has_reply=bool(event_data.get("message_id")))
+    warn_about_quotas()
     record_attempt_metrics(attempt)
     queue.append_attempt_event(session, f"attempt.{attempt.status}", attempt, **event_data)
     session.active_attempt_id = session.response_format = None

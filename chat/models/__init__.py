@@ -9,6 +9,7 @@ from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
 from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
 from chat.models.usage import Activity, DailyUsage, Retention
+from chat.models.webhooks import QuotaWarning, Webhook, WebhookDelivery, WebhookEvent
 
 __all__ = [
     "LIVE_STATUSES",
@@ -28,9 +29,13 @@ __all__ = [
     "Note",
     "OutboundMessage",
     "PeerSend",
+    "QuotaWarning",
     "Receipt",
     "Retention",
     "Session",
     "Step",
     "Ticket",
+    "Webhook",
+    "WebhookDelivery",
+    "WebhookEvent",
 ]

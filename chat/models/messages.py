@@ -192,31 +192,39 @@ class Buffer(DueWork):
         indexes = [due_index()]
 
 
-class Delivery(LeasedWork):
-    """A message in the outbox. Only the head of a session's pending deliveries has a `due_at`."""
+class OutboxWork(LeasedWork):
+    """A row that the outbox sends. Only the head of a queue's pending rows has a `due_at`."""
 
     class Status(models.TextChoices):
         PENDING = "pending"
         DELIVERED = "delivered"
         FAILED = "failed"
 
+    position = models.PositiveBigIntegerField()
+    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    tries = models.PositiveIntegerField(default=0)
+    error = models.TextField(blank=True)
+    queued_at = models.DateTimeField(default=database_now)
+    tried_at = models.DateTimeField(null=True)
+    delivered_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Delivery(OutboxWork):
+    """A message in the outbox. Each session has one queue."""
+
     task_name = "chat.deliver"
 
     session = TenantForeignKey(Session, related_name="deliveries")
     message = TenantForeignKey(Message, related_name="deliveries")
-    position = models.PositiveBigIntegerField()
     reply_to = ArrayField(models.UUIDField())
-    status = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
-    tries = models.PositiveIntegerField(default=0)
     parts_sent = models.PositiveIntegerField(default=0)
     part_ids: "models.JSONField[Any]" = models.JSONField(default=dict)
     """The index of each part that was sent, by its id on the network."""
     preview_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     """The external id of the preview message, which the delivery's first part replaces."""
-    error = models.TextField(blank=True)
-    queued_at = models.DateTimeField(default=database_now)
-    tried_at = models.DateTimeField(null=True)
-    delivered_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name_plural = "deliveries"

@@ -1,63 +1,74 @@
-"""The outbox: send each reply to its network at least once, in order within its session.
-
-Only one pending delivery of a session, called the head, has a `due_at`. When the head succeeds or
-fails permanently, the oldest pending delivery becomes the head.
-"""
+"""Send each reply to its network through the outbox, in order within its session."""
 
 import logging
 from asyncio import to_thread
-from datetime import timedelta
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.core.files.storage import default_storage
-from django.db import OperationalError
 from django.db.models import QuerySet
 
 from bots.actions import record_connection_error
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.buttons import present_buttons
 from bots.messages import Chat, Outbound, OutboundFile, Progress
-from chat.models import Delivery, Message, Session
+from chat.models import Delivery, Message, Session, WebhookEvent
 from chat.models.messages import attachment_path
 from chat.models.sessions import adapter_of
+from chat.outbound.outbox import Outbox
 from chat.sessions.actions import require_bot_may_reply
 from chat.sessions.locking import lock_session
+from chat.sessions.webhook_events import emit_event
 from chat.usage.activity import Outcome, count_activity
 from chat.usage.metrics import record_delivery_metrics
 from pipelines.segments import AttachmentSegment, ImageSegment, parse_segments
-from tenants.errors import Fenced, NotFound, Refusal, error_location
+from tenants.errors import NotFound
 from tenants.jobs.executor import Job, has_capacity, run_claimed, run_in_transaction
 from tenants.jobs.failures import lock_unclaimed
-from tenants.jobs.leases import Claim, acquire_lease, is_due
+from tenants.jobs.leases import Claim, is_due
 from tenants.jobs.wakeups import wake
-from tenants.lib.retry import backoff_seconds
 from tenants.lib.text import sanitize_json_for_postgres
-from tenants.queries.compiled import CompiledQuery, insert, save
+from tenants.queries.compiled import CompiledQuery, insert
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
-
-GIVE_UP_AFTER = timedelta(days=1)
-MAX_BACKOFF_SECONDS = 600
-MAX_RETRY_AFTER_SECONDS = 3600
-# A crash is likely to repeat, so it must not block the chat's later replies for a day.
-MAX_TRIES_ON_CRASH = 5
 
 logger = logging.getLogger(__name__)
 
-_PENDING = CompiledQuery(
-    Delivery.objects.filter(status=Delivery.Status.PENDING).order_by("position")
-)
 _LOCKED = CompiledQuery(
     Delivery.objects.select_for_update(of=["self"], no_key=True).select_related(
         "message", "session__bot"
     )
 )
-_HEADS = CompiledQuery(Delivery.objects.filter(due_at__isnull=False))
 
 
-class StillPending(Refusal):
-    code = "delivery_pending"
+class _ReplyOutbox(Outbox[Delivery, Session]):
+    def queue_of(self, row: Delivery) -> dict[str, Any]:
+        return {"session_id": row.session_id}
+
+    def lock_queue(self, row: Delivery) -> AbstractContextManager[Session]:
+        return lock_session(id=row.session_id)
+
+    def progress_of(self, row: Delivery) -> dict[str, Any]:
+        return _sent_parts(row)
+
+    def after_try(self, owner: Session, row: Delivery, failure: SendFailed | None) -> None:
+        if failure is None:
+            record_delivery_metrics(row, "delivered")
+            return
+        count_activity(owner, Outcome.UNDELIVERED)
+        if row.status == Delivery.Status.PENDING:
+            record_delivery_metrics(row, "retrying")
+            return
+        record_delivery_metrics(row, "failed")
+        if owner.bot:
+            record_connection_error(owner.bot, f"A reply was not delivered. {failure}")
+        ids = {"delivery_id": str(row.id), "message_id": str(row.message_id)}
+        data = {**ids, "tries": row.tries, "error": str(failure)}
+        emit_event(WebhookEvent.DELIVERY_FAILED, data, owner.id)
+
+
+_outbox = _ReplyOutbox(Delivery, "reply")
 
 
 def failing_deliveries() -> QuerySet[Delivery]:
@@ -78,7 +89,7 @@ def enqueue(
     """Create a delivery for a message, if the session's bot has somewhere to send it.
 
     The caller must hold the session's lock. If an earlier delivery is pending, the new one waits
-    for `_advance_queue()`. Otherwise a worker with spare capacity claims it here and runs `_send()`
+    for its turn. Otherwise a worker with spare capacity claims it here and runs `_send()`
     after the commit, which saves a wake-up. In any other case a wake-up runs
     `claim_delivery_job()`.
     """
@@ -92,7 +103,7 @@ def enqueue(
         session=session, message=message, position=message.position, reply_to=reply_to
     )
     delivery.preview_id = preview_id
-    if _has_head(session):
+    if _outbox.has_head({"session_id": session.id}):
         insert(delivery)
     elif in_worker and has_capacity(Delivery, current_workspace_id()):
         current_unit().after_commit.append(partial(run_claimed, _claim(delivery)))
@@ -122,24 +133,7 @@ def retry_delivery(delivery: Delivery, *, is_owed: bool = False) -> Delivery:
         # A delivered message is sent again from the start. A failed one resumes where it stopped.
         if delivery.status == Delivery.Status.DELIVERED:
             delivery.parts_sent, delivery.preview_id = 0, ""
-        if delivery.status != Delivery.Status.PENDING:
-            delivery.status, delivery.queued_at = Delivery.Status.PENDING, database_now()
-            delivery.tries, delivery.delivered_at = 0, None
-        elif delivery.lease_token:
-            raise StillPending("This reply is being sent right now.")
-        elif delivery.due_at is None:
-            raise StillPending("This reply is already queued, and is sent after an earlier one.")
-        delivery.error = ""
-        # A later reply that is between two tries gives way, so that the chat gets them in order.
-        later = Delivery.objects.filter(session_id=session.id, position__gt=delivery.position)
-        later.filter(due_at__isnull=False, lease_token=None).update(due_at=None)
-        if delivery.due_at:
-            delivery.due_at = database_now()
-            wake(delivery)
-        delivery.save()
-        if not _has_head(session):  # An even earlier reply may be waiting too.
-            _advance_queue(session)
-            delivery.refresh_from_db(fields=["due_at"])
+        _outbox.send_again(delivery)
     return delivery
 
 
@@ -157,16 +151,13 @@ def give_up_delivery(delivery_id: UUID, reason: str) -> None:
     """Lock the session, mark the delivery as failed, and advance the queue."""
     with lock_session(deliveries__id=delivery_id) as session:
         if delivery := lock_unclaimed(Delivery, delivery_id):
-            count_activity(session, Outcome.UNDELIVERED)
-            _fail(session, acquire_lease(delivery), delivery, reason)
+            _outbox.give_up(session, delivery, reason)
 
 
 def _claim(delivery: Delivery) -> Job:
-    """Count a try, acquire the lease, and return the job that sends the delivery."""
-    delivery.tries, delivery.tried_at = delivery.tries + 1, database_now()
-    claim = acquire_lease(delivery, "tries", "tried_at")
     adapter = adapter_of(delivery.session)
-    return Job(claim, partial(_send, claim, delivery, adapter, _external_ids(delivery, adapter)))
+    send = partial(_send, delivery, adapter, _external_ids(delivery, adapter))
+    return _outbox.claim(delivery, send)
 
 
 def _external_ids(delivery: Delivery, adapter: Adapter | None) -> list[str]:
@@ -182,92 +173,23 @@ def delete_deliveries(session: Session, message_ids: list[UUID]) -> None:
 
     The caller must hold the session's lock.
     """
-    if Delivery.objects.filter(message_id__in=message_ids).delete()[0] and not _has_head(session):
-        _advance_queue(session)
-
-
-def _advance_queue(session: Session) -> None:
-    """Make the oldest pending delivery the head. Its wake-up runs `claim_delivery_job()`.
-
-    The session must have no head, and the caller must hold the session's lock.
-    """
-    if head := _PENDING.find(session_id=session.id):
-        head.due_at = database_now()
-        save(head, "due_at")
-        wake(head)
+    queue = {"session_id": session.id}
+    deleted = Delivery.objects.filter(message_id__in=message_ids).delete()[0]
+    if deleted and not _outbox.has_head(queue):
+        _outbox.advance(queue)
 
 
 async def _send(
-    claim: Claim, delivery: Delivery, adapter: Adapter | None, external_ids: list[str]
+    delivery: Delivery, adapter: Adapter | None, external_ids: list[str], claim: Claim
 ) -> None:
-    """Send the message through the adapter, with no lock held, and then record the result."""
-    try:
-        if adapter is None:
-            raise SendFailed("The bot was deleted, or has nowhere to send to.", retryable=False)
-        await adapter.send(_build_outbound(claim, delivery, adapter, external_ids))
-    except SendFailed as failure:
-        await run_in_transaction(claim, _record_failure, claim, delivery, failure)
-    except (Fenced, OperationalError):
-        raise
-    except Exception as error:  # noqa: BLE001 - its text may quote a message or a token
-        logger.error("Delivery %s crashed: %s", delivery.id, error_location(error))
-        crash = SendFailed("Sending crashed. See the server log for the cause.")
-        crash.max_tries = MAX_TRIES_ON_CRASH
-        await run_in_transaction(claim, _record_failure, claim, delivery, crash)
-    else:
-        await run_in_transaction(claim, _record_success, claim, delivery, ends_lease=True)
-
-
-def _record_success(claim: Claim, delivery: Delivery) -> None:
-    """Lock the session, mark the delivery as delivered, and advance the queue."""
-    with lock_session(id=delivery.session_id) as session:
-        sent = _sent_parts(delivery)
-        claim.release(
-            status=Delivery.Status.DELIVERED, delivered_at=database_now(), error="", **sent
-        )
-        record_delivery_metrics(delivery, "delivered")
-        _advance_queue(session)
-
-
-def _record_failure(claim: Claim, delivery: Delivery, failure: SendFailed) -> None:
-    """Lock the session, and either schedule a retry or fail the delivery and advance the queue.
-
-    A retry's wake-up runs `claim_delivery_job()` again.
-    """
-    with lock_session(id=delivery.session_id) as session:
-        count_activity(session, Outcome.UNDELIVERED)
-        is_last_try = failure.max_tries is not None and delivery.tries >= failure.max_tries
-        is_too_old = database_now() - delivery.queued_at >= GIVE_UP_AFTER
-        if not failure.retryable or is_last_try or is_too_old:
-            _fail(session, claim, delivery, str(failure))
-        else:
-            backoff = backoff_seconds(
-                delivery.tries,
-                cap=MAX_BACKOFF_SECONDS,
-                jitter=(0.8, 1),
-                retry_after=min(failure.retry_after, MAX_RETRY_AFTER_SECONDS),
-            )
-            delivery.due_at = database_now() + timedelta(seconds=backoff)
-            claim.release(due_at=delivery.due_at, error=str(failure), **_sent_parts(delivery))
-            record_delivery_metrics(delivery, "retrying")
-            wake(delivery)
-
-
-def _fail(session: Session, claim: Claim, delivery: Delivery, reason: str) -> None:
-    claim.release(status=Delivery.Status.FAILED, error=reason, **_sent_parts(delivery))
-    record_delivery_metrics(delivery, "failed")
-    _advance_queue(session)
-    if session.bot:
-        record_connection_error(session.bot, f"A reply was not delivered. {reason}")
+    if adapter is None:
+        raise SendFailed("The bot was deleted, or has nowhere to send to.", retryable=False)
+    await adapter.send(_build_outbound(claim, delivery, adapter, external_ids))
 
 
 def _sent_parts(delivery: Delivery) -> dict[str, Any]:
     """Return the change that stores the ids that the adapter has added to its `Progress`."""
     return {"part_ids": sanitize_json_for_postgres(delivery.part_ids)} if delivery.part_ids else {}
-
-
-def _has_head(session: Session) -> bool:
-    return _HEADS.find(session_id=session.id) is not None
 
 
 def _build_outbound(

@@ -11,11 +11,12 @@ from django.utils.text import Truncator
 
 from bots.models import Bot
 from chat.attachments.linking import discard
-from chat.models import Attachment, Handoff, Message, Session
+from chat.models import Attachment, Handoff, Message, Session, WebhookEvent
 from chat.sessions.events import append_event
 from chat.sessions.handles import new_handle_name
 from chat.sessions.handling import end_handoff
 from chat.sessions.locking import lock_session, lock_session_row
+from chat.sessions.webhook_events import emit_event
 from pipelines.models import Pipeline
 from tenants.errors import Invalid, Refusal
 from tenants.queries.compiled import insert
@@ -63,6 +64,9 @@ def insert_and_lock(identity: dict[str, Any], **fields: Any) -> Session:
         new = Session(handle_name=new_handle_name(syllables), **identity, **fields)
         insert(new, unless_taken=True)
         if session := lock_session_row(**identity):
+            if (session.handle_name, session.created_at) == (new.handle_name, new.created_at):
+                data = {"pipeline_id": session.pipeline_id and str(session.pipeline_id)}
+                emit_event(WebhookEvent.SESSION_CREATED, data, session.id)
             return session
     raise RuntimeError("No free handle was found.")
 

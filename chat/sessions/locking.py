@@ -7,6 +7,7 @@ from typing import Any
 
 from chat.models import Event, Session
 from chat.sessions.publish import publish
+from chat.sessions.webhook_events import emit_logged_events
 from tenants.errors import Fenced
 from tenants.queries.compiled import CompiledQuery, insert, save
 from tenants.unit_of_work import current_unit, current_workspace_id
@@ -69,6 +70,7 @@ def saving_changes(session: Session) -> Iterator[None]:
     save(session, *(name for name, value in before.items() if getattr(session, name) != value))
     if events:
         insert(*events)
+        emit_logged_events(session.id, events)
         frames = [event.frame() for event in events]
         current_unit().after_commit.append(
             partial(publish, current_workspace_id(), session.id, events=frames)

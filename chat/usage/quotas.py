@@ -31,6 +31,8 @@ MEASUREMENT_TTL_WHEN_FULL = timedelta(seconds=2)
 ASSUMED_DOWNLOAD_BYTES = 2**20
 """The assumed size of a file that is not downloaded yet."""
 
+WARNING_PERCENT = 80
+
 EXTRA_BYTE_COUNTERS: list[Callable[[], int]] = []
 """Functions that higher apps register to count the bytes that they store for the workspace."""
 
@@ -116,6 +118,20 @@ def used_up_quotas() -> list[str]:
         name
         for name, measure in zip(LASTING_QUOTAS, measures, strict=True)
         if (limit := getattr(limits, name)) is not None and measure() >= limit
+    ]
+
+
+def nearly_used_quotas() -> list[tuple[str, int, int]]:
+    """Return the name, usage and limit of each monthly quota that has reached `WARNING_PERCENT`.
+
+    A quota that is not set costs no statement.
+    """
+    limits, measures = current_unit().quotas, {"monthly_tokens": tokens_this_month}
+    return [
+        (name, used, limit)
+        for name, measure in measures.items()
+        if (limit := getattr(limits, name)) is not None
+        and (used := measure()) * 100 >= limit * WARNING_PERCENT
     ]
 
 

@@ -6,6 +6,7 @@ from uuid import UUID
 from django.contrib.sessions.backends.db import SessionStore
 
 from chat.usage.activity import delete_old_activity
+from chat.webhooks.actions import delete_old_deliveries
 from tenants.admin_base.submit_once import delete_old_submissions
 from tenants.db.connections import borrowed_connection
 from tenants.errors import Fenced
@@ -34,4 +35,4 @@ def _clean_workspace(workspace_id: UUID) -> None:
         with unit_of_work(workspace_id):
             delete_old_failures()
             delete_old_commits()
-            more_may_remain = delete_old_activity()
+            more_may_remain = any([delete_old_activity(), delete_old_deliveries()])

@@ -16,6 +16,7 @@ from chat.inspection.bot_health import Health, health_of_bots
 from chat.inspection.waiting import count_messages_awaiting_a_person
 from chat.models import Delivery
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
+from chat.webhooks.actions import failing_webhooks
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace
@@ -73,6 +74,7 @@ def _dashboard(request: Any) -> HttpResponse:
         "undelivered": Delivery.objects.filter(due_at__isnull=False).count(),
         "approvals": pending_approvals().count(),
         "awaiting_a_person": count_messages_awaiting_a_person(),
+        "failing_webhooks": list(failing_webhooks()),
         "quota_alerts": quota_alerts(),
         "quotas": format_quotas(quotas),
         "bots": bots[:BOTS_SHOWN],

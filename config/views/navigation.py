@@ -29,6 +29,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
     ),
     ("Console", "forum", {"Console": ("console", Scope.SESSIONS_READ)}),
     ("Bots", "smart_toy", {"Bots": "bots.bot"}),
+    ("Webhooks", "webhook", {"Webhooks": "chat.webhook", "Log": "chat.webhookdelivery"}),
     ("Pipelines", "conversion_path", {"Pipelines": "pipelines.pipeline"}),
     ("Providers", "neurology", {"Providers": "providers.provider"}),
     ("Tools", "handyman", {"HTTP tools": "toolbox.httptool", "MCP servers": "toolbox.mcpserver"}),

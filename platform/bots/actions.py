@@ -9,7 +9,7 @@ from django.conf import settings
 from bots.adapters import ADAPTERS
 from bots.adapters.network import Network
 from bots.adapters.settings import SecretField
-from bots.models import Bot, Connection, validate_config
+from bots.models import Bot, Connection, SigningModel, validate_config
 from pipelines.settings_forms import require_secrets_again
 from tenants.auth.keys import DEFAULT_GRACE
 from tenants.configuration import save_configuration
@@ -105,8 +105,8 @@ def _connection_settings(bot: Bot) -> tuple[Any, ...]:
     return bot.adapter, bot.config, bot.enabled
 
 
-def rotate_signing_secret(bot: Bot, grace: timedelta = DEFAULT_GRACE) -> None:
-    """Give the bot a new signing secret.
+def rotate_signing_secret(bot: SigningModel, grace: timedelta = DEFAULT_GRACE) -> None:
+    """Give a bot or a webhook a new signing secret.
 
     During `grace`, callbacks have both signatures, so that the receiver has time to switch.
     """

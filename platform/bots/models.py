@@ -34,7 +34,23 @@ def validate_config(adapter: str, config: dict[str, Any]) -> dict[str, Any]:
     return cleaned_settings(form(defaults | config), "config", f"The {adapter} adapter")
 
 
-class Bot(TenantModel):
+class SigningModel(TenantModel):
+    """A row that signs its requests with a secret, which can be rotated."""
+
+    signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
+    previous_secret = EncryptedTextField(blank=True, editable=False)
+    previous_secret_until = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    def secrets_at(self, moment: datetime) -> list[str]:
+        """Return the signing secrets that are valid at `moment`, newest first."""
+        in_grace = self.previous_secret_until and moment < self.previous_secret_until
+        return [self.signing_secret, *([self.previous_secret] if in_grace else [])]
+
+
+class Bot(SigningModel):
     """A bot on one chat network, with the pipeline that answers its messages."""
 
     name = models.CharField(max_length=200)
@@ -60,9 +76,6 @@ class Bot(TenantModel):
     )
     has_rules = models.BooleanField(default=False, editable=False)
     config = EncryptedJSONField(default=dict, blank=True, editable=False)
-    signing_secret = EncryptedTextField(default=new_signing_secret, editable=False)
-    previous_secret = EncryptedTextField(blank=True, editable=False)
-    previous_secret_until = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         constraints = [
@@ -73,11 +86,6 @@ class Bot(TenantModel):
 
     def __str__(self) -> str:
         return self.name
-
-    def secrets_at(self, moment: datetime) -> list[str]:
-        """Return the signing secrets that are valid at `moment`, newest first."""
-        in_grace = self.previous_secret_until and moment < self.previous_secret_until
-        return [self.signing_secret, *([self.previous_secret] if in_grace else [])]
 
     @property
     def connection(self) -> "Connection | None":

@@ -1,5 +1,6 @@
 """Base classes for the setup pages, which hide irrelevant fields and link to the next step."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django import forms
@@ -48,7 +49,11 @@ class SetUpInline(ListInline):
 
 class SetUpAdmin(ConfigurationAdmin):
     change_form_after_template = "tenants/conditions.html"
-    actions_that_save_first = ("test_connection", "connect_again", "sync_now")
+    actions_that_save_first: Collection[str] = ("test_connection", "connect_again", "sync_now")
+    secret_purpose = (
+        "Your service uses this secret to verify that a request comes from Manyroom, or to "
+        "sign the tokens of a widget's logged-in users."
+    )
 
     def form_class(self, request: HttpRequest, obj: Any) -> type[forms.ModelForm]:
         form: type[forms.ModelForm] = self.form
@@ -109,11 +114,8 @@ class SetUpAdmin(ConfigurationAdmin):
 
     def show_signing_secret(self, request: HttpRequest, row: Any, secret: str) -> HttpResponse:
         onward = Button(f"Continue to the {self.opts.verbose_name}", self._change_url(row))
-        about = (
-            "Your service uses this secret to verify that a request comes from Manyroom, or to "
-            "sign the tokens of a widget's logged-in users."
-        )
-        return show_secret(self, request, f"The signing secret of “{row}”", secret, onward, about)
+        title = f"The signing secret of “{row}”"
+        return show_secret(self, request, title, secret, onward, self.secret_purpose)
 
     def _change_url(self, row: Any) -> str:
         return admin_url(self.model, "change", row.id)

@@ -144,6 +144,8 @@ def _finish(workspace_id: UUID, archive: Reader, actor: Actor) -> str:
         if not row.update(state=Workspace.State.SUSPENDED):
             raise WorkspaceGone("The workspace was deleted while it was being imported.")
         with_secrets = archive.header["salt"] is not None
+        for table in exported_tables(with_secrets).values():
+            table.after_import()
         audit.record(
             "workspace.imported", None, sha256=archive.ending["sha256"], with_secrets=with_secrets
         )

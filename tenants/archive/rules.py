@@ -56,6 +56,9 @@ class Table:
         It is called outside any unit of work, while the workspace is unfinished.
         """
 
+    def after_import(self) -> None:
+        """Update what is derived from the imported rows. It is called in a unit of work."""
+
     def file_of(self, row: Row) -> str | None:
         """Return the storage path of the row's file, or None if it has no file."""
         return None

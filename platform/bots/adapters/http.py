@@ -1,6 +1,7 @@
 """The HTTP adapter. Messages arrive by REST, and replies go to a Standard Webhooks callback."""
 
 import json
+from uuid import UUID
 
 import aiohttp
 from django import forms
@@ -15,6 +16,13 @@ from tenants import outbound
 from tenants.signing import signed_headers
 
 WRONG_SECRET = "Check that it verifies requests with the bot's current signing secret."
+WRONG_WEBHOOK_SECRET = "Check that it verifies requests with the webhook's current signing secret."
+
+
+class Gone(SendFailed):
+    """The receiver answered 410, which asks for no further requests."""
+
+    retryable = False
 
 
 class HttpConfig(forms.Form):
@@ -44,23 +52,30 @@ class HttpAdapter(Adapter):
 
     async def send(self, message: Outbound) -> None:
         body, secrets = _body(message), self.bot.secrets_at(timezone.now())
-        try:
-            async with outbound.request(
-                "POST",
-                self.bot.config["callback_url"],
-                data=body.encode(),
-                headers=signed_headers(secrets, str(message.delivery_id), body),
-                timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
-            ) as response:
-                if not 200 <= response.status < 300:
-                    advice = WRONG_SECRET if response.status == 401 else ""
-                    raise SendFailed(
-                        f"The callback answered {response.status}. {advice}".strip(),
-                        retryable=response.status != 410,
-                        retry_after=outbound.retry_after(response),
-                    )
-        except outbound.Unreachable as error:
-            raise unreachable_error("The callback", error) from None
+        await post_signed(self.bot.config["callback_url"], secrets, message.delivery_id, body)
+
+
+async def post_signed(
+    url: str, secrets: list[str], delivery_id: UUID, body: str, receiver: str = "callback"
+) -> None:
+    """Post a signed body through the outbound guard, or raise `SendFailed`."""
+    try:
+        async with outbound.request(
+            "POST",
+            url,
+            data=body.encode(),
+            headers=signed_headers(secrets, str(delivery_id), body),
+            timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
+        ) as response:
+            if not 200 <= response.status < 300:
+                advice = WRONG_SECRET if receiver == "callback" else WRONG_WEBHOOK_SECRET
+                advice = advice if response.status == 401 else ""
+                raise (Gone if response.status == 410 else SendFailed)(
+                    f"The {receiver} answered {response.status}. {advice}".strip(),
+                    retry_after=outbound.retry_after(response),
+                )
+    except outbound.Unreachable as error:
+        raise unreachable_error(f"The {receiver}", error) from None
 
 
 def _body(message: Outbound) -> str:

@@ -27,7 +27,7 @@ PAGE_RULES = [
     (r"/admin/try/.*", None),  # This view accepts only POST.
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),
-    (r"/admin/chat/link/.*(add|delete)/", "admin"),
+    (r"/admin/chat/(link|webhook)/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/research/knowledgegap/.*(add|delete)/", None),
     (r"/admin/research/knowledgegap/.*/answer/", "admin"),

@@ -6,6 +6,7 @@ from uuid import uuid4
 from django.apps import apps
 
 from bots.models import Connection
+from chat.models import QuotaWarning, Webhook, WebhookDelivery
 from chat.privacy.retention import start_new_retentions
 from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
 from tenants.context import COMMAND_LINE
@@ -66,6 +67,17 @@ def populate_workspace(tenant, model, callback, text="hello"):
         KnowledgeGap.objects.create(attempt_id=accepted["attempt_id"], question=text, **ids)
         source = SiteSource.objects.create(base_id=base, url=text, status="failed", error=text)
         SitePage.objects.create(source=source, url=text, state="failed", reason=text)
+        hook = {"url": callback.url, "events": ["message.created"], "enabled": False}
+        WebhookDelivery.objects.create(
+            webhook=Webhook.objects.create(name=text, **hook),
+            session_id=accepted["session_id"],
+            type="message.created",
+            event_seq=1,
+            position=1,
+            status="failed",
+            error=text,
+        )
+        QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

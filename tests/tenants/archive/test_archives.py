@@ -87,6 +87,20 @@ def test_every_exported_table_is_imported_unchanged(tenant, model, callback, pat
         assert secret not in text
 
 
+@pytest.mark.parametrize("options", [[], ["--with-secrets"]])
+def test_an_imported_webhook_posts_only_with_its_secrets(tenant, callback, path, options):
+    webhook = tenant.create("/webhooks", url=callback.url, events=["session.created"])
+    callback.secrets.append(webhook["signing_secret"])
+    tenant.new_session()
+    export_and_delete(tenant, path, *options)
+    copy = import_as_tenant(path, tenant.slug)
+    copy.new_session()
+    copy.work()
+    assert len(callback.taken) == (2 if options else 0)
+    assert copy.get(f"/webhooks/{webhook['id']}")["enabled"] == bool(options)
+    assert ("is disabled. Enter its URL again" in copy.to_do) != bool(options)
+
+
 def test_an_import_resumes_pending_work_and_detects_duplicates(tenant, model, callback, path):
     bot = tenant.new_bot(model, callback)
     callback.script.append(status(500))

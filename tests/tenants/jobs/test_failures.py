@@ -21,10 +21,12 @@ from chat.models import (
     PeerSend,
     Retention,
     Session,
+    WebhookDelivery,
 )
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
+from chat.webhooks import sending
 from research.knowledge import indexing
 from research.models import Document, SiteSource
 from research.sites import crawl
@@ -98,11 +100,21 @@ def attempt(tenant, callback, breaks, owner=claim, name="read_history"):
 
 def delivery(tenant, callback, breaks):
     bot = tenant.new_bot(callback=callback)
-    breaks(deliveries, "_record_success", lambda _, row: row.message.text == "bad")
+    breaks(deliveries._outbox, "_record", lambda _, row, failure: row.message.text == "bad")
     for text in ("bad", "next"):
         tenant.say(bot, text)
     yield
     ended = [(each.status, each.error) for each in tenant.rows(Delivery)]
+    assert ended == [("failed", REASON), ("delivered", "")]
+
+
+def webhook_delivery(tenant, callback, breaks):
+    webhook = tenant.create("/webhooks", url=callback.url, events=["message.created"])
+    callback.secrets.append(webhook["signing_secret"])
+    breaks(sending, "payload_of", lambda row: row.position == 1)
+    tenant.send(tenant.new_session(), "hi")
+    yield
+    ended = [(each.status, each.error) for each in tenant.rows(WebhookDelivery)]
     assert ended == [("failed", REASON), ("delivered", "")]
 
 
@@ -176,6 +188,7 @@ CASES = {
     Buffer: buffer,
     Attempt: attempt,
     Delivery: delivery,
+    WebhookDelivery: webhook_delivery,
     Attachment: attachment,
     Document: document,
     SiteSource: site_source,

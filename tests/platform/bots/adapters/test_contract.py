@@ -115,9 +115,7 @@ def test_the_model_reads_a_file_and_a_voice_note(live, rig, model):
 
 
 def test_a_long_reply_arrives_complete_after_a_429(live, rig, model, monkeypatch):
-    monkeypatch.setattr(
-        "chat.outbound.deliveries.MAX_BACKOFF_SECONDS", 0
-    )  # Only the 429 delays it.
+    monkeypatch.setattr("chat.outbound.outbox.MAX_BACKOFF_SECONDS", 0)  # Only the 429 delays it.
     model.default = streams(LONG_REPLY)
     assert len(LONG_REPLY) > 9000
     rig.connect(live, model)

@@ -179,7 +179,7 @@ def test_a_delivery_outlasts_only_the_failures_that_are_known_to_pass(live, qq, 
         assert not qq.script
         return last.status, last.tries
 
-    monkeypatch.setattr("chat.outbound.deliveries.MAX_BACKOFF_SECONDS", 0)
+    monkeypatch.setattr("chat.outbound.outbox.MAX_BACKOFF_SECONDS", 0)
     monkeypatch.setattr(failures, "UNKNOWN_CAUSE_TRIES", 2)
     assert outcome(qq_error(110, ""), 1) == ("failed", 1)
     assert "no longer in this group" in qq.connection()["error"]
