@@ -24,6 +24,7 @@ from chat.models.sessions import adapter_of
 from chat.sessions.actions import is_disabled
 from chat.sessions.events import next_seq
 from chat.sessions.locking import lock_session
+from chat.sessions.notices import wording_of
 from chat.usage import quotas
 from pipelines.models import models_with_fallbacks
 from pipelines.runners import RUNNERS
@@ -108,6 +109,7 @@ def _begin_run(session: Session, attempt: Attempt, abandoned: bool) -> Run:
         origin={"session_id": str(session.id), "chat": chat, "sender": sender},
         epoch=session.reset_at_seq,
         scratch_clearings=session.scratch_clearings,
+        wording=wording_of(session),
         steps=steps,
         instructions=session.instructions,
         response_format=session.response_format,

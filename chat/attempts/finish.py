@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
+from bots.notices import NOTICES
 from chat.attempts import queue
 from chat.attempts.handoff import begin_wait, can_hand_over
 from chat.attempts.state import Outcome, Run
@@ -18,6 +19,7 @@ from chat.models import Attachment, Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
+from chat.sessions.notices import notice_text
 from chat.usage.metrics import record_attempt_metrics
 from chat.usage.tokens import count_attempt
 from chat.webhooks.quota_warnings import warn_about_quotas
@@ -31,7 +33,7 @@ from tenants.jobs.leases import Claim, LeaseLost, acquire_lease
 from tenants.lib.text import sanitize_for_postgres
 from tenants.unit_of_work import database_now
 
-FAILURE_NOTICE = "Sorry, I could not answer that. Please try again."
+FAILURE_NOTICE = NOTICES["failure"].text
 APPROVAL_TIMEOUT = timedelta(days=1)
 MAX_ERROR_CODE_LENGTH = 50
 
@@ -135,12 +137,11 @@ def fail_attempt(session: Session, claim: Claim, attempt: Attempt, failure: RunF
         if announced := begin_wait(session, reason, source, ids, attempt, preview_id):
             _end_turn(session, attempt, notice=announced.text, unanswered=unanswered)
             return
+    text = notice_text(session, "failure")
     if session.bot_id:  # Clients of other sessions get the notice in the event.
-        notice = append_message(
-            session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=FAILURE_NOTICE
-        )
+        notice = append_message(session, attempt_id=attempt.id, role=Message.Role.NOTICE, text=text)
         deliveries.enqueue(session, notice, attempt.message_ids, preview_id=attempt.preview_id)
-    _end_turn(session, attempt, notice=FAILURE_NOTICE, unanswered=unanswered)
+    _end_turn(session, attempt, notice=text, unanswered=unanswered)
 
 
 def finish_cancelled_attempt(session: Session, claim: Claim, attempt: Attempt, text: str) -> None:

@@ -5,6 +5,7 @@ or sends a new message.
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -26,6 +27,7 @@ TYPING_DELAY_SECONDS = 0.3
 EDIT_SECONDS = 1.5
 UNFINISHED = " …"
 STOPPED = " … (stopped)"
+"""The English form of `_stopped_mark()`."""
 
 
 @asynccontextmanager
@@ -61,10 +63,16 @@ async def mark_if_cancelled(run: Run, text: str) -> None:
     is_silent = attempt.status == Attempt.Status.COMPLETED and not has_reply
     if is_silent or attempt.status == Attempt.Status.CANCELLED:
         chat = Chat(**run.origin["chat"])
-        part = await _first_part(network, _preview_text(network, text) + STOPPED)
+        part = await _first_part(network, _preview_text(network, text) + _stopped_mark(run))
         edit = partial(network.edit, chat, attempt.preview_id, part)
         with suppress(SendFailed):
             await network.paced(chat, PacedRequest(edit, is_edit=True))
+
+
+def _stopped_mark(run: Run) -> str:
+    # A preview is Markdown, and a rewording must stay text.
+    word = re.sub(r"[\\`*_\[\]<>~&|]", r"\\\g<0>", run.wording.text("preview_stopped"))
+    return f"{UNFINISHED} ({' '.join(word.split())})"
 
 
 class _Preview:

@@ -250,6 +250,7 @@ async def _build_prompt(run: Run, draft: Draft) -> Prompt:
         take_steering=partial(_take_steering_text, run),
         settings=settings_for_prompt(pipeline),
         response_format=run.response_format,
+        wording=run.wording,
     )
 
 

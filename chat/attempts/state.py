@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bots.adapters.network import Network
+from bots.notices import Wording
 from chat.models import Attachment, Attempt
 from pipelines.runners.protocol import RunFailed, Step, Wait
 from pipelines.segments import ButtonPressSegment, FileSegment
@@ -61,5 +62,6 @@ class Run:
     earlier_files: Sequence[Attachment] = ()
     """The latest documents whose messages are older than `conversation`."""
     scratch_clearings: int = 0
+    wording: Wording = field(default_factory=Wording)
     paged_ids: list[str] = field(default_factory=list)
     """The files of other attempts that the current tool call has read from."""

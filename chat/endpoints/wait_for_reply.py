@@ -12,6 +12,7 @@ from uuid import UUID
 
 from bots.buttons import buttons_of, with_numbered_list
 from bots.messages import Inbound, Segment
+from chat.attempts.finish import FAILURE_NOTICE
 from chat.inbound.accept import Accepted, AcceptOptions, accept
 from chat.inbound.stages import rate_limit_wait
 from chat.inbound.uploads import store_uploads
@@ -91,9 +92,9 @@ class Stopped(NoReply):
 class Failed(NoReply):
     status = 502
 
-    def __init__(self, code: str, error: str) -> None:
+    def __init__(self, code: str, error: str, notice: str = "") -> None:
         super().__init__(error)
-        self.code = code
+        self.code, self.notice = code, notice or FAILURE_NOTICE
 
 
 class Cancelled(NoReply):
@@ -197,7 +198,7 @@ class _ReplyWatcher:
                     data.get("warnings", []),
                 )
             case "attempt.failed":
-                raise Failed(data["error_code"], data["error"])
+                raise Failed(data["error_code"], data["error"], data.get("notice", ""))
             case "attempt.cancelled":
                 raise Cancelled("The reply was cancelled.")
         return None

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from bots.messages import Chat, Inbound, attachment_ids
 from bots.models import Bot
+from bots.notices import NOTICES
 from chat.attachments.linking import attach, start_downloads
 from chat.attempts import queue
 from chat.attempts.actions import remove_for_copies, replacement_id, request_cancel
@@ -37,6 +38,7 @@ from chat.sessions.actions import (
 from chat.sessions.events import append_message, next_seq
 from chat.sessions.handling import set_handling
 from chat.sessions.locking import lock_session, lock_session_row, saving_changes
+from chat.sessions.notices import notice_text
 from chat.usage import quotas
 from chat.usage.activity import Outcome, count_activity
 from chat.usage.refusals import count_refused_message, counting_refusal
@@ -51,7 +53,7 @@ from tenants.queries.compiled import CompiledQuery, insert
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
 from tenants.workspaces.quotas import OverQuota
 
-BUSY_NOTICE = "I am still working on the last question. Please ask again when I have answered."
+BUSY_NOTICE = NOTICES["busy"].text
 
 _BOTS = CompiledQuery(Bot.objects.select_related("pipeline"))
 _RECEIPTS = CompiledQuery(Receipt.objects.all())
@@ -83,6 +85,8 @@ class AcceptOptions:
     """A quota's refusal. If given, the message is stored with this reason, and is not answered."""
     unless_taken_over: bool = False
     """If true, the message is refused while a person has taken the session over."""
+    language: str | None = None
+    """The sender's language, for this and later notices. None leaves the session's as it is."""
 
 
 DEFAULT_OPTIONS = AcceptOptions()
@@ -157,6 +161,8 @@ def accept(
             raise inbound.refusal
     require_answerable(session)
     require_enabled(session.bot)
+    if options.language is not None:
+        session.language = options.language
     if options.unless_taken_over and session.is_bot_paused:
         name = session.taken_over_by
         raise TakenOver(f"{name} has taken the session over." if name else pause_reason(session))
@@ -323,7 +329,7 @@ def _store_unanswered(
         with _reporting_refusal(session, result, options):
             commands.run_command(session, result.stop, message)
     elif result.stage == "busy":
-        commands.send_notice(session, BUSY_NOTICE, message)
+        commands.send_notice(session, notice_text(session, "busy"), message)
     return Accepted(message.id, session.id, None, unanswered=message.unanswered)
 
 

@@ -9,11 +9,11 @@ from datetime import timedelta
 from uuid import UUID
 
 from chat.attempts import queue
-from chat.attempts.finish import FAILURE_NOTICE
 from chat.models import Buffer, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.events import append_event, append_message
 from chat.sessions.locking import lock_session
+from chat.sessions.notices import notice_text
 from chat.usage.activity import Outcome, count_activity
 from pipelines.models import Pipeline, clamp_delay
 from tenants.context import ExecutionContext
@@ -136,7 +136,8 @@ def give_up_buffer(buffer_id: UUID, reason: str) -> None:
         buffer.delete()
         session.buffer_count -= 1
         if session.bot_id:
-            notice = append_message(session, role=Message.Role.NOTICE, text=FAILURE_NOTICE)
+            text = notice_text(session, "failure")
+            notice = append_message(session, role=Message.Role.NOTICE, text=text)
             deliveries.enqueue(session, notice, ids, in_worker=False)
 
 

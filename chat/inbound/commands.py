@@ -31,12 +31,12 @@ def _execute(session: Session, command: Command, message: Message) -> str:
     match command.name:
         case "reset":
             reset_history(session)
-            return "I have forgotten our conversation so far."
+            return notice_text(session, "reset")
         case "stop":
             if session.active_attempt_id is None:
-                return "There is nothing to stop."
+                return notice_text(session, "nothing_to_stop")
             request_cancel(session, session.active_attempt_id)
-            return "Stopped."
+            return notice_text(session, "stopped")
         case "retry":
             return _retry(session)
         case "human":
@@ -45,7 +45,7 @@ def _execute(session: Session, command: Command, message: Message) -> str:
             reason = "The customer asked for a person."
             request_handoff(session, reason, Handoff.Source.COMMAND, reply_to=[message.id])
             return ""
-    uses = dict(COMMANDS)
+    uses = {name: notice_text(session, f"help_{name}") for name in COMMANDS}
     if session.pipeline and session.pipeline.human_command and can_hand_over(session):
         uses["human"] = notice_text(session, "help_human")
     return "\n".join(f"{command.prefix}{name}: {use}" for name, use in uses.items())
@@ -53,9 +53,9 @@ def _execute(session: Session, command: Command, message: Message) -> str:
 
 def _retry(session: Session) -> str:
     if session.active_attempt_id:
-        return "I am still answering."
+        return notice_text(session, "still_answering")
     attempts = Attempt.objects.filter(session_id=session.id, turn__gt=session.reset_at_seq)
     if (last := attempts.order_by("-turn").first()) is None:
-        return "There is nothing to retry."
+        return notice_text(session, "nothing_to_retry")
     replace_attempt(session, last.id)
     return ""

@@ -4,15 +4,14 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('chat', '0016_scratch_clearings'),
+        ("chat", "0016_scratch_clearings"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='session',
-            name='language',
-            field=models.CharField(blank=True, db_default='', default='', max_length=10),
+            model_name="session",
+            name="language",
+            field=models.CharField(blank=True, db_default="", default="", max_length=10),
         ),
     ]

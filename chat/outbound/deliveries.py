@@ -216,7 +216,7 @@ def _build_outbound(
         segments=segments,
         buttons=buttons,
         partial=message.partial,
-        is_plain_text=message.is_staff_reply,
+        is_plain_text=message.is_staff_reply or message.role == Message.Role.NOTICE,
         created_at=message.created_at,
         external_ids=external_ids,
         files=[_outbound_file(claim, each) for each in message.files],

@@ -34,7 +34,7 @@ class Notice:
 
     @property
     def placeholders(self) -> set[str]:
-        return placeholders_in(self.text + self.plural)
+        return placeholders_in(self.text) | ({"count"} if self.plural else set())
 
 
 def counted(singular: str, plural: str, label: str) -> Notice:
@@ -89,6 +89,65 @@ NOTICES: dict[str, Notice] = {
     ),
     "stale_button": Notice(
         gettext_noop("This button is no longer available."), "A pressed button is stale"
+    ),
+    "reset": Notice(gettext_noop("I have forgotten our conversation so far."), "After /reset"),
+    "stopped": Notice(gettext_noop("Stopped."), "After /stop"),
+    "nothing_to_stop": Notice(
+        gettext_noop("There is nothing to stop."), "After /stop, with no reply in progress"
+    ),
+    "still_answering": Notice(
+        gettext_noop("I am still answering."), "After /retry, during a reply"
+    ),
+    "nothing_to_retry": Notice(
+        gettext_noop("There is nothing to retry."), "After /retry, with no earlier question"
+    ),
+    "help_help": Notice(gettext_noop("show this list"), "In /help, the line for /help"),
+    "help_reset": Notice(
+        gettext_noop("forget the conversation so far"), "In /help, the line for /reset"
+    ),
+    "help_stop": Notice(
+        gettext_noop("stop the reply that is being written"), "In /help, the line for /stop"
+    ),
+    "help_retry": Notice(
+        gettext_noop("answer the last question again"), "In /help, the line for /retry"
+    ),
+    "preview_stopped": Notice(
+        gettext_noop("stopped"), "The mark on a half-written reply that was stopped"
+    ),
+    "encrypted_room": Notice(
+        gettext_noop(
+            "I cannot read encrypted messages, so I cannot answer in this room. "
+            "Please invite me to a room that has encryption turned off."
+        ),
+        "A Matrix room is encrypted",
+    ),
+    "staff_name": Notice(gettext_noop("Operator"), "The name of a staff member who gave none"),
+    "no_evidence": Notice(
+        gettext_noop("I found no evidence on that in the sources that I can search."),
+        "Research found nothing",
+    ),
+    "not_covered": Notice(
+        gettext_noop(
+            "I found no evidence on that: the documents that I can search do not cover it."
+        ),
+        "The documents do not cover a question",
+    ),
+    "nothing_asked": Notice(
+        gettext_noop("Ask me a question, and I will look for the answer in the documents."),
+        "Research got a greeting, not a question",
+    ),
+    "some_searches_failed": Notice(
+        gettext_noop("Some searches or pages failed, so there may be evidence that I did not see."),
+        "Some searches failed",
+    ),
+    "sources": Notice(gettext_noop("Sources"), "The heading of a list of sources"),
+    "conclusion": Notice(gettext_noop("Conclusion"), "The last heading of a report"),
+    "findings": Notice(gettext_noop("Findings"), "The heading of a report with one section"),
+    "unverified": Notice(gettext_noop("unverified"), "The mark on a citation that has no source"),
+    "best_passages": counted(
+        "This passage fits your question best.",
+        "These passages fit your question best.",
+        "Before quoted passages",
     ),
 }
 

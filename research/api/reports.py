@@ -14,6 +14,7 @@ from rest_framework.response import Response
 
 from chat.api.base import ChatViewSet
 from chat.models import Attempt, Message
+from chat.sessions.notices import notice_text
 from research import subprocesses
 from research.api.downloads import download
 from research.reports.formats import FORMATS, Report
@@ -100,4 +101,5 @@ def _build_report(attempt: Attempt) -> Report:
         raise NoReport("This attempt has no reply.")
     question = "\n".join(each.text for each in messages if each.id in attempt.message_ids)
     sources = list(sources_from_steps(attempt.steps.all()).values())
-    return Report(question, reply.text, sources, reply.created_at.date())
+    heading = notice_text(attempt.session, "sources")
+    return Report(question, reply.text, sources, reply.created_at.date(), heading)

@@ -7,7 +7,8 @@ from research.reports.report import Report, http_url, one_line
 from research.reports.tree import Node, parse, parse_passage, plain
 from research.sources import Excerpt, Source
 
-_TRAILING_SOURCE_LIST = re.compile(r"\n\n(?:\*\*Sources\*\*|## Sources)\n(?:\n- \[\d+\][^\n]*)+\Z")
+# The heading can be in any language, or reworded.
+_TRAILING_SOURCE_LIST = re.compile(r"\n\n(?:\*\*.+\*\*|## .+)\n(?:\n- \[\d+\][^\n]*)+\Z")
 
 
 def lay_out(report: Report) -> list[Node]:
@@ -20,7 +21,8 @@ def lay_out(report: Report) -> list[Node]:
         title = Node("h1", [plain(one_line(report.question) or "Report")])
     blocks = [title, _note(report.date.isoformat()), *body]
     if report.sources:
-        blocks += [Node("h2", [plain("Sources")]), *map(_source_entry, report.sources)]
+        heading = Node("h2", [plain(one_line(report.sources_heading))])
+        blocks += [heading, *map(_source_entry, report.sources)]
     return blocks
 
 

@@ -13,6 +13,7 @@ class Report:
     """The whole reply, in Markdown, with its short list of sources if it has one."""
     sources: list[Source]
     date: datetime.date
+    sources_heading: str = "Sources"
 
 
 def http_url(source: Source) -> str:

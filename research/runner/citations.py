@@ -25,7 +25,8 @@ _BREAK = re.compile(r"[\s\u3001\u3002\uff0c]")
 class CitationFilter:
     """Filters streamed text so that it cites and links only the sources that were read."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(self, sources: Sequence[Source], unverified: str = "unverified") -> None:
+        self._unverified = f"[{unverified}]"
         self._numbers = {source.number for source in sources}
         self._by_url = {canonical_url(source.url): source for source in sources if source.url}
         self._line, self._emitted, self._next_scan = "", 0, 0
@@ -113,7 +114,9 @@ class CitationFilter:
         listed = list(_expand_numbers(numbers)) if numbers else [0]
         if len(listed) > 1 and listed[0] == 0:  # [0, 1] and [0-9] are not citations.
             return written
-        cited = (f"[{number}]" if number in self._numbers else "[unverified]" for number in listed)
+        cited = (
+            f"[{number}]" if number in self._numbers else self._unverified for number in listed
+        )
         return "".join(dict.fromkeys(cited))
 
 
@@ -130,8 +133,8 @@ class QuotationFilter(CitationFilter):
 class NumberFilter(CitationFilter):
     """Checks only the citations of an agent, whose links may come from its prompt or its tools."""
 
-    def __init__(self, numbers: Container[int]) -> None:
-        super().__init__([])
+    def __init__(self, numbers: Container[int], unverified: str = "unverified") -> None:
+        super().__init__([], unverified)
         self._citable = numbers
         self.cited: set[int] = set()
 
@@ -141,7 +144,7 @@ class NumberFilter(CitationFilter):
         if not listed or not all(0 < each < 1000 or each in self._citable for each in listed):
             return found[0]
         self.cited.update(each for each in listed if each in self._citable)
-        cited = (f"[{each}]" if each in self._citable else "[unverified]" for each in listed)
+        cited = (f"[{each}]" if each in self._citable else self._unverified for each in listed)
         return "".join(dict.fromkeys(cited))
 
 

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Container, Iterable
+from typing import Any
 
 import yarl
 from markdown_it import MarkdownIt
 
+from bots.notices import NOTICES, Wording
 from research.reports.passages import with_table_headers
 from research.runner.citations import URL, QuotationFilter
 from research.sources import Source
 
-NO_EVIDENCE = "I found no evidence on that in the sources that I can search."
-NOT_COVERED = "I found no evidence on that: the documents that I can search do not cover it."
-NOTHING_ASKED = "Ask me a question, and I will look for the answer in the documents."
-SOME_FAILED = "Some searches or pages failed, so there may be evidence that I did not see."
+NO_EVIDENCE = NOTICES["no_evidence"].text
+NOT_COVERED = NOTICES["not_covered"].text
+NOTHING_ASKED = NOTICES["nothing_asked"].text
+SOME_FAILED = NOTICES["some_searches_failed"].text
 QUOTED_PASSAGES = 3
 
 # Only characters that act as markup are escaped, so that the reply stays readable as plain text.
@@ -31,6 +33,11 @@ def escape_markdown(words: str) -> str:
     return _MARKUP.sub(lambda found: f"`{found[0]}`" if found["url"] else f"\\{found[0]}", line)
 
 
+def notice(wording: Wording | None, key: str, **values: Any) -> str:
+    """Return a notice as one line of Markdown. Without a wording, it is in English."""
+    return escape_markdown((wording or Wording()).text(key, **values))
+
+
 def format_source_list(sources: Iterable[Source], heading: str) -> str:
     lines = []
     for source in sorted(sources, key=lambda each: each.number):
@@ -44,7 +51,9 @@ def format_source_list(sources: Iterable[Source], heading: str) -> str:
     return f"\n\n{heading}\n\n" + "\n".join(lines)
 
 
-def quotations(sources: Iterable[Source], in_markdown: Container[str]) -> str:
+def quotations(
+    sources: Iterable[Source], in_markdown: Container[str], wording: Wording | None = None
+) -> str:
     """Quote each source's best passage.
 
     `in_markdown` has the ids of the Markdown passages, which keep their lists, tables and code.
@@ -59,8 +68,7 @@ def quotations(sources: Iterable[Source], in_markdown: Container[str]) -> str:
             lines = list(map(escape_markdown, best.text.splitlines()))
         lines += ["", f"[{source.number}]"]
         quotes.append("\n".join(f"> {line}".rstrip() for line in lines))
-    opening = "This passage fits" if len(quotes) == 1 else "These passages fit"
-    return "\n\n".join([f"{opening} your question best.", *quotes])
+    return "\n\n".join([notice(wording, "best_passages", count=len(quotes)), *quotes])
 
 
 def _unwrapped(markdown: str) -> str:

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+from bots.notices import Wording
 from pipelines.models import Pipeline, ResearchMode, WhenBusy
 from pipelines.runners.context_window import estimate_tokens
 from pipelines.runners.protocol import (
@@ -96,6 +98,7 @@ class _ResearchRun:
         ):
             self.is_follow_up = False
         self.reused: list[int] = []
+        self.notice = partial(formatting.notice, prompt.wording)
 
     async def search(self) -> Events:
         state, pipeline = self.state, self.pipeline
@@ -199,13 +202,13 @@ class _ResearchRun:
     async def _reply_without_evidence(self) -> Events:
         for step in self._unused_file_warnings("Research found no source to answer from."):
             yield step
-        failures = f" {formatting.SOME_FAILED}" if self.state.failures else ""
+        failures = f" {self.notice('some_searches_failed')}" if self.state.failures else ""
         if self.pipeline.search_engines:
-            default = formatting.NO_EVIDENCE
+            default = self.notice("no_evidence")
         elif self.question and is_small_talk(self.question):
-            default = formatting.NOTHING_ASKED
+            default = self.notice("nothing_asked")
         else:
-            default = formatting.NOT_COVERED
+            default = self.notice("not_covered")
         yield Text((self.pipeline.no_evidence_reply or default) + failures)
 
     async def _quote(self) -> Events:
@@ -219,8 +222,9 @@ class _ResearchRun:
         ]
         best = (answers or found)[: formatting.QUOTED_PASSAGES]
         hits = [hit for each in self.state.hits.values() for hit in each]
-        quoted = formatting.quotations(best, {hit.passage_id for hit in hits if hit.is_markdown})
-        yield Text(quoted + formatting.format_source_list(best, "**Sources**"))
+        in_markdown = {hit.passage_id for hit in hits if hit.is_markdown}
+        quoted = formatting.quotations(best, in_markdown, self.prompt.wording)
+        yield Text(quoted + formatting.format_source_list(best, f"**{self.notice('sources')}**"))
 
     async def _quick_answer(self) -> Events:
         sources = [
@@ -231,7 +235,7 @@ class _ResearchRun:
         async with aclosing(writing) as events:
             async for event in events:
                 yield event
-        yield Text(self._source_list(self.writer.text, shown, "**Sources**"))
+        yield Text(self._source_list(self.writer.text, shown, f"**{self.notice('sources')}**"))
 
     async def _report(self) -> Events:
         state, title = (
@@ -239,7 +243,8 @@ class _ResearchRun:
             f"# {formatting.escape_markdown(prompts.as_query(self.question))}",
         )
         topics = [query for query in state.queries if query != self.question]
-        headings = [*topics, "Conclusion" if topics else "Findings"]
+        wording = self.prompt.wording or Wording()
+        headings = [*topics, wording.text("conclusion" if topics else "findings")]
         yield Text(title + "".join(state.sections))
         for index in range(len(state.sections), len(headings)):
             opening = f"\n\n## {formatting.escape_markdown(headings[index])}\n\n"
@@ -253,15 +258,16 @@ class _ResearchRun:
                 material = f"{found}\n\nThe section: {topics[index]}"
                 writing = self.writer.write(prompts.SECTION, material, shown, before, is_last=False)
             else:
-                yield Text(formatting.NO_EVIDENCE)
-                yield state.section(topics[index], opening + formatting.NO_EVIDENCE, Usage())
+                yield Text(nothing := self.notice("no_evidence"))
+                yield state.section(topics[index], opening + nothing, Usage())
                 continue
             async with aclosing(writing) as events:
                 async for event in events:
                     yield event
             yield state.section(headings[index], opening + self.writer.text, self.writer.usage)
         everything = state.sources.values()
-        yield Text(self._source_list("".join(state.sections), everything, "## Sources"))
+        heading = f"## {self.notice('sources')}"
+        yield Text(self._source_list("".join(state.sections), everything, heading))
 
     def _conclude(self, before: str) -> Events:
         budget = self._evidence_budget(1)

@@ -12,6 +12,7 @@ from providers.compatibility.turns import text_with_speaker
 from providers.protocol import Text, Usage
 from research.runner import prompts
 from research.runner.citations import CitationFilter
+from research.runner.formatting import notice
 from research.sources import Source
 
 # Leave a margin, because text that is not prose can use more tokens than estimated.
@@ -65,7 +66,8 @@ class Writer:
         Only the last part of a reply gives the attempt its finish reason.
         """
         conversation = Conversation(self._prompt_for(material, with_history), [], instructions)
-        citations, self.text, self.usage = CitationFilter(citable), "", Usage()
+        unverified = notice(self._prompt.wording, "unverified")
+        citations, self.text, self.usage = CitationFilter(citable, unverified), "", Usage()
         pieces: list[str] = []
         async with aclosing(conversation.ask([], False, may_be_empty=False)) as events:
             async for event in events:
@@ -77,7 +79,7 @@ class Writer:
                     event = event if is_last else replace(event, finish_reason="")
                 yield event
                 if isinstance(event, Restart):
-                    citations, pieces = CitationFilter(citable), []
+                    citations, pieces = CitationFilter(citable, unverified), []
                     yield Text(before)
         self.text = "".join(pieces) + (rest := citations.end())
         yield Text(rest)

@@ -12,7 +12,6 @@ from bots.adapters.langbot import LangBotAdapter, accepted_id, message_chain_of
 from bots.messages import Chat, OutboundFile, attachment_ids
 from bots.models import Bot
 from chat.attachments.storage import open_file
-from chat.attempts.finish import FAILURE_NOTICE
 from chat.endpoints.bot_lookup import find_public_bot
 from chat.endpoints.langbot import actions
 from chat.endpoints.langbot.parsing import read_chat, read_inbound
@@ -109,7 +108,7 @@ async def _chain_for(pending: PendingReply) -> list[dict[str, Any]]:
     try:
         reply = await await_reply(pending)
     except NoReply as reason:
-        return await message_chain_of(FAILURE_NOTICE if isinstance(reason, Failed) else "")
+        return await message_chain_of(reason.notice if isinstance(reason, Failed) else "")
     ids = attachment_ids(reply.segments)
     files = await in_unit(pending.access.workspace_id, _files, ids) if ids else []
     return await message_chain_of(reply.text, files)

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bots.adapters.widget import WidgetAdapter
+from bots.languages import preferred_language
 from bots.messages import ChatType, Sender
 from bots.models import Bot
 from chat.endpoints.bot_lookup import find_public_bot
@@ -69,6 +70,10 @@ class WidgetRequest:
     def visitor(self) -> str:
         """Return the id of `sender()`, which is also the id of their chat."""
         return authenticate_visitor(self.request.headers.get("authorization", ""), self.bot)
+
+    def language(self) -> str:
+        """Return the visitor's language, or an empty string if we have none that they ask for."""
+        return preferred_language(self.request.headers.get("accept-language", ""))
 
     async def check_again(self) -> "WidgetRequest":
         """Repeat the access checks, and return the request with the bot as it is now."""

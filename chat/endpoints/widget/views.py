@@ -10,6 +10,8 @@ from django.utils.http import content_disposition_header
 from rest_framework import serializers
 from starlette.responses import Response
 
+from bots.adapters.widget import WidgetConfig
+from bots.languages import translate, widget_texts
 from bots.messages import Chat, ChatType, Inbound
 from chat.api.attachments import SANDBOX_HEADERS
 from chat.attachments.storage import open_file
@@ -36,7 +38,12 @@ class SendSerializer(serializers.Serializer):
 
 async def describe(call: WidgetRequest) -> Response:
     public = ("title", "greeting", "color", "max_message_length")
-    return JsonResponse({name: call.bot.config[name] for name in public})
+    config = {name: call.bot.config[name] for name in public}
+    language = call.language() or call.bot.language
+    for name in ("title", "greeting"):  # Only the defaults have translations.
+        if config[name] == WidgetConfig.base_fields[name].initial:
+            config[name] = translate(language, config[name])
+    return JsonResponse(config | widget_texts(language))
 
 
 async def new_visitor(call: WidgetRequest) -> Response:
@@ -59,7 +66,8 @@ async def send(call: WidgetRequest) -> Response:
         await check_message_limits(call, visitor)
     digest = sha256(body["text"].encode()).hexdigest()
     inbound = Inbound(body["text"], sender=sender, id=body["id"], digest=digest)
-    chat, options = Chat(ChatType.PERSON, visitor), AcceptOptions(may_reject=False)
+    chat = Chat(ChatType.PERSON, visitor)
+    options = AcceptOptions(may_reject=False, language=call.language())
     stored = await in_unit(call.workspace_id, accept_from_chat, call.bot, chat, inbound, options)
     return JsonResponse({"message_id": stored.message_id, "duplicate": stored.duplicate}, 202)
 

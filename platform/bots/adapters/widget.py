@@ -7,6 +7,7 @@ from django import forms
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils.html import escape
+from django.utils.translation import gettext_noop
 
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.messages import Outbound
@@ -52,12 +53,15 @@ class WidgetConfig(forms.Form):
         "https://*.example.com for its subdomains. If empty, no site can show it.",
     )
     title = forms.CharField(
-        label="Title", initial="Chat", max_length=60, help_text="Shown at the top of the panel."
+        label="Title",
+        initial=gettext_noop("Chat"),
+        max_length=60,
+        help_text="Shown at the top of the panel.",
     )
     greeting = forms.CharField(
         label="Greeting",
         required=False,
-        initial="Hello! How can I help?",
+        initial=gettext_noop("Hello! How can I help?"),
         max_length=2000,
         widget=forms.Textarea,
         help_text="Markdown that opens every conversation. The model does not see it.",

@@ -15,6 +15,7 @@ from providers.protocol import Text, Turn, Usage
 from toolbox.protocol import Caller
 
 if TYPE_CHECKING:
+    from bots.notices import Wording
     from pipelines.models import Pipeline
 
 
@@ -122,6 +123,8 @@ class Prompt:
     """All of the question's attachments, after the latest documents of earlier turns."""
     presses: Sequence[ButtonPressSegment] = ()
     """The buttons that were pressed in the question. A burst can have several."""
+    wording: "Wording | None" = None
+    """The reader's language and the bot's rewordings, for the fixed texts in a reply."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,7 +86,10 @@ def test_only_allowed_origins_are_served(live):
         assert error["field"] == "config.allowed_origins"
 
     visitor = Visitor(live, bot)
-    assert set(visitor.ask("GET").json()) == {"title", "greeting", "color", "max_message_length"}
+    assert set(visitor.ask("GET").json()) == {
+        *("title", "greeting", "color", "max_message_length"),
+        *("language", "direction", "texts", "plural_forms"),
+    }
     for origin in (SHOP, "https://a.b.example.com"):
         preflight = visitor.ask("OPTIONS", "/messages", headers={"Origin": origin})
         assert preflight.ok and preflight.headers["access-control-allow-origin"] == origin

@@ -12,7 +12,7 @@ export class MarkdownRenderer {
   parser = markdownIt({ html: false, linkify: true, breaks: true }).use(cjkFriendly);
   #properties;
 
-  /** `properties` holds extra element properties for the tags `a` and `pre`. */
+  /** `properties` holds extra element properties for `a` and `pre`, and may word an `imageLabel`. */
   constructor(properties = {}) {
     this.#properties = properties;
     this.parser.validateLink = (url) => ALLOWED_LINK.test(url);
@@ -43,7 +43,7 @@ export class MarkdownRenderer {
         return element(token.tag);
       case "image":
         // Loading the image would send its host whatever the model put in the URL.
-        return this.#link(token.attrGet("src"), imageLabel(token));
+        return this.#link(token.attrGet("src"), imageLabel(token, this.#properties.imageLabel));
       default:
         return token.content;
     }
@@ -79,6 +79,6 @@ export class MarkdownRenderer {
   }
 }
 
-export function imageLabel(token) {
-  return `Image: ${token.content || token.attrGet("src")}`;
+export function imageLabel(token, label = (name) => `Image: ${name}`) {
+  return label(token.content || token.attrGet("src"));
 }

@@ -10,11 +10,14 @@ export class WidgetApi {
   #base;
   #storage;
   #user;
+  #language;
 
-  constructor(base, storage, user) {
+  /** `language` replaces the languages that the browser asks for. */
+  constructor(base, storage, user, language) {
     this.#base = base;
     this.#storage = storage;
     this.#user = user;
+    this.#language = language;
   }
 
   /** The logged-in user's token, or else the anonymous visitor's, if they have one. */
@@ -80,6 +83,7 @@ export class WidgetApi {
   async #request(path, { token = this.token, body, ...options }, read) {
     const headers = {
       ...(token && { Authorization: `Bearer ${token}` }),
+      ...(this.#language && { "Accept-Language": this.#language }),
       ...(body && { "Content-Type": "application/json" }),
     };
     const init = { ...options, headers, body: body && JSON.stringify(body), credentials: "omit" };

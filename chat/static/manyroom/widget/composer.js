@@ -3,11 +3,12 @@
 import { fitHeight, sendOnEnter } from "../lib/chat-ui.js";
 import { element, setText } from "../lib/dom.js";
 import { iconButton } from "./icons.js";
+import { t, tn } from "./texts.js";
 
 export class Composer {
-  #textarea = element("textarea", { rows: 1, dir: "auto", placeholder: "Write a message…" });
+  #textarea = element("textarea", { rows: 1, dir: "auto", placeholder: t("Write a message…") });
   #lengthError = element("div", { className: "length-error", role: "status" });
-  #send = iconButton("send", "Send", () => this.#submit());
+  #send = iconButton("send", t("Send"), () => this.#submit());
   #stop;
   #maxLength;
   #onSend;
@@ -18,8 +19,8 @@ export class Composer {
     this.#maxLength = maxLength;
     this.#onSend = send;
     this.#onEdit = edit;
-    this.#stop = iconButton("stop", "Stop the reply", stop);
-    Object.assign(this.#textarea, { ariaLabel: "Message", enterKeyHint: "send" });
+    this.#stop = iconButton("stop", t("Stop the reply"), stop);
+    Object.assign(this.#textarea, { ariaLabel: t("Message"), enterKeyHint: "send" });
     this.#textarea.oninput = () => this.#update();
     sendOnEnter(this.#textarea, () => this.#submit());
     const box = element("div", { className: "box" }, this.#textarea, this.#stop, this.#send);
@@ -55,7 +56,11 @@ export class Composer {
   #update() {
     const { length } = [...this.#textarea.value.trim()];
     const isTooLong = length > this.#maxLength;
-    const limit = `Please keep it to ${this.#maxLength.toLocaleString("en")} characters.`;
+    const limit = tn(
+      "Please keep it to {count} character.",
+      "Please keep it to {count} characters.",
+      this.#maxLength,
+    );
     setText(this.#lengthError, isTooLong ? limit : "");
     this.#send.disabled = !length || isTooLong;
     fitHeight(this.#textarea);

@@ -1,53 +1,57 @@
 // The messages that a visitor sees when something goes wrong.
 
 import { isUnreachable } from "./outbox.js";
+import { language, t } from "./texts.js";
 
 export const CONNECTION_PROBLEMS = {
-  reconnecting: "Reconnecting…",
-  unavailable: "The chat is not available at the moment.",
-  expired: "Your login has expired. Please reload the page.",
+  reconnecting: () => t("Reconnecting…"),
+  unavailable: () => t("The chat is not available at the moment."),
+  expired: () => t("Your login has expired. Please reload the page."),
 };
 
 /** Return why an outbox entry is not in the conversation, or "" if nothing has gone wrong. */
 export function describeProblem({ error, delayedBy, mayBeStored }, isAnonymous) {
-  if (delayedBy) return `Still trying to send. ${cause(delayedBy)}`;
+  if (delayedBy) return [t("Still trying to send."), cause(delayedBy)].join(" ");
   if (!error) return "";
-  const outcome = mayBeStored ? "This may not have been sent." : "Not sent.";
+  const outcome = mayBeStored ? t("This may not have been sent.") : t("Not sent.");
   return `${outcome} ${cause(error)} ${advice(error, isAnonymous)}`.trim();
 }
 
 function cause(error) {
   if (isUnreachable(error)) {
-    return navigator.onLine ? "The chat cannot be reached." : "You are offline.";
+    return navigator.onLine ? t("The chat cannot be reached.") : t("You are offline.");
   }
   switch (error.details?.reason ?? error.code) {
     case "busy":
-      return "The chat is busy.";
+      return t("The chat is busy.");
     case "usage_limit":
-      return "This chat has reached its usage limit.";
+      return t("This chat has reached its usage limit.");
     case "rate_limited":
-      return "Too many messages have been sent.";
+      return t("Too many messages have been sent.");
     case "session_archived":
-      return "This conversation has ended.";
+      return t("This conversation has ended.");
     case "invalid_user_token":
-      return CONNECTION_PROBLEMS.expired;
+      return CONNECTION_PROBLEMS.expired();
     case "invalid":
-      return error.message;
+      // The server's errors are always in English.
+      return language === "en" ? error.message : t("The message is too long, or is not valid.");
     default:
-      return CONNECTION_PROBLEMS.unavailable;
+      return CONNECTION_PROBLEMS.unavailable();
   }
 }
 
 function advice({ status, code, details, retryAt }, isAnonymous) {
-  if (code === "session_archived" && isAnonymous) return "Please start a new one.";
+  if (code === "session_archived" && isAnonymous) return t("Please start a new one.");
   // Nobody knows when the site's owner will raise the limit.
-  if (details?.reason === "usage_limit") return "Please try again later.";
+  if (details?.reason === "usage_limit") return t("Please try again later.");
   if (status !== 429) return "";
   const seconds = Math.ceil((retryAt - Date.now()) / 1000);
-  return seconds > 0 ? `Please try again ${relativeTime(seconds)}.` : "Please try again.";
+  if (!(seconds > 0)) return t("Please try again.");
+  // Translators: {when} is a time such as "in 5 minutes".
+  return t("Please try again {when}.", { when: relativeTime(seconds) });
 }
 
 function relativeTime(seconds) {
   const [count, unit] = seconds < 55 ? [seconds, "second"] : [Math.ceil(seconds / 60), "minute"];
-  return new Intl.RelativeTimeFormat("en").format(count, unit);
+  return new Intl.RelativeTimeFormat(language).format(count, unit);
 }

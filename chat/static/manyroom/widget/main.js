@@ -7,6 +7,7 @@ import { WidgetApi } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { icon } from "./icons.js";
 import { VisitorStorage } from "./storage.js";
+import { direction, language, t, useTexts } from "./texts.js";
 import { User } from "./user.js";
 
 // A refused origin looks like an outage to the page, so starting is not tried for ever.
@@ -29,12 +30,15 @@ start().catch(warnOfFailure);
 async function start() {
   const storage = new VisitorStorage(bot, "localStorage");
   const tabStorage = new VisitorStorage(bot, "sessionStorage");
-  const api = new WidgetApi(new URL(`/widget/${bot}`, import.meta.url), storage, user);
+  const base = new URL(`/widget/${bot}`, import.meta.url);
+  const api = new WidgetApi(base, storage, user, chosenLanguage());
   const load = () => Promise.all([api.config(), ...STYLE_SHEETS.map(loadStyles)]);
   const [config, ...sheets] = await withRetries(load, START_TRIES, warnOfFailure);
+  useTexts(config);
   const conversation = new Conversation(api, user, { storage, tabStorage });
   const launcher = element("button", { type: "button", className: "launcher" }, icon("chat"));
-  const root = element("div", { className: "root", lang: "en", popover: "manual" }, launcher);
+  const root = element("div", { className: "root", popover: "manual" }, launcher);
+  Object.assign(root, { lang: language, dir: direction });
   root.style.setProperty("--accent", config.color);
   root.style.setProperty("--on-accent", isLight(config.color) ? "#000" : "#fff");
   // The host page cannot see that these come from a text field, and would treat them as shortcuts.
@@ -53,7 +57,7 @@ async function start() {
     if (launcher.ariaBusy) return;
     if (!panel) {
       // A browser never repeats a failed import, so this waits until the server answers.
-      Object.assign(launcher, { ariaBusy: "true", title: "Connecting…" });
+      Object.assign(launcher, { ariaBusy: "true", title: t("Connecting…") });
       await withRetries(() => api.config(), Infinity).catch(() => {});
       Object.assign(launcher, { ariaBusy: null, title: "" });
     }
@@ -62,7 +66,9 @@ async function start() {
   };
   const showUnread = () => {
     launcher.classList.toggle("unread", conversation.hasUnread);
-    launcher.ariaLabel = `Open ${config.title}${conversation.hasUnread ? ", new message" : ""}`;
+    launcher.ariaLabel = conversation.hasUnread
+      ? t("Open {title}, new message", config)
+      : t("Open {title}", config);
   };
   conversation.addEventListener("change", showUnread);
   showUnread();
@@ -78,6 +84,13 @@ async function start() {
   };
   addEventListener("pageshow", ({ persisted }) => persisted && restorePanel());
   await restorePanel();
+}
+
+/** Return the tag's `data-language`, which overrides the browser's languages, if it is valid. */
+function chosenLanguage() {
+  const chosen = tag?.dataset.language?.replaceAll("_", "-");
+  if (!chosen || /^[a-z]{2,8}(-[a-z0-9]{1,8}){0,4}$/i.test(chosen)) return chosen;
+  console.warn(`Manyroom's widget ignores data-language="${chosen}". Give a tag such as "de".`);
 }
 
 /**

@@ -5,6 +5,7 @@ import { element, setText } from "../lib/dom.js";
 import { Composer } from "./composer.js";
 import { CONNECTION_PROBLEMS } from "./errors.js";
 import { iconButton, textButton } from "./icons.js";
+import { t } from "./texts.js";
 import { Transcript } from "./transcript.js";
 
 const SMALL_SCREEN = matchMedia("(max-width: 520px), (max-height: 440px)");
@@ -14,7 +15,7 @@ export class Panel {
   #dialog = element("dialog", { className: "panel" });
   #status = element("div", { className: "status", role: "status" });
   #announcer = element("div", { className: "visually-hidden", ariaLive: "polite" });
-  #newConversation = iconButton("compose", "New conversation", () => this.#confirmStartNew());
+  #newConversation = iconButton("compose", t("New conversation"), () => this.#confirmStartNew());
   #confirmation = element("div", { className: "confirmation", role: "group", hidden: true });
   #error = "";
   #launcher;
@@ -39,10 +40,10 @@ export class Panel {
       },
       edit: (text) => (conversation.typedText = text),
       stop: () =>
-        conversation.stop().catch(() => this.#showError("The reply could not be stopped.")),
+        conversation.stop().catch(() => this.#showError(t("The reply could not be stopped."))),
     });
     const title = element("h2", { dir: "auto" }, config.title);
-    const close = iconButton("close", "Close", () => this.#close());
+    const close = iconButton("close", t("Close"), () => this.#close());
     this.#dialog.ariaLabel = config.title;
     this.#dialog.append(
       element("div", { className: "header" }, title, this.#newConversation, close),
@@ -143,9 +144,9 @@ export class Panel {
   }
 
   #confirmStartNew() {
-    const question = "Start a new conversation? You will not be able to return to this one.";
-    const cancel = textButton("Cancel", () => this.#hideConfirmation());
-    const confirm = textButton("Start new", () => {
+    const question = t("Start a new conversation? You will not be able to return to this one.");
+    const cancel = textButton(t("Cancel"), () => this.#hideConfirmation());
+    const confirm = textButton(t("Start new"), () => {
       this.#returnToComposer(this.#conversation.outbox.entries.filter((each) => !each.messageId));
       this.#conversation.startNew();
       this.#announcer.replaceChildren();
@@ -175,7 +176,7 @@ export class Panel {
     const { messages, outbox, replyId, connectionProblem, isAnonymous } = this.#conversation;
     this.#newConversation.hidden = !isAnonymous || (!messages.length && !outbox.entries.length);
     this.#composer.busy = Boolean(replyId);
-    setText(this.#status, this.#error || CONNECTION_PROBLEMS[connectionProblem] || "");
+    setText(this.#status, this.#error || CONNECTION_PROBLEMS[connectionProblem]?.() || "");
     this.#transcript.render();
     this.#conversation.markRead();
   }

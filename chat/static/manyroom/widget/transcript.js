@@ -5,10 +5,12 @@ import { element, setChildren } from "../lib/dom.js";
 import { MarkdownRenderer } from "../lib/markdown.js";
 import { describeProblem } from "./errors.js";
 import { icon, textButton } from "./icons.js";
+import { t } from "./texts.js";
 
 const markdown = new MarkdownRenderer({
   a: { rel: "noopener noreferrer nofollow" },
   pre: { tabIndex: 0 },
+  imageLabel: (name) => t("Image: {name}", { name }),
 });
 
 export class Transcript {
@@ -21,7 +23,7 @@ export class Transcript {
   #greeting;
   #rows = new Map();
   #draft = element("div", { className: "bubble markdown" });
-  #dots = element("div", { className: "bubble dots", role: "img", ariaLabel: "Writing a reply" });
+  #dots = element("div", { className: "bubble dots", role: "img", ariaLabel: t("Writing a reply") });
   #reply = element("div", { className: "row assistant" });
   #draftText = "";
   #autoScroll = new AutoScroll(this.node);
@@ -37,7 +39,7 @@ export class Transcript {
     this.#releaseFocus = releaseFocus;
     this.#greeting = greeting && this.#message({ role: "assistant", text: greeting, files: [] });
     this.#dots.append(element("i"), element("i"), element("i"));
-    this.node.ariaLabel = "Messages";
+    this.node.ariaLabel = t("Messages");
   }
 
   scrollToEnd() {
@@ -73,14 +75,15 @@ export class Transcript {
       bubble.classList.add("markdown");
       markdown.render(bubble, text);
     } else bubble.append(text);
-    const speaker = name || { user: "You", assistant: "Assistant", notice: "Notice" }[role];
+    const speakers = { user: t("You"), assistant: t("Assistant"), notice: t("Notice") };
+    const speaker = name || speakers[role];
     return element(
       "div",
       { className: `row ${role}` },
       element("div", { className: name ? "caption" : "visually-hidden" }, speaker),
       text.trim() && bubble,
       ...files.map((file) => this.#file(file)),
-      partial && element("div", { className: "caption" }, "This reply is incomplete."),
+      partial && element("div", { className: "caption" }, t("This reply is incomplete.")),
     );
   }
 
@@ -95,10 +98,10 @@ export class Transcript {
       element(
         "div",
         {},
-        entry.error && action("Try again", () => this.#conversation.outbox.send(entry)),
+        entry.error && action(t("Try again"), () => this.#conversation.outbox.send(entry)),
         // An edited message gets a new id, so one that may be stored could arrive twice.
-        entry.error && !entry.mayBeStored && action("Edit", () => this.#onEdit([entry])),
-        action("Discard", () => this.#conversation.discard(entry)),
+        entry.error && !entry.mayBeStored && action(t("Edit"), () => this.#onEdit([entry])),
+        action(t("Discard"), () => this.#conversation.discard(entry)),
       ),
     );
     return row;
@@ -111,10 +114,11 @@ export class Transcript {
         element("a", { href, download: name }).click();
         setTimeout(() => URL.revokeObjectURL(href), 60_000);
       } catch {
-        this.#onError(`${name} could not be downloaded.`);
+        this.#onError(t("{name} could not be downloaded.", { name }));
       }
     };
-    const properties = { className: "file", ariaLabel: `Download ${name}`, onclick: download };
-    return element("button", properties, icon("file"), element("span", {}, name || "File"));
+    const ariaLabel = t("Download {name}", { name });
+    const properties = { className: "file", ariaLabel, onclick: download };
+    return element("button", properties, icon("file"), element("span", {}, name || t("File")));
   }
 }

@@ -24,13 +24,11 @@ from bots.adapters.matrix.rooms import Rooms
 from bots.adapters.network import Ingress, Network
 from bots.adapters.protocol import SendFailed
 from bots.messages import Chat, Inbound, Quoted, Segment, Sender
+from bots.notices import NOTICES
 from pipelines.segments import QuoteSegment, TextSegment
 
 POLL_SECONDS = 30
-ENCRYPTED = (
-    "I cannot read encrypted messages, so I cannot answer in this room. "
-    "Please invite me to a room that has encryption turned off."
-)
+ENCRYPTED = NOTICES["encrypted_room"].text
 _EVENT_FILTER = {"types": [*events.MESSAGE_EVENTS, "m.room.member", "m.room.encrypted"]}
 _NOTHING = {"not_types": ["*"]}
 
@@ -175,7 +173,8 @@ class Listener:
             return
         transaction = f"encrypted-{hashlib.sha256(room.encode()).hexdigest()}"
         try:
-            await self._server.send(room, transaction, {"msgtype": "m.notice", "body": ENCRYPTED})
+            text = self._adapter.bot.wording().text("encrypted_room")
+            await self._server.send(room, transaction, {"msgtype": "m.notice", "body": text})
         except SendFailed as failure:
             if failure.retryable:
                 return  # Try again on the room's next message.
