@@ -11,7 +11,12 @@ UNFOLD = {
     "SITE_DROPDOWN": "tenants.admin_base.current_workspace.workspace_switcher",
     "ENVIRONMENT": "tenants.admin_base.current_workspace.workspace_badge",
     "STYLES": ["/static/manyroom/admin.css"],
-    "SCRIPTS": ["/static/manyroom/form-limits.js", "/static/manyroom/forms.js"],
+    "SCRIPTS": [
+        "/static/manyroom/form-limits.js",
+        "/static/manyroom/forms.js",
+        "/static/manyroom/time-zone.js",
+    ],
+    "ACCOUNT": {"navigation": "tenants.admin.preferences.account_links"},
     "SHOW_HISTORY": False,
     "SIDEBAR": {"navigation": "config.views.navigation.navigation"},
 }

@@ -138,6 +138,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "tenants.admin_base.time_zones.time_zone_middleware",
     "tenants.admin_base.submit_once.SubmitOnceMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -181,7 +182,8 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
-    "django.contrib.auth.backends.ModelBackend",
+    "tenants.auth.backends.PreferencesBackend",
+    "django.contrib.auth.backends.ModelBackend",  # A login made by an earlier release names this.
 ]
 # Lock out by name and address together, so that a stranger cannot lock out a user.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]

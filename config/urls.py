@@ -22,6 +22,7 @@ from research.api.search_engines import SearchEngineViewSet
 from research.api.sources import SiteSourceViewSet
 from tenants.admin.cells import cells_page, drain_page
 from tenants.admin.invitation import invitation_page
+from tenants.admin.preferences import time_zone_page
 from tenants.admin.workspace_settings import settings_page
 from tenants.api.keys import KeyViewSet
 from tenants.api.members import InvitationViewSet, MemberViewSet
@@ -65,6 +66,7 @@ urlpatterns = [
     path("admin/cells/", cells_page, name="cells"),
     path("admin/cells/<name>/drain/", drain_page, name="drain"),
     path("admin/settings/", settings_page, name="settings"),
+    path("admin/time-zone/", time_zone_page, name="time-zone"),
     # These admin views are disabled, because they would query outside a unit of work.
     re_path("^admin/(?:autocomplete|r)/", disabled_view),
     path("admin/", admin.site.urls),

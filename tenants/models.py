@@ -198,6 +198,17 @@ class Member(TenantModel):
         return list(ApiKey.objects.filter(made_by=self.user_id).order_by("created_at"))
 
 
+class Preferences(models.Model):
+    """One user's settings for the admin site, which hold in all of their workspaces."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="preferences")
+    time_zone = models.CharField(max_length=64, blank=True)
+    """An IANA name. If it is empty, the browser's time zone is used."""
+
+    def __str__(self) -> str:
+        return f"The preferences of {self.user}"
+
+
 class EndedMembership(models.Model):
     """A membership whose end its user has not been told of yet. It outlives the workspace."""
 

@@ -8,6 +8,7 @@ from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.text import Truncator
+from django.utils.timezone import localtime
 from unfold.decorators import display
 
 from chat.admin.trace import send_again, show_trace
@@ -158,7 +159,7 @@ class DeliveryAdmin(TracedAdmin):
         return _excerpt(delivery.message.text)
 
     def next_try(self, delivery: Delivery) -> str:
-        return f"{delivery.due_at:%H:%M:%S}" if delivery.due_at else "-"
+        return f"{localtime(delivery.due_at):%H:%M:%S}" if delivery.due_at else "-"
 
     @admin.action(description="Send again", permissions=["write"])
     def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:

@@ -36,13 +36,14 @@ def show_trace(request: Any, message_id: Any) -> HttpResponse:
         return redirect("trace", _act(request, message))
 
     spans = trace(message, show_matches=Scope.CONFIG_READ in request.scopes)
+    last = next(each for each in reversed(spans) if each.kind != "feedback")
     context = {
         **admin.site.each_context(request),
         "title": "Trace",
         "message": message,
         "spans": [(each, _since(spans[0].at, each.at)) for each in spans],
         # A page that keeps reloading is hard to read, so do not reload during a long wait.
-        "is_under_way": spans[-1].state == WAITING and not spans[-1].blocked_by,
+        "is_under_way": last.state == WAITING and not last.blocked_by,
         "may_write": may_write,
         "pipeline_id": message.attempt.pipeline_id if message.attempt else message.pipeline_id,
     }

@@ -24,6 +24,7 @@ from chat.api.serializers import (
     read_message,
 )
 from chat.contacts.queries import sessions_of
+from chat.desk.feedback import with_rating_counts
 from chat.desk.messages import delete_message
 from chat.inbound.accept import accept_in_session
 from chat.inbound.uploads import store_uploads
@@ -143,6 +144,9 @@ class MessageViewSet(mixins.RetrieveModelMixin, SessionNestedViewSet):
     filterset_class = MessageFilter
     ordered_by = "position"
     non_atomic_actions = {"create"}
+
+    def get_queryset(self) -> QuerySet:
+        return with_rating_counts(super().get_queryset())
 
     @extend_schema(request=MessageSerializer, responses={202: AcceptedSerializer})
     def create(self, request: Request, session_id: UUID) -> Response:

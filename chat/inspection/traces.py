@@ -6,14 +6,17 @@ from datetime import datetime
 from typing import Literal
 from uuid import UUID
 
+from django.utils.timezone import localtime
+
 from chat.attempts.warnings import warning_of
-from chat.models import LIVE_STATUSES, Attempt, Buffer, Delivery, Message, Step
+from chat.models import LIVE_STATUSES, Attempt, Buffer, Delivery, Feedback, Message, Step
 from chat.models.sessions import adapter_of
 from pipelines.models import Pipeline
 from pipelines.runners import protocol
 from pipelines.stages import STAGES
 
 DONE, WAITING, STOPPED, FAILED = STATES = ("done", "waiting", "stopped", "failed")
+RATINGS_SHOWN = 20
 _STEP_TITLES = {
     "restart": "Started over",
     "tool_plan": "The model asked for tools",
@@ -190,6 +193,16 @@ def _reply(reply: Message) -> Iterator[Span]:
     if not (deliveries or was_cancelled or adapter_of(reply.session)):
         how = "Clients read the reply from the session, so it is not sent anywhere."
         yield Span("delivery", "No delivery needed", reply.created_at, how)
+    yield from _ratings(reply)
+
+
+def _ratings(reply: Message) -> Iterator[Span]:
+    if reply.role != Message.Role.ASSISTANT:
+        return
+    for each in reversed(reply.ratings.order_by("-rated_at")[:RATINGS_SHOWN]):
+        title = "Rated good" if each.rating == Feedback.Rating.UP else "Rated bad"
+        rater = each.sender_id and f" by {each.sender_id}"
+        yield Span("feedback", title + rater, each.rated_at, each.comment)
 
 
 def _delivery(delivery: Delivery) -> Span:
@@ -203,7 +216,7 @@ def _delivery(delivery: Delivery) -> Span:
     elif not delivery.error:
         return Span("delivery", "Being delivered", None, state=WAITING)
     else:
-        again = f"After {tries}. The next try is at {delivery.due_at:%H:%M:%S} UTC."
+        again = f"After {tries}. The next try is at {localtime(delivery.due_at):%H:%M:%S %Z}."
         title, state, detail = "Delivery is failing", FAILED, f"{delivery.error} {again}"
     at = delivery.delivered_at or delivery.tried_at
     return Span("delivery", title, at, detail, state, delivery_id=delivery.id)

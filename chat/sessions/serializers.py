@@ -95,6 +95,11 @@ class SessionSerializer(serializers.ModelSerializer):
         ]
 
 
+class RatingCountsSerializer(serializers.Serializer):
+    up = serializers.IntegerField()
+    down = serializers.IntegerField()
+
+
 @extend_schema_serializer(component_name="MessageShape")
 class StoredMessageSerializer(serializers.ModelSerializer):
     session_id = serializers.UUIDField()
@@ -105,6 +110,10 @@ class StoredMessageSerializer(serializers.ModelSerializer):
     envelope = serializers.JSONField(
         allow_null=True, help_text="Set only on a message from another session."
     )
+    feedback = RatingCountsSerializer(
+        read_only=True, help_text="The message's ratings. Only a session's transcript has this."
+    )
+    optional_fields = ["feedback"]
 
     class Meta:
         model = Message
@@ -120,6 +129,7 @@ class StoredMessageSerializer(serializers.ModelSerializer):
             "partial",
             "unanswered",
             "envelope",
+            "feedback",
             "created_at",
         ]
 

@@ -7,6 +7,7 @@ from django.contrib import admin
 from django.http import HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import reverse
+from django.utils.timezone import get_current_timezone_name
 
 from bots.models import Bot
 from chat.admin.usage import format_quotas, quota_alerts
@@ -68,7 +69,12 @@ def _dashboard(request: Any) -> HttpResponse:
         "period": period,
         "periods": {"day": "24 hours", "week": "7 days", "month": "30 days"},
         "figures": _chart_summaries(total),
-        "series": {"period": period, "spans": ActivityIntervalSerializer(spans, many=True).data},
+        "series": {
+            "period": period,
+            # The month's intervals are UTC days, and another zone would give some the wrong date.
+            "timeZone": "UTC" if period == "month" else get_current_timezone_name(),
+            "spans": ActivityIntervalSerializer(spans, many=True).data,
+        },
         "backlog": used["backlog"],
         "running": used["concurrent_attempts"],
         "undelivered": Delivery.objects.filter(due_at__isnull=False).count(),

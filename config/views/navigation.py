@@ -25,6 +25,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
             "Inbox": "chat.session",
             "Approvals": ("approvals", Scope.SESSIONS_READ),
             "Contacts": "chat.contact",
+            "Ratings": "chat.feedback",
         },
     ),
     ("Console", "forum", {"Console": ("console", Scope.SESSIONS_READ)}),

@@ -10,6 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.template.loader import render_to_string
 from django.urls import URLPattern, path, reverse
+from django.utils.timezone import localtime
 from unfold.decorators import display
 
 from bots.actions import (
@@ -135,7 +136,7 @@ class RuleInline(SetUpInline):
 def _connection_error(bot: Bot) -> str:
     if not (bot.connection and bot.connection.error_at):
         return ""
-    return f"{bot.connection.error_at:%-d %b, %H:%M}: {bot.connection.error}"
+    return f"{localtime(bot.connection.error_at):%-d %b, %H:%M}: {bot.connection.error}"
 
 
 def _describe_status(bot: Bot) -> dict[str, Any]:

@@ -2,9 +2,7 @@
 
 import json
 import math
-from functools import cache
 from typing import Any
-from zoneinfo import available_timezones
 
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
@@ -20,6 +18,7 @@ from tenants.configuration import InUse
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField, LazyEncryptedDictField
 from tenants.lib.text import sanitize_json_for_postgres
+from tenants.lib.time_zones import time_zone_names as time_zone_names
 from tenants.models import TenantModel
 from tenants.outbound import validate_public_url
 from tenants.scoping import TenantForeignKey
@@ -73,11 +72,6 @@ def validate_extra_body(value: Any) -> None:
         raise ValidationError(f"The extra body may have at most {MAX_EXTRA_BODY_BYTES:,} bytes.")
     if sanitize_json_for_postgres(value) != value:
         raise ValidationError("The extra body may not contain null characters.")
-
-
-@cache
-def time_zone_names() -> list[str]:
-    return sorted(available_timezones() - {"localtime", "Factory"})
 
 
 def validate_time_zone(name: str) -> None:

@@ -50,6 +50,6 @@ def invitation_page(request: HttpRequest, token: str) -> HttpResponse:
         context["problem"] = str(refusal)
         return TemplateResponse(request, "tenants/invitation.html", context, status=refusal.status)
     if is_new:
-        login(request, user, "django.contrib.auth.backends.ModelBackend")
+        login(request, user, "tenants.auth.backends.PreferencesBackend")
     request.session[WORKSPACE_SESSION_KEY] = workspace.slug
     return redirect("admin:index")

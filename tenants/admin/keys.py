@@ -13,6 +13,7 @@ from tenants.admin_base.current_workspace import request_scopes
 from tenants.admin_base.model_admin import ConfigurationAdmin, lock_single_selection, show_secret
 from tenants.admin_base.own_scopes import WithinOwnScopesMixin
 from tenants.admin_base.stale_forms import MergeChangesMixin
+from tenants.admin_base.time_zones import displayable
 from tenants.auth.keys import change_key, issue_key, issue_operator_key, lock_members, rotate_key
 from tenants.auth.members import revoke_key
 from tenants.models import ApiKey, Key, OperatorKey
@@ -39,11 +40,15 @@ class ApiKeyAdmin(WithinOwnScopesMixin, ConfigurationAdmin):
     reads = writes = Scope.KEYS_MANAGE
     form = KeyForm
     fields = ["name", "bot", "scopes", "expires_at"]
-    list_display = ["name", "prefix", "bot", maker, "expires_at", "last_used_at", "created_at"]
+    list_display = ["name", "prefix", "bot", maker, "expires", "last_used_at", "created_at"]
     list_select_related = ["bot", "made_by"]
     actions = ["rotate"]
     delete_warning = "The key stops working, and the invitations created with it are withdrawn."
     empty_list_text = "A key lets your own code use the REST API in this workspace."
+
+    @admin.display(ordering="expires_at")
+    def expires(self, key: ApiKey) -> Any:
+        return displayable(key.expires_at)
 
     def scopes_of(self, row: ApiKey) -> list[str]:
         return row.scopes

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from django.contrib.admin import ShowFacets
+from django.db.models import DateTimeField
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -18,6 +19,7 @@ from tenants.admin_base.current_workspace import (
 )
 from tenants.admin_base.other_workspaces import look_in_other_workspaces
 from tenants.admin_base.stale_forms import MergeChangesMixin
+from tenants.admin_base.time_zones import LocalDateTimeField
 from tenants.configuration import delete_configuration, replace_list, save_configuration
 from tenants.errors import Invalid
 from tenants.permissions import Scope
@@ -97,6 +99,11 @@ class TenantAdmin(RowButtonsMixin, MergeChangesMixin, _WithoutHistory, ModelAdmi
     list_per_page = 50
     show_full_result_count = False
     show_facets = ShowFacets.NEVER
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        if isinstance(db_field, DateTimeField):
+            options["form_class"] = LocalDateTimeField
+        return super().formfield_for_dbfield(db_field, request, **options)
 
     def get_urls(self) -> list[URLPattern]:
         urls: list[URLPattern] = super().get_urls()

@@ -42,6 +42,7 @@ API_RULES = [
     (r"GET /(webhooks|webhook-deliveries)\b.*", "viewer"),
     (r"POST /webhook-deliveries/{id}/retry", "operator"),
     (r"\w+ /webhooks\b.*", "admin"),
+    (r"GET /feedback", "viewer"),
     (r"GET /knowledge-gaps\b.*", "viewer"),
     (r"DELETE /knowledge-gaps/{id}", "operator"),
     (r"POST /knowledge-gaps/{id}/answer", "admin"),
@@ -59,6 +60,7 @@ API_RULES = [
 BOT_KEY_ROUTES = (
     r"\w+ /bots/{bot_id}/(outbound-)?messages.*|POST /attachments|POST /sessions/{id}/tickets"
     r"|GET /(sessions|messages|attachments|deliveries)\b.*|(GET|POST|PATCH) /contacts\b.*"
+    r"|\w+ .*/feedback"
 )
 
 

@@ -1,6 +1,6 @@
 // The dashboard's charts, drawn by the Chart.js that comes with the admin theme.
 
-const { period, spans } = JSON.parse(document.getElementById("series").textContent);
+const { period, spans, timeZone } = JSON.parse(document.getElementById("series").textContent);
 const [PURPLE, LIGHT_PURPLE, RED, ORANGE, GREY] = ["#9333ea", "#c084fc", "#dc2626", "#f59e0b", "#94a3b8"];
 
 // Each chart's lines or bars: a label, a colour, and a function that reads a time span's value.
@@ -26,7 +26,7 @@ const SERIES = {
 };
 const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const TIME_FORMATS = { day: time, week: { weekday: "short", ...time }, month: { day: "numeric", month: "short" } };
-const formatTime = new Intl.DateTimeFormat("en-GB", { ...TIME_FORMATS[period], timeZone: "UTC" }).format;
+const formatTime = new Intl.DateTimeFormat("en-GB", { ...TIME_FORMATS[period], timeZone }).format;
 
 for (const canvas of document.querySelectorAll("canvas[data-series]")) {
   const isLine = canvas.dataset.series === "latency";

@@ -51,3 +51,38 @@ def test_each_rater_has_one_rating_that_can_be_changed_and_withdrawn(tenant):
     assert refused(409, path=question, body={"rating": "up"})["error"]["code"] == "not_a_reply"
     for body in ({}, {"rating": "fine"}, {"rating": "up", "comment": "x" * 2001}):
         refused(400, path=reply, body=body)
+
+
+def test_a_send_only_key_rates_in_its_own_bot_and_reads_nothing(tenant):
+    bot = tenant.new_bot()
+    *_, reply = answered(tenant, bot)
+    *_, foreign = answered(tenant, tenant.new_bot())
+    tenant.create(reply, rating="down", comment="Private", sender_id="7")
+    adapter = tenant.with_key(bot=bot["id"], scopes=["messages:send"])
+    assert adapter.create(reply, rating="down", sender_id="7")["comment"] is None
+    assert tenant.all("/feedback")[0]["comment"] == "Private"
+    adapter.expect(404, "POST", foreign, {"rating": "up"})
+    adapter.expect(403, "GET", "/feedback")
+    adapter.expect(204, "DELETE", f"{reply}?sender_id=7")
+    assert tenant.all("/feedback") == []
+
+
+def test_a_rating_is_listed_and_traced_until_its_rater_or_reply_is_deleted(tenant):
+    session, _, reply = answered(tenant, tenant.new_bot())
+    tenant.create(reply, rating="down", comment="<b>Wrong</b>", sender_id="ann")
+    tenant.create(reply, rating="up", comment="Lovely", sender_id="bob")
+    message = tenant.get(reply.removesuffix("/feedback"))
+    assert message["feedback"] == {"up": 1, "down": 1}
+
+    browser = tenant.browser("viewer")
+    page = browser.get("/admin/chat/feedback/")
+    (row,) = page.context["cl"].result_list
+    assert row.asked == "Where is my parcel?" and "&lt;b&gt;Wrong" in page.text
+    assert "Lovely" in browser.get("/admin/chat/feedback/?rating=up").text
+    assert "Rated bad by ann" in browser.get(f"/admin/chat/feedback/{row.id}/change/").text
+
+    tenant.request("POST", "/erasures", {"sender_id": "ann"})
+    assert [each.sender_id for each in tenant.rows(Feedback)] == ["bob"]
+    assert logged(tenant, session) == [("up", "Lovely")]
+    tenant.delete({"session_id": session, "attempt_id": message["attempt_id"]})
+    assert (tenant.rows(Feedback), logged(tenant, session)) == ([], [])

@@ -21,7 +21,7 @@ from tests.support.data.sample_data import populate_workspace
 
 # The first pattern that matches a path gives the lowest rank that may open it.
 PAGE_RULES = [
-    (r"/admin/(login/|logout/|password_change/.*|jsi18n/|search/|)", "nobody"),
+    (r"/admin/(login/|logout/|password_change/.*|time-zone/|jsi18n/|search/|)", "nobody"),
     (r"/admin/tenants/workspace/.*/enter/", "viewer"),
     (r"/admin/cells/.*", "deployment"),
     (r"/admin/try/.*", None),  # This view accepts only POST.

@@ -14,12 +14,11 @@ export function iconButton(name, label, onclick) {
 }
 
 export function timestamp(iso) {
+  const timeZone = byId("time-zone").dataset.zone;
+  const format = (time, options) => time.toLocaleString([], { ...options, timeZone });
   const date = new Date(iso);
-  const now = new Date();
-  const year = date.getFullYear() === now.getFullYear() ? undefined : "numeric";
-  const text =
-    date.toDateString() === now.toDateString()
-      ? date.toLocaleTimeString([], { timeStyle: "short" })
-      : date.toLocaleDateString([], { day: "numeric", month: "short", year });
-  return element("time", { dateTime: iso, title: date.toLocaleString() }, text);
+  const isCurrent = (unit) => format(date, unit) === format(new Date(), unit);
+  const year = isCurrent({ year: "numeric" }) ? undefined : "numeric";
+  const text = format(date, isCurrent({ dateStyle: "short" }) ? { timeStyle: "short" } : { day: "numeric", month: "short", year });
+  return element("time", { dateTime: iso, title: `${format(date)} (${timeZone})` }, text);
 }
