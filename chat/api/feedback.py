@@ -96,5 +96,5 @@ class RatingViewSet(ChatViewSet):
         get_object_or_404(sessions.only("id"), id=session_id)
 
     def _rater(self, given: dict[str, Any]) -> str:
-        caller = "" if self.access.key_id else f"member:{self.request.user.pk}"
+        caller = "" if self.access.key_id else self.actor.tag
         return str(given.get("sender_id", caller))

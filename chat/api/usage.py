@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from chat.usage import activity, tokens
+from chat.usage.desk import read_desk_figures
 from chat.usage.quotas import quota_usage
 from tenants.api.fields import NoNextPage
 from tenants.api.viewsets import IgnoreAcceptNegotiation, TenantViewSet
@@ -122,10 +123,27 @@ class ActivityIntervalSerializer(serializers.Serializer):
     estimated_attempts = serializers.IntegerField(help_text=_ESTIMATED)
 
 
+class DeskFiguresSerializer(serializers.Serializer):
+    since = serializers.DateTimeField(
+        help_text="The period's start, or a later time if the period has too many rows to read."
+    )
+    conversations = serializers.IntegerField(help_text="The sessions that needed an answer.")
+    settled_by_bot = serializers.IntegerField()
+    settled_share = serializers.FloatField(allow_null=True)
+    handoffs = serializers.IntegerField(help_text="The number of requests for a person.")
+    answered_handoffs = serializers.IntegerField()
+    median_first_reply_seconds = serializers.FloatField(allow_null=True)
+    ratings = serializers.IntegerField()
+    good_ratings = serializers.IntegerField()
+    good_share = serializers.FloatField(allow_null=True)
+    waiting_sessions = serializers.IntegerField(help_text="The sessions that wait right now.")
+
+
 @extend_schema_serializer(component_name="ActivityShape")
 class ActivitySerializer(serializers.Serializer):
     total = ActivityIntervalSerializer()
     results = ActivityIntervalSerializer(many=True)
+    desk = DeskFiguresSerializer()
 
 
 class ActivityViewSet(TenantViewSet):
@@ -133,7 +151,8 @@ class ActivityViewSet(TenantViewSet):
 
     @extend_schema(parameters=[ActivityPeriodSerializer], responses=ActivitySerializer)
     def report(self, request: Request) -> Response:
-        """Return message counts, latency, failures and tokens over time."""
+        """Return message counts, latency, failures and tokens over time, and the desk's figures."""
         query = ActivityPeriodSerializer().run_validation(request.query_params)
         total, spans = activity.read_activity(query["period"])
-        return Response(ActivitySerializer({"total": total, "results": spans}).data)
+        report = {"total": total, "results": spans, "desk": read_desk_figures(total.start)}
+        return Response(ActivitySerializer(report).data)

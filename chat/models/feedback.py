@@ -20,7 +20,7 @@ class Feedback(TenantModel):
     session = TenantForeignKey(Session, related_name="+")
     message = TenantForeignKey(Message, related_name="ratings")
     sender_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
-    """Who rated: an end user's id, `member:` and a user's id, or empty if a key named nobody."""
+    """Who rated: an end user's id, a member's `Actor.tag`, or empty if a key named nobody."""
     rating = models.CharField(max_length=10, choices=Rating)
     comment = models.TextField(blank=True)
     rated_at = models.DateTimeField(default=database_now)

@@ -21,7 +21,7 @@ from tenants.jobs.counters import read_counters
 from tenants.jobs.heartbeats import live_heartbeats
 from tenants.jobs.models import work_models
 from tenants.models import Heartbeat, OperatorKey, Workspace
-from tenants.queries.cross_workspace import find_oldest_due
+from tenants.queries.cross_workspace import find_oldest_due, find_waiting_sessions
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -93,6 +93,22 @@ def _gauges() -> Iterator["Metric"]:
         for kind in (kind._meta.model_name for kind in kinds):
             oldest.add_metric([cell, kind], overdue.get(cell, {}).get(kind, 0))
     yield from (workspaces, processes, oldest)
+    yield from _waiting_gauges(sorted(placed))
+
+
+def _waiting_gauges(cells: list[str]) -> Iterator["Metric"]:
+    from prometheus_client.core import GaugeMetricFamily as Gauge
+
+    waiting = find_waiting_sessions()
+    sessions = Gauge("manyroom_waiting_sessions", "Sessions that await a person.", labels=["cell"])
+    longest = Gauge(
+        "manyroom_longest_wait_seconds", "The longest current wait for a person.", labels=["cell"]
+    )
+    for cell in cells:
+        count, seconds = waiting.get(cell, (0, 0))
+        sessions.add_metric([cell], count)
+        longest.add_metric([cell], seconds)
+    yield from (sessions, longest)
 
 
 def _counter(

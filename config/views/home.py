@@ -18,6 +18,7 @@ from chat.inspection.waiting import count_messages_awaiting_a_person
 from chat.models import Delivery
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
 from chat.webhooks.actions import failing_webhooks
+from chat.usage.desk import DeskFigures, read_desk_figures
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace
@@ -28,6 +29,7 @@ from tenants.models import Workspace
 from tenants.permissions import Scope
 
 BOTS_SHOWN = 20
+NO_DATA = "No data"
 
 
 @dataclass(slots=True)
@@ -54,6 +56,7 @@ def home_page(request: Any) -> HttpResponse:
 def _dashboard(request: Any) -> HttpResponse:
     period = request.GET["period"] if request.GET.get("period") in PERIODS else "day"
     total, spans = read_activity(period)
+    desk = read_desk_figures(total.start)
     quotas, bots = describe_quotas(), health_of_bots()
     used = {each["name"]: each["used"] for each in quotas}
     steps = _setup_steps(bots)
@@ -68,6 +71,8 @@ def _dashboard(request: Any) -> HttpResponse:
         "has_no_worker": request.workspace.cell not in live_cells(),
         "period": period,
         "periods": {"day": "24 hours", "week": "7 days", "month": "30 days"},
+        "desk": _desk_summaries(desk),
+        "desk_since": desk.since if desk.since > total.start else None,
         "figures": _chart_summaries(total),
         "series": {
             "period": period,
@@ -127,6 +132,41 @@ def _setup_steps(bots: list[Health]) -> list[SetUpStep]:
             posts=True,
         ),
     ]
+
+
+def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
+    median = desk.median_first_reply_seconds
+    return [
+        {
+            "title": "Settled by the bot",
+            "value": _percentage(desk.settled_share),
+            "note": f"{desk.settled_by_bot:,} of {desk.conversations:,} conversations",
+        },
+        {
+            "title": "First human reply, median",
+            "value": NO_DATA if median is None else format_duration(median),
+            "note": f"{desk.answered_handoffs:,} of {desk.handoffs:,} handoffs answered",
+        },
+        {
+            "title": "Good ratings",
+            "value": _percentage(desk.good_share),
+            "note": f"See the {desk.ratings - desk.good_ratings:,} bad of {desk.ratings:,}",
+            "url": reverse("admin:chat_feedback_changelist"),
+        },
+        {
+            "title": "Sessions waiting now",
+            "value": f"{desk.waiting_sessions:,}",
+            "note": "Open the console",
+            "url": reverse("console"),
+        },
+    ]
+
+
+def _percentage(share: float | None) -> str:
+    """Format a share, and never round it to 0% or 100%."""
+    if share is None:
+        return NO_DATA
+    return f"{share if share in (0, 1) else min(max(share, 0.01), 0.99):.0%}"
 
 
 def _chart_summaries(total: ActivityInterval) -> list[dict[str, str]]:

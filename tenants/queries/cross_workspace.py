@@ -144,6 +144,33 @@ def find_oldest_due(kinds: Sequence[type["DueWork"]]) -> dict[str, dict[str, flo
     return oldest
 
 
+def find_waiting_sessions() -> dict[str, tuple[int, float]]:
+    """Return how many sessions wait for a person, and the longest wait in seconds, by cell.
+
+    The statement enters each active workspace in turn, so sessions need no policy for lookups.
+    """
+    rows = _across_workspaces(
+        """
+        DO $$ DECLARE space record; waiting record; counts jsonb := '[]'; BEGIN
+        FOR space IN SELECT id, cell FROM tenants_workspace WHERE state = 'active' LOOP
+            PERFORM set_config('manyroom.workspace', space.id::text, true);
+            SELECT space.cell, count(*) AS total, min(waiting_since) AS since INTO waiting
+                FROM chat_session
+                WHERE workspace_id = space.id AND waiting_since IS NOT NULL AND status = 'active';
+            IF waiting.total > 0 THEN counts := counts || to_jsonb(waiting); END IF;
+        END LOOP;
+        PERFORM set_config('manyroom.waiting', counts::text, true);
+        END $$;
+        SELECT cell, sum(total), date_part('epoch', now() - min(since))
+        FROM jsonb_to_recordset(current_setting('manyroom.waiting')::jsonb)
+            waiting (cell text, total int, since timestamptz)
+        GROUP BY cell
+        """,
+        [],
+    )
+    return {cell: (total, seconds) for cell, total, seconds in rows}
+
+
 def find_cancelled_claims(
     kind: type["LeasedWork"], claims: list[tuple[str, str]]
 ) -> list[tuple[str, str]]:
