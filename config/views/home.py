@@ -17,8 +17,8 @@ from chat.inspection.bot_health import Health, health_of_bots
 from chat.inspection.waiting import count_messages_awaiting_a_person
 from chat.models import Delivery
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
-from chat.webhooks.actions import failing_webhooks
 from chat.usage.desk import DeskFigures, read_desk_figures
+from chat.webhooks.actions import failing_webhooks
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace

@@ -33,9 +33,16 @@ def test_the_figures_count_what_happened_in_the_period(tenant, stranger, monkeyp
     day = tenant.get("/activity")
     assert day["desk"] == {
         "since": day["total"]["start"],
-        "conversations": 5, "settled_by_bot": 1, "settled_share": 0.2,
-        "handoffs": 3, "answered_handoffs": 2, "median_first_reply_seconds": 120,
-        "ratings": 4, "good_ratings": 3, "good_share": 0.75, "waiting_sessions": 1,
+        "conversations": 5,
+        "settled_by_bot": 1,
+        "settled_share": 0.2,
+        "handoffs": 3,
+        "answered_handoffs": 2,
+        "median_first_reply_seconds": 120,
+        "ratings": 4,
+        "good_ratings": 3,
+        "good_share": 0.75,
+        "waiting_sessions": 1,
     }
     assert tenant.get("/activity?period=week")["desk"]["settled_by_bot"] == 2
     page = browser.get("/admin/").text

@@ -8,7 +8,7 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     dependencies = [
         ("auth", "0012_alter_user_first_name_max_length"),
-        ("tenants", "0015_backfill_key_makers"),
+        ("tenants", "0016_webhooks"),
     ]
 
     operations = [
