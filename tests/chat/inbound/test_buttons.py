@@ -271,6 +271,7 @@ def test_scheduled_and_staff_buttons_work_after_an_import(tenant, tmp_path):
     first = press(tenant, bot, used).json()
 
     workspace_command("export", tenant.slug, tmp_path / "archive")
+    workspace_command("delete", tenant.slug, "--yes")
     copy = import_as_tenant(tmp_path / "archive", f"{tenant.slug}-copy")
     copy.change(f"/bots/{bot['id']}", enabled=True)
     again = press(copy, bot, used)
@@ -291,3 +292,14 @@ def test_openai_clients_get_a_list_and_answer_with_a_number(live, model):
     first, text = ask("hi")
     assert text == "Sure?\n\n1. No\n2. Yes"
     assert ask("2", previous_response_id=first)[1] == "Re: Yes [button value: order:1]"
+
+
+def test_a_buttons_value_reaches_the_rules_and_can_ask_for_a_person(tenant):
+    bot = tenant.new_bot(stages=[{"name": "commands"}])
+    tenant.change(f"/bots/{bot['id']}", rules=[{"text": "^order:", "pipeline": None}])
+    first = offer(tenant, bot)
+    assert press(tenant, bot, tokens_of(first)[0]).json()["unanswered"]["stage"] == "routing"
+    body = {"chat": {"type": "person", "id": "7"}, "segments": content(NO | {"value": "/human"})}
+    tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", body)
+    press(tenant, bot, tokens_of(tenant.messages(first["session_id"])[-1])[0])
+    assert tenant.get(f"/sessions/{first['session_id']}")["handling"] == "waiting"
