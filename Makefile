@@ -3,7 +3,7 @@ BIN := .venv/bin
 # With INSTALLER=pip, pip installs the packages. That takes longer, but follows all of pip's settings.
 INSTALLER ?= uv
 
-.PHONY: run test test-browser test-peers fuzz bench bench-research drill screenshots lint lock
+.PHONY: run test test-browser test-peers fuzz bench bench-research drill screenshots translations lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
@@ -32,6 +32,10 @@ drill: .venv/.development
 # Retakes docs/images/. Needs Chromium.
 screenshots: .venv/.development
 	$(BIN)/python -m tests.screenshots $(ARGS)
+
+# Updates the .po catalogues from the source, compiles them, and lists what is not translated.
+translations: .venv/.development
+	$(BIN)/python -m tests.translations
 
 lint: .venv/.development
 	$(BIN)/ruff check

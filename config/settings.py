@@ -106,7 +106,7 @@ if PUBLIC_URL.startswith("https://"):
     SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 ROOT_URLCONF = "config.urls"
 APPEND_SLASH = False
-USE_I18N = False
+USE_I18N = False  # End users' texts are translated without it. See bots/languages.py.
 TIME_ZONE = "UTC"
 
 INSTALLED_APPS = [

@@ -13,6 +13,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 
 from bots.messages import Inbound
+from bots.notices import NOTICES
 from chat.attempts.actions import request_cancel
 from chat.attempts.handoff import leave_buffers_to_staff
 from chat.inbound.accept import Accepted, deduplicate
@@ -22,6 +23,7 @@ from chat.sessions.actions import require_active
 from chat.sessions.events import append_event
 from chat.sessions.handling import current_handoff, end_handoff, restart_timer, set_handling
 from chat.sessions.locking import lock_session, lock_session_row, saving_changes
+from chat.sessions.notices import notice_text
 from chat.usage import quotas
 from tenants import audit
 from tenants.auth.access import AccessRevoked, is_operator
@@ -30,6 +32,8 @@ from tenants.errors import Invalid, Refusal
 from tenants.models import Member
 from tenants.permissions import ROLE_SCOPES, Scope
 from tenants.unit_of_work import current_unit, database_now
+
+DEFAULT_NAME = NOTICES["staff_name"].text
 
 
 class NotTakenOver(Refusal):
@@ -120,7 +124,7 @@ def reply_as_operator(session_id: UUID, reply: Inbound) -> Accepted:
             raise NotTakenOver("Take the session over first. Otherwise the bot would answer too.")
         _require_own(session, force=False)
         quotas.admit_message(session, quotas.size_of(reply), answers=0)
-        sender = {"sender_id": current_unit().actor.tag, "sender_name": session.taken_over_by}
+        sender = {"sender_id": current_unit().actor.tag, "sender_name": _shown_name(session)}
         send_as_bot(session, reply.text, reply.segments, message_id, **sender)
         handoff = current_handoff(session)
         handoff.first_reply_at = handoff.first_reply_at or database_now()
@@ -130,7 +134,13 @@ def reply_as_operator(session_id: UUID, reply: Inbound) -> Accepted:
 
 def name_of(user: object) -> str:
     """Return the name to show to end users. The username is a credential, so it is never used."""
-    return str(getattr(user, "first_name", ""))[:100] or "Operator"
+    return str(getattr(user, "first_name", ""))[:100] or DEFAULT_NAME
+
+
+def _shown_name(session: Session) -> str:
+    """Return the name on a person's replies. The default name is in the end user's language."""
+    name = session.taken_over_by
+    return notice_text(session, "staff_name")[:100] if name == DEFAULT_NAME else name
 
 
 def _acting_user_id() -> int | None:

@@ -25,6 +25,7 @@ from bots.actions import (
 from bots.adapters import ADAPTERS
 from bots.adapters.network import Network
 from bots.adapters.settings import SecretField
+from bots.admin_notices import NoticesForm, notice_fields, notices_section
 from bots.models import MAX_RULES, Bot, Rule
 from bots.status import COLOURS, Problem, find_problems, status_of
 from pipelines.settings_forms import admin_field
@@ -65,7 +66,7 @@ def _setting_fields() -> dict[str, tuple[str, forms.Field]]:
     return fields
 
 
-class BotForm(forms.ModelForm):
+class BotForm(NoticesForm):
     class Meta:
         help_texts = {
             "name": "The bot's name in Manyroom, and its model name in the OpenAI-style API. "
@@ -85,6 +86,7 @@ class BotForm(forms.ModelForm):
                 mark_as_stored(self.fields[key])
 
     def clean(self) -> None:
+        super().clean()
         if not (adapter := self.cleaned_data.get("adapter")):
             return
         given = {
@@ -192,14 +194,15 @@ class BotAdmin(SetUpAdmin):
         others = [name for name in settings if name not in limits]
         others.sort(key=lambda name: isinstance(settings[name], forms.BooleanField))
         return [
-            (None, {"fields": ["name", "pipeline", "adapter", *others, "enabled"]}),
+            (None, {"fields": ["name", "pipeline", "adapter", *others, "language", "enabled"]}),
             section("Limits", limits),
+            notices_section(),
         ]
 
     def form_class(self, request: HttpRequest, obj: Any) -> type[forms.ModelForm]:
         """Build the form for each request, because plugins add adapters after import time."""
         fields = {name: field for name, (_, field) in _setting_fields().items()}
-        return type("BotForm", (BotForm,), fields)
+        return type("BotForm", (BotForm,), fields | notice_fields())
 
     def conditions(self) -> Conditions:
         conditions = {}

@@ -161,7 +161,9 @@ class Wording:
 
     def template(self, key: str, count: int = 1) -> str:
         """Return a notice with its placeholders still in it."""
-        notice, reworded = NOTICES[key], self.rewordings.get(key)
+        # Rewordings that came from an archive may never have been validated.
+        notice = NOTICES[key]
+        reworded = self.rewordings.get(key) if isinstance(self.rewordings, Mapping) else None
         if reworded and isinstance(reworded, str):
             return reworded
         return translate(self.language, notice.text, notice.plural, count)
