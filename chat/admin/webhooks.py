@@ -45,14 +45,14 @@ class WebhookAdmin(SetUpAdmin):
     list_display = ["name", "event_types", "state", "reason"]
     actions = ["send_test", "rotate_secret"]
     actions_that_save_first = ("send_test",)
-    readonly_fields = ["state", "last_error"]
+    readonly_fields = ["status", "last_error"]
     delete_warning = "The webhook's log is deleted too, and its waiting events are never sent."
     empty_list_text = "A webhook tells another system about messages, handoffs and failures."
     secret_purpose = "Your service uses this secret to verify that an event comes from Manyroom."
     reason = AttemptAdmin.reason
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        health = ["state", *(["last_error"] if obj.error else [])] if obj else []
+        health = ["status", *(["last_error"] if obj.error else [])] if obj else []
         return [*health, "name", "url", "events", "enabled"]
 
     def buttons_for(self, request: HttpRequest, row: Webhook) -> list[Button]:
@@ -80,6 +80,9 @@ class WebhookAdmin(SetUpAdmin):
         if webhook.failing_since:
             return "failing", "Failing" if webhook.enabled else "Disabled by Manyroom"
         return ("enabled", "Enabled") if webhook.enabled else ("disabled", "Disabled")
+
+    def status(self, webhook: Webhook) -> str:
+        return str(self.state(webhook)[1])
 
     @admin.display(description="Error")
     def last_error(self, webhook: Webhook) -> str:
@@ -118,7 +121,7 @@ class WebhookDeliveryAdmin(ChatAdmin):
     list_filter = ["status", "webhook", EventTypeFilter]
     prefetched = ["session", "webhook"]
     fields = [
-        *("type", "webhook", "session", "state", "tries", "error", "next_try"),
+        *("type", "webhook", "session", "status", "tries", "error", "next_try"),
         *("created_at", "tried_at", "delivered_at", "id", "payload"),
     ]
     actions = ["send_selected_again"]
