@@ -296,7 +296,7 @@ def test_openai_clients_get_a_list_and_answer_with_a_number(live, model):
 
 def test_a_buttons_value_reaches_the_rules_and_can_ask_for_a_person(tenant):
     bot = tenant.new_bot(stages=[{"name": "commands"}])
-    tenant.change(f"/bots/{bot['id']}", rules=[{"text": "^order:", "pipeline": None}])
+    tenant.change(f"/bots/{bot['id']}", rules=[{"text": "^order:", "discard": True}])
     first = offer(tenant, bot)
     assert press(tenant, bot, tokens_of(first)[0]).json()["unanswered"]["stage"] == "routing"
     body = {"chat": {"type": "person", "id": "7"}, "segments": content(NO | {"value": "/human"})}
