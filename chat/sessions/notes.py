@@ -27,7 +27,7 @@ def add_note(session_id: UUID, text: str) -> Note:
     actor = current_unit().actor
     with lock_session(id=session_id) as session:
         require_active(session)
-        quotas.admit_message(session, len(text.encode()), answers=0)
+        quotas.admit_bytes(len(text.encode()))
         key = ApiKey.objects.filter(id=actor.id).first() if actor.kind == Actor.KEY else None
         note = Note.objects.create(
             session_id=session.id,

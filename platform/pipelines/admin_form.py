@@ -76,6 +76,12 @@ class PipelineForm(StagesForm, ToolsForm):
         widget=widgets.UnfoldAdminSelectWidget,
         help_text="The model is told today's date in this time zone.",
     )
+    office_time_zone = forms.ChoiceField(
+        choices=lambda: [("", "The pipeline's time zone"), *((n, n) for n in time_zone_names())],
+        required=False,
+        widget=widgets.UnfoldAdminSelectWidget,
+        help_text="The time zone of the office hours.",
+    )
     aggregation_delay = forms.FloatField(
         label="Pause that ends a burst",
         min_value=MIN_DELAY,
@@ -89,6 +95,8 @@ class PipelineForm(StagesForm, ToolsForm):
         labels = {
             "max_reply_tokens": "Longest reply, in tokens",
             "context_tokens": "Context, in tokens",
+            "handoff_wait_minutes": "Longest wait, in minutes",
+            "takeover_idle_minutes": "Longest idle takeover, in minutes",
             "max_tool_rounds": "Maximum rounds of tool calls",
         }
         help_texts = {
@@ -104,6 +112,9 @@ class PipelineForm(StagesForm, ToolsForm):
         }
         widgets = {
             "system_prompt": widgets.UnfoldAdminTextareaWidget({"rows": 5}),
+            "office_hours": widgets.UnfoldAdminTextareaWidget(
+                {"rows": 3, "placeholder": "Mon-Fri 09:00-17:00"}
+            ),
             "extra_body": widgets.UnfoldAdminTextareaWidget({"rows": 3}),
             "no_evidence_reply": widgets.UnfoldAdminTextareaWidget({"rows": 2}),
         }

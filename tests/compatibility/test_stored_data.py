@@ -141,6 +141,9 @@ def check_workspace(deployment, release, expected_rows, outside):
     with Database(deployment) as database:
         assert list(differences(expected_rows, database)) == []
         assert {each["group_context"] for each in api.all("/pipelines")} == {0}
+        assert {each["human_command"] for each in api.all("/pipelines")} == {False}
+        handled = {(bool(each["taken_over_by"]), each["handling"]) for each in api.all("/sessions")}
+        assert handled == {(False, "bot"), (True, "human")}
         assert stored_files(api) == facts["files"]
         contacts = [(c["bot"], c["external_id"], c["name"]) for c in api.all("/contacts")]
         assert contacts and sorted(contacts) == release.senders()

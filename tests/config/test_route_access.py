@@ -30,6 +30,7 @@ from tests.config.access_helpers import (
 API_RULES = [
     (r"\w+ /operator/.*", "deployment"),
     (r"PATCH /workspace", "owner"),
+    (r"GET /assignees", "operator"),
     (r"GET /contacts\b.*", "viewer"),
     (r"(POST|PATCH) /contacts\b.*", "operator"),
     (r"DELETE /contacts/{id}", "admin"),
@@ -58,9 +59,11 @@ API_RULES = [
 ]
 # A key that is limited to one bot may use these routes, on that bot's rows.
 BOT_KEY_ROUTES = (
+    r"(?!.*/notes)(?:"
     r"\w+ /bots/{bot_id}/(outbound-)?messages.*|POST /attachments|POST /sessions/{id}/tickets"
     r"|GET /(sessions|messages|attachments|deliveries)\b.*|(GET|POST|PATCH) /contacts\b.*"
     r"|\w+ .*/feedback"
+    r")"
 )
 
 

@@ -128,7 +128,7 @@ class CommandSettings(forms.Form):
 
 
 class Commands(Stage):
-    label = "Commands: help, reset, stop and retry"
+    label = "Commands: help, reset, stop, retry and human"
     about = "Let people control their chat with commands such as /reset."
     settings_form = CommandSettings
     screens_context = False

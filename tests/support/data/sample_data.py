@@ -49,8 +49,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
     messages = f"/sessions/{accepted['session_id']}/messages"
     reply = next(each for each in tenant.all(messages) if each["role"] == "assistant")
     tenant.create(f"{messages}/{reply['id']}/feedback", rating="down", comment=text)
+    tenant.create(f"/sessions/{accepted['session_id']}/notes", text=text)
     tenant.expect(200, "POST", f"/sessions/{own}/takeover", {})
-    tenant.create(f"/sessions/{own}/notes", text=text)
     tenant.expect(204, "DELETE", f"/sessions/{own}/takeover")
     tenant.create("/links", from_workspace=type(tenant)().slug)
     tenant.create(f"/sessions/{accepted['session_id']}/tickets")
