@@ -78,6 +78,7 @@ class TakeoverViewSet(ChatViewSet):
     @action(["POST"], detail=True)
     def assign(self, request: Request, pk: UUID) -> Response:
         """Take the session over for a member, or put it back in the queue."""
+        self.get_object()  # Return 404 for an unknown session before validating the body.
         body = AssignmentSerializer().run_validation(request.data)
         session = takeover.assign(pk, body["assignee"], body["force"])
         return Response(SessionSerializer(session).data)

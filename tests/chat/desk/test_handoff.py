@@ -5,7 +5,7 @@ from functools import partial
 
 from bots.notices import NOTICES
 from chat.attempts import run, steps
-from chat.models import Handoff, Note, Session
+from chat.models import Event, Handoff, Note, Session
 from chat.privacy.retention import start_new_retentions
 from tenants.errors import Fenced
 from tenants.permissions import Role
@@ -20,7 +20,6 @@ from tests.support.waiting import eventually
 ANNOUNCED = NOTICES["handoff"].text
 COMMANDS = [{"name": "commands"}]
 ASKS = call("request_human", reason="A refund")
-DAY = 86_400
 
 
 def events_of(tenant, session, kind):
@@ -47,7 +46,9 @@ def test_the_tool_hands_over_once_through_a_burst_a_crash_and_a_move(
 
     add_step = dying(steps.add_step, deaths[0], lambda step: step.kind == "tool_result")
     monkeypatch.setattr(steps, "add_step", add_step)
-    monkeypatch.setattr(run, "finish_attempt", dying(run.finish_attempt, deaths[1], lambda *_: True))
+    monkeypatch.setattr(
+        run, "finish_attempt", dying(run.finish_attempt, deaths[1], lambda *_: True)
+    )
     model.script.append(streams(ASKS))
     bot = tenant.new_bot(model, callback, tools=["request_human"], stages=COMMANDS)
     session = tenant.say(bot, "A person, please")["session_id"]
@@ -204,9 +205,9 @@ def test_a_note_is_only_in_its_own_route_and_is_erased_and_expires(tenant, model
 
     tenant.expect(200, "POST", f"/sessions/{session}/resolve", {})
     tenant.create(path, text="old")
-    tenant.age_messages(3 * DAY)
     with tenant.unit() as unit:
-        Note.objects.update(created_at=unit.now - timedelta(days=3))
+        for kind in (Event, Note):
+            kind.objects.update(created_at=unit.now - timedelta(days=3))
         Handoff.objects.update(ended_at=unit.now - timedelta(days=3))
     say("new", sender="b")
     tenant.change("/workspace", retention_days=1)
