@@ -7,6 +7,7 @@ from urllib.parse import urljoin
 
 HEADING_LEVELS = {f"h{level}": level for level in range(1, 7)}
 HIDDEN_TAGS = {"script", "style", "noscript", "template", "svg", "iframe"}
+_STRUCK_TAGS = {"s", "del", "strike"}
 _BLOCK_TAGS = {
     *("article", "aside", "blockquote", "dd", "div", "dl", "dt", "figcaption", "footer", "form"),
     *("header", "hr", "li", "main", "nav", "ol", "option", "p", "pre", "section", "table"),
@@ -20,7 +21,7 @@ def readable_text(html: str, url: str, enough: int) -> str:
 
     This does not use lxml, which takes quadratic time on some pages and drops deeply nested text.
     """
-    extractor = TextExtractor("\n", url, enough)
+    extractor = _SourceExtractor("\n", url, enough)
     # close() takes quadratic time on unfinished tags, so a newline flushes the last text instead.
     # The parser raises on a malformed `<![` or a huge `&#` number. The text before it is kept.
     with suppress(_LimitReached, AssertionError, ValueError):
@@ -95,3 +96,26 @@ class TextExtractor(HTMLParser):
         self._remaining -= len(self._pieces[-1])
         if self._remaining < 0:
             raise _LimitReached
+
+
+class _SourceExtractor(TextExtractor):
+    """Leaves out struck-out text, and keeps a superscript apart from the number before it."""
+
+    _struck = 0
+    _is_raised = False
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._struck += tag in _STRUCK_TAGS
+        self._is_raised |= tag == "sup"
+        super().handle_starttag(tag, attrs)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._struck -= bool(self._struck and tag in _STRUCK_TAGS)
+        self._is_raised &= tag != "sup"
+        super().handle_endtag(tag)
+
+    def handle_data(self, data: str) -> None:
+        if not self._struck:
+            is_exponent = self._is_raised and data.lstrip("+-\N{MINUS SIGN}")[:1].isdigit()
+            super().handle_data(f"^{data}" if is_exponent else data)
+            self._is_raised = False

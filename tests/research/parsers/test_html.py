@@ -2,6 +2,7 @@
 
 from research.knowledge.chunking import chunk_document
 from research.parsers.formats import read
+from tenants.lib.html import readable_text
 
 URL = "https://example.org/help/fees"
 
@@ -100,3 +101,7 @@ def test_numbers_formulas_and_tables():
 
 def test_the_first_heading_replaces_a_placeholder_title():
     assert read("a.html", b"<title>Untitled Document</title><h1>Fees</h1>Text").title == "Fees"
+
+
+def test_the_fetch_tool_does_not_join_numbers_either():
+    assert readable_text("<s>50</s>40 and 10<sup>6</sup>", URL, 99) == "40 and 10^6"
