@@ -46,6 +46,7 @@ class KnowledgeBaseForm(forms.ModelForm):
             self.initial["search_by"] = "local" if is_default else "multilingual"
         else:
             self.initial["search_by"] = "keywords"
+        self.fields["relevance_floor"].required = False
         self.fields["embedding_provider"].help_text = "An OpenAI-compatible provider."
         self.fields["embedding_model"].help_text = "For example, text-embedding-3-small."
 
@@ -75,7 +76,10 @@ class KnowledgeBaseAdmin(SetUpAdmin):
     form = KnowledgeBaseForm
     list_display = ["name", "language", "embedding_model", "passage_count"]
     search_fields = ["name"]
-    fields = ["name", "language", "search_by", "embedding_provider", "embedding_model"]
+    fields = [
+        *("name", "language", "search_by", "embedding_provider", "embedding_model"),
+        "relevance_floor",
+    ]
     actions = ["search_by_meaning", "use_suggested_language"]
     panel_template = "research/contents.html"
     delete_warning = "Passages that an answer has used stay in that answer's session."

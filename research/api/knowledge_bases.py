@@ -46,7 +46,7 @@ class KnowledgeBaseSerializer(TenantSerializer):
         model = KnowledgeBase
         fields = [
             *("id", "name", "language", "embedding_provider", "embedding_model"),
-            *("documents", "passage_count", "created_at"),
+            *("relevance_floor", "documents", "passage_count", "created_at"),
             *("documents_with_warnings", "suggested_language"),
         ]
 
@@ -65,7 +65,10 @@ class MatchSerializer(serializers.Serializer):
     document_id = serializers.UUIDField(source="passage.document_id")
     title = serializers.CharField(source="passage.document.title")
     text = serializers.CharField(source="passage.text")
-    score = serializers.FloatField(help_text="The passage's relevance, from 0 to 1.")
+    score = serializers.FloatField(help_text="How well the passage matches, from 0 to 1.")
+    relevant = serializers.BooleanField(
+        source="is_relevant", help_text="Whether the passage passes the base's relevance floor."
+    )
     passage_id = serializers.UUIDField(source="passage.id")
     heading = serializers.CharField(source="passage.heading")
     page = serializers.IntegerField(source="passage.page", allow_null=True)

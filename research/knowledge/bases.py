@@ -22,7 +22,7 @@ from tenants.unit_of_work import current_unit, current_workspace_id, database_no
 DELETION_BATCH_SIZE = 2000
 MIN_TERMS_FOR_LANGUAGE = 100
 
-_INDEX_FIELDS = ("dimensions", "passage_count", "term_count", "next_number")
+_INDEX_FIELDS = ("dimensions", "passage_count", "term_count", "next_number", "model_first_number")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ def save_base(base: KnowledgeBase) -> None:
         if has_new_model or base.language != before.language:
             _reindex_all(base)
         if has_new_model:
-            base.dimensions = 0
+            base.dimensions, base.model_first_number = 0, base.next_number
             _drop_indexes_on_commit(base)
             _delete_embeddings(base)
     save_configuration(base)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from semantic_text_splitter import TextSplitter
 
 from research.knowledge.bm25 import score_passages
-from research.knowledge.tokenizer import tokenize
+from research.knowledge.tokenizer import split_words, tokenize, variant_terms, words_to_terms
 from research.parsers.formats import read
 from research.parsers.protocol import ParsedDocument, ParseWarning, Section, Unreadable
 from research.parsers.tables.splitting import split_tables
@@ -17,14 +17,24 @@ from research.parsers.tables.splitting import split_tables
 MIN_PASSAGE_LENGTH, MAX_PASSAGE_LENGTH = 400, 1500
 MAX_PASSAGES = 20_000
 MAX_HEADING_LENGTH = 300
+MIN_PART_LENGTH = 50
 
 _FENCE = re.compile(r"^ *```", re.MULTILINE)
+_PART_BOUNDARY = re.compile(r"\n\n|\n(?=[|*-] )")
 
 ENTRY = struct.Struct("<3H")
 """An index entry: the passage's number, the term's count in it, and its total number of terms.
 
 The number is relative to the document here, and relative to the block once it is stored.
 """
+COUNT_BITS = 11
+"""The count's higher bits hold the heading's number of terms, if the term is in the heading."""
+_MAX_COUNT, _MAX_HEADING_TERMS = 2**COUNT_BITS - 1, 2 ** (16 - COUNT_BITS) - 1
+
+# The address of `label (https://address)`, or any target of a Markdown link.
+_LINK_ADDRESS = re.compile(
+    r"(?:(?<=\])\(|(?<=\S) \((?=https?://))(?:https?://([^\s/()?#]+))?(?:[^\s()]|\([^\s()]*\))*+\)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +71,12 @@ def chunk_document(
     passages, total = _split_into_passages(reading), 0
     entries: dict[str, bytearray] = defaultdict(bytearray)
     for number, passage in enumerate(passages):
-        terms = tokenize(indexed_text(title, passage.heading, passage.text), language)
-        total += len(terms)
-        for term, count in Counter(terms).items():
-            entries[term] += ENTRY.pack(number, count, len(terms))
+        # A document's title is the heading of the text that it starts with.
+        heading = passage.heading.rpartition(" > ")[2] or ("" if number else title)
+        counts, length = _count_terms(title, heading, passage, language)
+        total += length
+        for term, count in counts.items():
+            entries[term] += ENTRY.pack(number, count, length)
     return ChunkedDocument(
         title,
         passages,
@@ -74,10 +86,36 @@ def chunk_document(
     )
 
 
+def _count_terms(
+    title: str, own_heading: str, passage: Section, language: str
+) -> tuple[dict[str, int], int]:
+    """Return a passage's packed counts and its length. Variants and links' hosts add no length."""
+    text = indexed_text(title, passage.heading, passage.text)
+    terms = words_to_terms(split_words(text, language), language)
+    hosts = " ".join(sorted(set(_LINK_ADDRESS.findall(passage.text))))
+    found = Counter([*terms, *variant_terms(text, language)])
+    counts = dict.fromkeys(tokenize(hosts, language), 1)
+    counts |= {term: min(count, _MAX_COUNT) for term, count in found.items()}
+    in_heading = tokenize(own_heading[:MAX_HEADING_LENGTH], language)
+    for term in counts.keys() & in_heading:
+        counts[term] |= min(len(in_heading), _MAX_HEADING_TERMS) << COUNT_BITS
+    return counts, len(terms)
+
+
 def indexed_text(title: str, heading: str, text: str) -> str:
-    """Return the text that is indexed for a passage, which includes its title and heading."""
-    title = title[:MAX_HEADING_LENGTH]
+    """Return the text that is indexed for a passage: with its headings, without link addresses."""
+    title, text = title[:MAX_HEADING_LENGTH], _LINK_ADDRESS.sub("", text)
     return "\n".join(filter(None, ["" if title in heading else title, heading, text]))
+
+
+def indexed_parts(title: str, heading: str, text: str) -> list[str]:
+    """Return `indexed_text()` for each paragraph, table row and list item of a passage."""
+    parts = [""]
+    for part in _PART_BOUNDARY.split(text):
+        if len(parts[-1]) >= MIN_PART_LENGTH and len(part) >= MIN_PART_LENGTH // 2:
+            parts.append("")
+        parts[-1] += f"\n{part}"
+    return [indexed_text(title, heading, part.strip()) for part in parts]
 
 
 def best_excerpts(

@@ -14,6 +14,7 @@ from django.db.models import Q, Sum
 
 from chat.usage.quotas import admit_bytes
 from research.knowledge.chunking import ChunkedDocument
+from research.knowledge.kept_vectors import find_moves, move_vectors
 from research.knowledge.keyword_index import (
     add_entries,
     blocks_of,
@@ -21,6 +22,7 @@ from research.knowledge.keyword_index import (
     remove_entries,
 )
 from research.models import (
+    INDEX_VERSION,
     MAX_NAME_LENGTH,
     MAX_TITLE_LENGTH,
     Document,
@@ -269,6 +271,8 @@ def replace_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocume
     add_passages(document, first, cut.passages)
     add_entries(base, first, cut.entries)
     swap_passages(base, document, cut)
+    for moves in find_moves(document):
+        move_vectors(base, moves)
     remove_hidden_passages(base, document)
 
 
@@ -306,7 +310,9 @@ def swap_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocument)
     document.first_number = document.hidden_first_number
     document.passage_count, document.term_count = document.hidden_count, cut.term_count
     document.warnings, document.language = [asdict(each) for each in cut.warnings], cut.language
-    save(document, "title", "first_number", "passage_count", "term_count", "warnings", "language")
+    document.index_version = INDEX_VERSION
+    numbers = "first_number", "passage_count", "term_count"
+    save(document, "title", *numbers, "warnings", "language", "index_version")
     set_hidden_numbers(document, old)
 
 

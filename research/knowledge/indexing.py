@@ -17,11 +17,11 @@ from yarl import URL
 
 from providers.protocol import ModelError
 from research import subprocesses
-from research.knowledge import documents, keyword_index
+from research.knowledge import documents, kept_vectors, keyword_index
 from research.knowledge.bases import embedding_model_key
-from research.knowledge.chunking import ChunkedDocument, chunk_document, indexed_text
+from research.knowledge.chunking import ChunkedDocument, chunk_document
 from research.knowledge.documents import PASSAGE_BATCH_SIZE
-from research.knowledge.embedding import check_dimensions, embed_texts
+from research.knowledge.embedding import check_dimensions, embed_passages
 from research.knowledge.fetching import FetchFailed, fetch
 from research.knowledge.language import chunk_and_detect_language
 from research.knowledge.search import load_bases
@@ -131,6 +131,8 @@ class _Indexer:
     async def _remove_hidden_passages(self) -> None:
         if not (numbers := self.document.hidden_numbers):
             return
+        for moves in await self._commit(kept_vectors.find_moves, self.document):
+            await self._change_index(kept_vectors.move_vectors, moves)
         for block in keyword_index.blocks_of(numbers):
             after: str | None = ""
             while after is not None:
@@ -142,10 +144,7 @@ class _Indexer:
     async def _embed(self) -> None:
         last = -1
         while passages := await self._commit(self._passages_to_embed, last):
-            texts = [
-                indexed_text(self.document.title, each.heading, each.text) for each in passages
-            ]
-            vectors = await embed_texts(self.base, texts, bulk=True)
+            vectors = await embed_passages(self.base, self.document.title, passages)
             await self._commit(self._store_vectors, passages, vectors)
             last = passages[-1].number
         await asyncio.to_thread(
@@ -237,8 +236,13 @@ class _Indexer:
             base.dimensions = size
             save(base, "dimensions")
         self.base.dimensions = size
-        pairs = zip(passages, vectors, strict=True)
-        insert(*(Embedding(base=base, passage=passage, vector=each) for passage, each in pairs))
+        digests = [kept_vectors.text_digest(self.document.title, each) for each in passages]
+        insert(
+            *(
+                Embedding(base=base, passage=passage, vector=vector, digest=digest)
+                for passage, vector, digest in zip(passages, vectors, digests, strict=True)
+            )
+        )
 
     def _advance_to(self, stage: str) -> None:
         """Record the next stage and renew the lease. An empty stage marks the document ready."""

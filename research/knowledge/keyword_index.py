@@ -4,45 +4,26 @@ The index is an ordinary B-tree that starts with the workspace and the knowledge
 security therefore does not slow it down, and each base is scored with its own statistics.
 """
 
-import re
 from collections import defaultdict
 from typing import Any
 
 from django.db import connection
 
-from research.knowledge.bm25 import idf, saturation
 from research.knowledge.chunking import ENTRY
-from research.knowledge.tokenizer import split_words, words_to_terms
-from research.models import Document, KnowledgeBase, Posting
+from research.knowledge.ranking import keywords, query, spelling
+from research.models import INDEX_VERSION, Document, KnowledgeBase, Posting
 
 # Adding a document rewrites only rows of the last block. A search reads one row per term and block.
 BLOCK = 1024
-MAX_QUERY_TERMS = 128
+MAX_QUERY_TERMS = query.MAX_KEYWORDS
 INSERT_BATCH_SIZE = 2000
+# A typo is compared with all words of a few blocks, and with those that begin alike in the rest.
+VOCABULARY_BLOCKS = 4
+SHORT_PREFIX_BLOCKS = 32
 
 Row = tuple[int, str, bytes]
 """A block, a term, and the term's packed entries in that block."""
 
-# These name PostgreSQL's lists of stop words, such as "what" and "the".
-_STOP_WORDS = {
-    "da": "danish",
-    "de": "german",
-    "en": "english",
-    "es": "spanish",
-    "fi": "finnish",
-    "fr": "french",
-    "hu": "hungarian",
-    "it": "italian",
-    "ne": "nepali",
-    "nl": "dutch",
-    "no": "norwegian",
-    "nb": "norwegian",
-    "nn": "norwegian",
-    "pt": "portuguese",
-    "ru": "russian",
-    "sv": "swedish",
-    "tr": "turkish",
-}
 _ADD = """
     INSERT INTO research_posting AS posting
         (id, workspace_id, created_at, base_id, block, term, entries)
@@ -53,6 +34,14 @@ _ADD = """
 _REPLACE = """
     UPDATE research_posting SET entries = (%s::bytea[])[array_position(%s::uuid[], id)]
     WHERE id = ANY(%s::uuid[])
+"""
+_TERMS_BY_PREFIX = """
+    SELECT DISTINCT term
+    FROM unnest(%s::int[], %s::text[]) AS wanted (block, prefix), LATERAL (
+        SELECT term FROM research_posting
+        WHERE workspace_id = %s AND base_id = %s AND block = wanted.block
+            AND term >= prefix AND term < prefix || chr(1114111) OFFSET 0
+    ) AS found
 """
 
 
@@ -125,48 +114,61 @@ def postings_for(base: KnowledgeBase, terms: list[str]) -> Any:
 
 def rank_by_keywords(base: KnowledgeBase, query: str, limit: int) -> dict[int, float]:
     """Map passage numbers to scores, best first. A score is a fraction of the possible maximum."""
-    import numpy  # Imported here to save memory in processes that never search.
-
-    terms = _query_terms(query, base.language)
-    if not (terms and base.term_count):
-        return {}
-    postings: dict[str, list[tuple[int, bytes]]] = {term: [] for term in terms}
-    for term, block, packed in postings_for(base, terms):
-        postings[term].append((block, packed))
-
-    hiding = Document.objects.filter(base=base, hidden_count__gt=0)
-    is_hidden = numpy.zeros(base.next_number + BLOCK, bool)
-    for first, count in hiding.values_list("hidden_first_number", "hidden_count"):
-        is_hidden[first : first + count] = True
-
-    scores, max_score = numpy.zeros(base.next_number + BLOCK), 0.0
-    for rows in postings.values():
-        entries = numpy.frombuffer(b"".join(packed for _, packed in rows), "<u2").reshape(-1, 3)
-        starts = numpy.array([block * BLOCK for block, _ in rows], int)
-        numbers = starts.repeat([len(packed) // ENTRY.size for _, packed in rows]) + entries[:, 0]
-        entries, numbers = entries[~is_hidden[numbers]], numbers[~is_hidden[numbers]]
-        weight = idf(min(len(entries), base.passage_count), base.passage_count)
-        average_length = base.term_count / base.passage_count
-        scores[numbers] += weight * saturation(entries[:, 1], entries[:, 2], average_length)
-        max_score += weight
-    found = scores.nonzero()[0]
-    best = found[numpy.argsort(-scores[found], kind="stable")[:limit]]
-    return {int(number): float(scores[number]) / max_score for number in best}
+    return match_keywords(base, query).best(limit)
 
 
-def _query_terms(query: str, language: str) -> list[str]:
-    """Return the query's terms without stop words, unless it has only stop words.
+def match_keywords(base: KnowledgeBase, question: str) -> keywords.KeywordMatches:
+    asked = query.parse_query(question, base.language) if base.term_count else []
+    return keywords.KeywordMatches(StoredIndex(base), asked)
 
-    Words in capitals, such as WHO, US and SQL's WHERE, are not treated as stop words.
-    """
-    words = split_words(query, language)
-    if words and language in _STOP_WORDS:
-        capitals = [] if query.isupper() else filter(str.isupper, re.findall(r"\w{2,}", query))
+
+class StoredIndex:
+    """Reads one base's index for one search."""
+
+    def __init__(self, base: KnowledgeBase) -> None:
+        self.base, self.language = base, base.language
+        self.size = base.next_number + BLOCK
+        self.passage_count, self.term_count = base.passage_count, base.term_count
+
+    def read(self, terms: list[str]) -> dict[str, keywords.Postings]:
+        import numpy  # Imported here to save memory in processes that never search.
+
+        rows_by_term: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
+        for term, block, packed in postings_for(self.base, terms):
+            rows_by_term[term].append((block, packed))
+
+        hiding = Document.objects.filter(base=self.base, hidden_count__gt=0)
+        is_hidden = numpy.zeros(self.size, bool)
+        for first, count in hiding.values_list("hidden_first_number", "hidden_count"):
+            is_hidden[first : first + count] = True
+
+        found = {}
+        for term, rows in rows_by_term.items():
+            entries = numpy.frombuffer(b"".join(each for _, each in rows), "<u2").reshape(-1, 3)
+            starts = numpy.array([block * BLOCK for block, _ in rows], int)
+            numbers = starts.repeat([len(each) // ENTRY.size for _, each in rows]) + entries[:, 0]
+            if (shown := ~is_hidden[numbers]).any():
+                found[term] = keywords.Postings(numbers[shown], *entries[shown, 1:].T)
+        return found
+
+    def terms_near(self, words: list[str]) -> set[str]:
+        """Return terms among which the corrections of these words are likely to be."""
+        # Reindexing leaves empty blocks behind, which must not count.
+        ends = Document.objects.filter(base=self.base, passage_count__gt=0)
+        blocks = list(range(self.base.next_number // BLOCK + 1))
+        if len(blocks) > VOCABULARY_BLOCKS and self.passage_count < SHORT_PREFIX_BLOCKS * BLOCK:
+            spans = ends.values_list("first_number", "passage_count")
+            blocks = sorted({b for at, count in spans for b in blocks_of(range(at, at + count))})
+        sample = blocks[:: -(-len(blocks) // VOCABULARY_BLOCKS) or 1]
+        length = 2 if len(blocks) <= SHORT_PREFIX_BLOCKS else 3
+        prefixes = {each[:length] for word in words for each in spelling.slips(word)}
+        wanted = [(block, "") for block in sample]
+        wanted += [(block, each) for block in set(blocks) - set(sample) for each in prefixes]
+        columns = [[block for block, _ in wanted], [prefix for _, prefix in wanted]]
         with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT word FROM unnest(%s::text[]) word"
-                " WHERE ts_lexize(%s, word) <> '{}' OR word = ANY(%s::text[])",
-                [words, f"{_STOP_WORDS[language]}_stem", split_words(" ".join(capitals), language)],
-            )
-            words = [word for (word,) in cursor] or words
-    return list(dict.fromkeys(words_to_terms(words, language)))[:MAX_QUERY_TERMS]
+            cursor.execute(_TERMS_BY_PREFIX, [*columns, self.base.workspace_id, self.base.id])
+            return {term for (term,) in cursor.fetchall()}
+
+    def is_outdated(self) -> bool:
+        old = Document.objects.filter(base=self.base, index_version__lt=INDEX_VERSION)
+        return old.filter(passage_count__gt=0).exists()

@@ -4,15 +4,14 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('research', '0003_hidden_passages'),
+        ("research", "0003_hidden_passages"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='document',
-            name='warnings',
+            model_name="document",
+            name="warnings",
             field=models.JSONField(db_default=[], default=list, editable=False),
         ),
     ]

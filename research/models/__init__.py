@@ -3,6 +3,7 @@
 from research.models.engines import SearchEngine, engine_kinds
 from research.models.gaps import MAX_QUESTION_LENGTH, KnowledgeGap
 from research.models.knowledge import (
+    INDEX_VERSION,
     MAX_NAME_LENGTH,
     MAX_TITLE_LENGTH,
     Document,
@@ -17,6 +18,7 @@ from research.models.knowledge import (
 from research.models.sources import SitePage, SiteSource
 
 __all__ = [
+    "INDEX_VERSION",
     "MAX_NAME_LENGTH",
     "MAX_QUESTION_LENGTH",
     "MAX_TITLE_LENGTH",

@@ -20,12 +20,19 @@ from tenants.scoping import TenantForeignKey
 
 MAX_TITLE_LENGTH = 300
 MAX_NAME_LENGTH = 1000
+INDEX_VERSION = 2
+"""Raise this when documents must be read again, and add a migration that queues them."""
 
 validate_language = RegexValidator(r"\A[a-z]{2}\Z", "Give an ISO 639-1 code, such as en or de.")
 
 
 class KnowledgeBase(TenantModel):
     """A set of documents that are searched together. Lock this row to change its index."""
+
+    class RelevanceFloor(models.TextChoices):
+        NORMAL = "normal"
+        LOW = "low"
+        OFF = "off"
 
     name = models.CharField(max_length=200)
     language = models.CharField(
@@ -49,11 +56,21 @@ class KnowledgeBase(TenantModel):
         "English, or paraphrase-multilingual-MiniLM-L12-v2. Leave this empty to search by "
         "keywords only.",
     )
+    relevance_floor = models.CharField(
+        max_length=20,
+        choices=RelevanceFloor,
+        default=RelevanceFloor.NORMAL,
+        db_default=RelevanceFloor.NORMAL,
+        help_text="How well a passage must match a question before a bot uses it. Lower this if "
+        "the bot declines questions that the documents answer.",
+    )
     dimensions = models.PositiveSmallIntegerField(default=0, editable=False)
     """The length of the embedding vectors, or 0 until the first one is stored."""
     passage_count = models.PositiveIntegerField("passages", default=0, editable=False)
     term_count = models.PositiveBigIntegerField(default=0, editable=False)
     next_number = models.PositiveBigIntegerField(default=0, editable=False)
+    model_first_number = models.PositiveBigIntegerField(default=0, db_default=0, editable=False)
+    """A vector of a passage with a lower number is an earlier model's, and awaits deletion."""
 
     class Meta:
         constraints = tenant_constraints(refers_to=["embedding_provider"], target=True)
@@ -116,6 +133,10 @@ class Document(LeasedWork):
     hidden_first_number = models.PositiveBigIntegerField(default=0, db_default=0, editable=False)
     hidden_count = models.PositiveIntegerField(default=0, db_default=0, editable=False)
     """The passages that are being added or removed in batches, and that no search may find."""
+    index_version = models.PositiveSmallIntegerField(
+        default=INDEX_VERSION, db_default=1, editable=False
+    )
+    """The `INDEX_VERSION` of the release that made the current passages."""
     indexed_at = models.DateTimeField(null=True)
     warnings = models.JSONField(default=list, db_default=[], editable=False)
     """What could not be read, as a list of `{code, message}`."""
@@ -225,6 +246,8 @@ class Embedding(TenantModel):
     passage = TenantForeignKey(Passage, related_name="embeddings")
     vector = ArrayField(RealField())
     """This is a plain array, so that the table can be created in a database without pgvector."""
+    digest = models.CharField(max_length=32, blank=True, default="", db_default="")
+    """Identifies the text that was embedded. It is empty if an older release stored the vector."""
 
     class Meta:
         constraints = [

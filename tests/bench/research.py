@@ -2,8 +2,8 @@
 
 import argparse
 import json
+import os
 import random
-import statistics
 import sys
 import threading
 import time
@@ -12,6 +12,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from research import local_embeddings
+from tests.bench import search_accuracy
 from tests.bench.processes import CpuMeter, memory_megabytes
 from tests.support.deployment import Deployment
 
@@ -23,46 +24,40 @@ def main():
     add = parser.add_argument
     add("--questions", type=Path, help="a file in SQuAD's format, to measure accuracy")
     add("--language", default="en", help="of that file (default: en)")
-    add("--embeddings", action="store_true", help="repeat that with the local model")
+    add("--translated", type=Path, help="the same questions in another language")
+    add("--manual", action="store_true", help="ask the labelled questions about the manual")
+    add("--embeddings", action="store_true", help="repeat --questions and --manual with the model")
     add("--pages", type=Path, help="a folder of HTML pages, to measure speed")
     add("--copies", type=int, default=10, help="how often to index them in all (default: 10)")
     options = parser.parse_args()
-    if not (options.questions or options.pages):
-        parser.error("give --questions or --pages")
+    if not (options.questions or options.manual or options.pages):
+        parser.error("give --questions, --manual or --pages")
+    if options.translated and not options.questions:
+        parser.error("--translated needs --questions")
 
+    models = {name: value for name, value in os.environ.items() if name == "MANYROOM_MODELS_DIR"}
     out = sys.stdout
-    with redirect_stdout(sys.stderr), Deployment() as deployment:
+    with redirect_stdout(sys.stderr), Deployment(**models) as deployment:
         for row in _measure(deployment, options):
             print(json.dumps(row), file=out, flush=True)
 
 
 def _measure(deployment, options):
+    api, language = deployment.api, options.language
+    if options.manual:
+        for model in ["", local_embeddings.NAME][: 1 + options.embeddings]:
+            yield from search_accuracy.manual(api, model)
     if options.questions:
         articles = json.loads(options.questions.read_bytes())["data"]
-        paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
-        for model in ["", local_embeddings.NAME][: 1 + options.embeddings]:
-            yield accuracy(deployment.api, paragraphs, options.language, model)
+        for model in ["", local_embeddings.local_model_for(language)][: 1 + options.embeddings]:
+            yield from search_accuracy.own_paragraph(api, articles, language, model)
+            yield from search_accuracy.declining(api, articles, language, model)
+        if options.translated:
+            translated = json.loads(options.translated.read_bytes())["data"]
+            for model in ("", local_embeddings.MULTILINGUAL_NAME):
+                yield search_accuracy.across_languages(api, articles, translated, language, model)
     if options.pages:
         yield from speed(deployment, sorted(options.pages.glob("*.html")), options.copies)
-
-
-def accuracy(api, paragraphs, language, model):
-    """Measure search accuracy. Each paragraph is one document, without its article's title."""
-    settings = {"language": language, "embedding_model": model}
-    base = api.create("/knowledge-bases", name="Accuracy", **settings)["id"]
-    ids = [api.add_document(base, paragraph["context"], title="-") for paragraph in paragraphs]
-    _await_indexing(api, base)
-    found = [
-        [match["document_id"] == wanted for match in api.search(base, asked["question"], 5)]
-        for wanted, paragraph in zip(ids, paragraphs, strict=True)
-        for asked in paragraph["qas"]
-    ]
-    return {
-        "search": f"keywords and {model}" if model else "keywords",
-        "questions": len(found),
-        "first_percent": round(100 * statistics.mean(any(each[:1]) for each in found), 1),
-        "within_five_percent": round(100 * statistics.mean(map(any, found)), 1),
-    }
 
 
 def speed(deployment, pages, copies):
@@ -76,11 +71,13 @@ def speed(deployment, pages, copies):
                 list(
                     threads.map(lambda page: api.upload(base, page.name, page.read_bytes()), batch)
                 )
-            state = _await_indexing(api, base)
+            state = search_accuracy.await_indexing(api, base)
         seconds, cpu_seconds, indexed = time.perf_counter() - began, cpu.seconds(), total
         questions = questions or _questions_on(api, base)
         api.search(base, "warm")
         searches = [_timed(api.search, base, question) for question in questions]
+        rng = random.Random(0)
+        typos = [_timed(api.search, base, search_accuracy.with_typo(q, rng)) for q in questions]
         with deployment.database() as database:
             (size,) = database.execute("SELECT pg_database_size(current_database())").fetchone()
         yield {
@@ -92,6 +89,7 @@ def speed(deployment, pages, copies):
             "database_mb": round(size / 1e6),
             "chat_reply_ms_meanwhile": _percentiles(replies),
             "search_ms": _percentiles(searches),
+            "search_with_typo_ms": _percentiles(typos),
         }
 
 
@@ -104,16 +102,6 @@ def _questions_on(api, base):
         words = rng.choice(passages["results"])["text"].split()
         questions += [document["title"], " ".join(words[:12])]
     return questions
-
-
-def _await_indexing(api, base):
-    while (state := api.get(f"/knowledge-bases/{base}"))["documents"]["pending"]:
-        time.sleep(0.5)
-    if failed := api.all(f"/knowledge-bases/{base}/documents?status=failed"):
-        raise SystemExit(
-            f"{len(failed)} failed, such as {failed[0]['title']}: {failed[0]['error']}"
-        )
-    return state
 
 
 @contextmanager

@@ -49,9 +49,10 @@ async function pollIndexing() {
   if (documents.pending) setTimeout(pollIndexing, POLL_MS);
 }
 
-function matchView({ document_id: id, document_warnings: warnings, title, heading, page, score, text }) {
+function matchView({ document_id: id, document_warnings: warnings, title, heading, page, score, relevant, text }) {
   const href = `${section.dataset.documents}${id}/change/`;
-  const details = [page ? `page ${page}` : heading, `score ${score.toFixed(2)}`].filter(Boolean);
+  const verdict = relevant ? "relevant" : "below the relevance floor";
+  const details = [page ? `page ${page}` : heading, `score ${score.toFixed(2)}`, verdict].filter(Boolean);
   return element(
     "li",
     {},
@@ -68,7 +69,9 @@ form.onsubmit = async (event) => {
     const { results, warning } = await get(`/search?${new URLSearchParams(new FormData(form))}`);
     list.replaceChildren(...results.map(matchView));
     list.hidden = !results.length;
-    showStatus(warning ?? (results.length ? "" : "No passage matches."));
+    const isAnswered = results.some((match) => match.relevant);
+    const problem = results.length ? "No passage is relevant enough for a bot to use." : "No passage matches.";
+    showStatus(warning ?? (isAnswered ? "" : problem));
   } catch (error) {
     showStatus(`The search failed. ${error.message}`);
   }

@@ -114,7 +114,7 @@ def test_indexing_restarts_if_a_language_change_missed_the_document(tenant, base
         keyword_index.KnowledgeBase.objects.update(language="de")
     run_on_loop(job.run()).result()
     tenant.work()
-    assert titles(tenant, base, "Häusern") == ["A"]
+    assert titles(tenant, base, "Haus") == ["A"]
 
 
 def test_an_imported_base_is_searched_by_keywords_where_pgvector_is_missing(
@@ -139,10 +139,10 @@ def test_a_paragraph_stays_whole_unless_it_is_too_long_and_no_word_is_lost():
 def test_a_language_change_reindexes_and_chinese_is_ranked(tenant, base):
     fill(tenant, base, A="Häuser", B="退款需要在三十天内申请。", C="申请护照需要两张照片。")
     assert titles(tenant, base, "如何申请退款") == ["B", "C"]
-    assert titles(tenant, base, "Häusern") == []
+    assert titles(tenant, base, "Haus") == []
     tenant.change(f"/knowledge-bases/{base}", language="de")
     tenant.work_after(2)
-    assert titles(tenant, base, "Häusern") == ["A"]
+    assert titles(tenant, base, "Haus") == ["A"]
     refusal = tenant.refusal(400, "PATCH", f"/knowledge-bases/{base}", {"language": "German"})
     assert "ISO 639-1" in refusal["message"]
 
