@@ -1,18 +1,20 @@
 """What the parsers of spreadsheets and presentations share: their containers, and styled text."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 from zipfile import ZipFile
 
+from research.parsers.markup.inline import address_after, link_address, subscript, superscript
 from research.parsers.protocol import ParseWarning, Unreadable
 
 MAX_UNPACKED_BYTES = 200 * 1024 * 1024
 
 _LISTED = 10
-_LINK_SCHEMES = ("http://", "https://", "mailto:", "tel:")
+_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
 
 
 class Run(NamedTuple):
@@ -20,7 +22,8 @@ class Run(NamedTuple):
 
     text: str
     is_struck: bool = False
-    is_superscript: bool = False
+    offset: int = 0
+    """This is 1 for a superscript, and -1 for a subscript."""
     address: str = ""
 
 
@@ -29,6 +32,19 @@ def open_archive(content: bytes) -> ZipFile:
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise Unreadable(f"The file unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB.")
     return archive
+
+
+def as_transitional(content: bytes) -> bytes:
+    """Give a Strict Open XML file the usual namespaces, which are all that the libraries know."""
+    with open_archive(content) as archive:
+        names = archive.namelist()
+        if "_rels/.rels" not in names or not _STRICT_NAMESPACE.search(archive.read("_rels/.rels")):
+            return content
+        with ZipFile(converted := io.BytesIO(), "w") as copy:
+            for name in dict.fromkeys(names):
+                usual = rb"http://schemas.openxmlformats.org/\1/2006/"
+                copy.writestr(name, _STRICT_NAMESPACE.sub(usual, archive.read(name)))
+    return converted.getvalue()
 
 
 @contextmanager
@@ -47,21 +63,19 @@ def join_runs(runs: Iterable[Run]) -> str:
     kept = (run for run in runs if run.text and not run.is_struck)
     for address, linked in groupby(kept, lambda run: run.address):
         label = ""
-        for is_superscript, same in groupby(linked, lambda run: run.is_superscript):
-            words = "".join(run.text for run in same)
-            is_ordinal = words.strip() in ("", "st", "nd", "rd", "th", "®", "™")
-            label += f"^{words}" if is_superscript and not is_ordinal else words
+        styles = groupby(linked, lambda run: run.offset)
+        parts = [(offset, "".join(run.text for run in same)) for offset, same in styles]
+        for (offset, words), (_, after) in pairwise([*parts, (0, "")]):
+            if offset > 0:
+                words = superscript(words, label or text, after)
+            label += subscript(words, label or text) if offset < 0 else words
         text += with_link(label, address)
     return text
 
 
 def with_link(label: str, address: str) -> str:
-    shown = label.strip()
-    if not shown or not address.lower().startswith(_LINK_SCHEMES):
-        return label
-    if shown.rstrip("/") in (address.rstrip("/"), address.partition(":")[2]):
-        return label
-    return f"{label.rstrip()} ({address}){label[len(label.rstrip()) :]}"
+    shown = label.rstrip()
+    return shown + address_after(shown, link_address(address)) + label[len(shown) :]
 
 
 def list_warning(code: str, message: str, places: Iterable[str]) -> list[ParseWarning]:

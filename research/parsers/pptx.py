@@ -11,12 +11,14 @@ from pptx.enum.shapes import PP_PLACEHOLDER
 from pptx.shapes.group import GroupShape
 
 from research.parsers.extensions import OLE_SIGNATURE
-from research.parsers.office import Run, join_runs, list_warning, open_archive, reporting_damage
+from research.parsers.markup.inline import list_number
+from research.parsers.office import Run, as_transitional, join_runs, list_warning, reporting_damage
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable, within_limit
 from research.parsers.records import table_paragraphs
 from research.parsers.titles import real_title
 
 _MAX_ORDERED_SHAPES = 300
+_LIST_STYLES = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 _RELATIONSHIP = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
 _UNREAD = "p:cSld//*[local-name() = 'pic' or local-name() = 'oleObj' or local-name() = 'Choice']"
 
@@ -28,10 +30,7 @@ def read(content: bytes, labels: FileHints) -> ParsedDocument:
             "Save it as .pptx without a password."
         )
     with reporting_damage("a PPTX presentation"):
-        with open_archive(content) as archive:
-            if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
-                raise Unreadable("Strict Open XML presentations are not read. Save it as .pptx.")
-        return _parse(Presentation(io.BytesIO(content)))
+        return _parse(Presentation(io.BytesIO(as_transitional(content))))
 
 
 def _parse(presentation: Any) -> ParsedDocument:
@@ -120,19 +119,10 @@ def _text(frame: Any) -> str:
         numbers = {outer: number for outer, number in numbers.items() if outer < level}
         if numbering is not None:
             numbers[level] = previous + 1 if previous else int(numbering.get("startAt", 1))
-            line = f"{_list_number(numbers[level], numbering.get('type', ''))}. {line}"
+            style = _LIST_STYLES.get(numbering.get("type", "")[:7], "1")
+            line = f"{list_number(numbers[level], style)}. {line}"
         lines.append("  " * level + line)
     return "\n".join(lines)
-
-
-def _list_number(number: int, style: str) -> str:
-    text = str(number)
-    if style.startswith("alpha") and 0 < number <= 26:
-        text = chr(ord("a") + number - 1)
-    elif style.startswith("roman") and 0 < number < 40:
-        units = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
-        text = "x" * (number // 10) + units[number % 10]
-    return text.upper() if "Uc" in style else text
 
 
 def _line(paragraph: Any, part: Any) -> str:
@@ -145,7 +135,7 @@ def _line(paragraph: Any, part: Any) -> str:
             Run(
                 element.findtext("{*}t", "\n"),
                 style.get("strike", "noStrike") != "noStrike",
-                not style.get("baseline", "0").startswith(("0", "-")),
+                {"0": 0, "-": -1}.get(style.get("baseline", "0")[:1], 1),
                 part.target_ref(target) if target and target in part.rels else "",
             )
         )

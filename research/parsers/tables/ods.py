@@ -110,7 +110,7 @@ def _runs(element: Any, style: dict[str, str], styles: Styles, address: str) -> 
     run = Run(
         {f"{_TEXT}s": " ", f"{_TEXT}tab": " ", f"{_TEXT}line-break": "\n"}.get(element.tag, ""),
         style.get(f"{_STYLE}text-line-through-style", "none") != "none",
-        not position.startswith(("0", "-", "sub")),
+        -1 if position.startswith(("-", "sub")) else int(not position.startswith("0")),
         element.get(_ADDRESS, address),
     )
     yield run._replace(text=element.text or run.text)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-from research.parsers.office import open_archive, reporting_damage
+from research.parsers.office import as_transitional, open_archive, reporting_damage
 from research.parsers.protocol import FileHints, ParsedDocument, Unreadable
 from research.parsers.tables.ods import read_ods
 from research.parsers.tables.sheets import Sheet, workbook_document
@@ -19,10 +19,11 @@ def read(content: bytes, labels: FileHints) -> ParsedDocument:
     with reporting_damage("a spreadsheet"), warnings.catch_warnings(action="ignore"):
         if not content.startswith(b"PK"):
             return read_xls(content)
+        content = as_transitional(content)
         with open_archive(content) as archive:
             if {"content.xml", "encrypted-package"} & set(archive.namelist()):
                 return read_ods(archive)
-            # openpyxl rejects Strict OOXML, and the invalid styles that some programs write.
+            # openpyxl rejects the invalid styles that some programs write.
             with suppress(AttributeError, LookupError, OSError, TypeError, ValueError):
                 return read_xlsx(content, archive)
         return workbook_document("", _unformatted_sheets(content))

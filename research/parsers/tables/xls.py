@@ -15,7 +15,7 @@ from research.parsers.tables.sheets import Sheet, workbook_document
 
 ENCRYPTED = "The spreadsheet is encrypted. Save it without a password."
 
-_SUPERSCRIPT = 1
+_OFFSETS = {1: 1, 2: -1}
 # A file names these date formats only by number, in East Asian and Thai versions of Excel.
 _LOCAL_DATE_FORMATS = {*range(27, 37), *range(50, 59), *range(71, 82)}
 
@@ -72,5 +72,5 @@ def _text(book: Any, cell: Any, fonts: list[tuple[int, int]]) -> str:
     runs = []
     for (start, index), (end, _) in pairwise([(0, style.font_index), *fonts, (len(text), 0)]):
         font = book.font_list[index]
-        runs.append(Run(text[start:end], bool(font.struck_out), font.escapement == _SUPERSCRIPT))
+        runs.append(Run(text[start:end], bool(font.struck_out), _OFFSETS.get(font.escapement, 0)))
     return join_runs(runs)

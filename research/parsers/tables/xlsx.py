@@ -101,6 +101,8 @@ def _text(cell: Any, epoch: Any) -> str:
         return ""
     if isinstance(value, bool):
         value = str(value).upper()
+    elif cell.data_type == "d":  # Strict Open XML stores dates as text.
+        value = str(value).removesuffix(" 00:00:00")
     elif isinstance(value, int | float):
         value = format_number(value, code, epoch)
     return join_runs(
@@ -112,7 +114,8 @@ def _text(cell: Any, epoch: Any) -> str:
 def _run(text: str, font: Any) -> Run:
     if font is None:
         return Run(unescape(text))
-    return Run(unescape(text), bool(font.strike), font.vertAlign == "superscript")
+    offset = {"superscript": 1, "subscript": -1}.get(font.vertAlign, 0)
+    return Run(unescape(text), bool(font.strike), offset)
 
 
 def _read_layout(sheet: Sheet, parser: Any) -> None:

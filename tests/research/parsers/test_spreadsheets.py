@@ -1,6 +1,7 @@
 """Tests of the spreadsheet parsers."""
 
 import io
+import re
 import struct
 from datetime import date
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -106,6 +107,19 @@ def test_tables_that_stand_side_by_side_are_read_apart():
         book.active.append(row)
     expected = "Plan: Pro\nPrice: 20\n\nPlan: Max\nPrice: 30\n\nCity: Rome\nPhone: 5"
     assert read("a.xlsx", saved(book)).sections[0].text == expected
+
+
+def test_a_strict_workbook_is_read_with_its_formats():
+    book = Workbook(iso_dates=True)
+    book.active.append([184, date(2026, 3, 1)])
+    book.active["A1"].number_format = "00000"
+    usual = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006"
+    with ZipFile(io.BytesIO(saved(book))) as archive:
+        members = {
+            name: re.sub(usual, rb"purl.oclc.org/ooxml/\1", archive.read(name))
+            for name in archive.namelist()
+        }
+    assert read("a.xlsx", zipped(members)).sections[0].text == "00184 | 2026-03-01"
 
 
 def test_distant_cells_cost_nothing_and_invalid_styles_get_a_warning():

@@ -131,6 +131,12 @@ def test_each_part_of_a_long_markdown_table_has_its_header():
     assert all(each.startswith("Plan: Basic\nPrice: Ask") for each in texts)
 
 
+def test_each_part_of_a_long_plain_row_has_its_first_cell():
+    texts = passages("a.csv", f"Basic,10,{'Pay on time. ' * 400}\nPro,20,None")
+    assert all(each.startswith("Basic | ") for each in texts[:-1])
+    assert "".join(texts).count("Pay on time.") == 400
+
+
 def test_plain_rows_repeat_a_first_row_that_could_be_their_header():
     rows = "".join(f"\nTree number {n},Shade of red {n},Slope facing {n}" for n in range(50))
     texts = passages("a.csv", f"Species,Autumn foliage,Best habitat{rows}")
