@@ -37,7 +37,8 @@ _STOP_WORDS = {
 _FILLERS = {
     "en": """hi hello hey dear greetings please pls plz kindly thanks thank thx cheers regards sorry
         could would might must shall cannot ll re ve m d isn aren wasn weren doesn didn won wouldn
-        couldn shouldn haven hasn anyone anybody someone somebody something anything wondering""",
+        couldn shouldn haven hasn anyone anybody someone somebody something anything wondering
+        pardon excuse""",
     "de": "hallo hi bitte danke vielen dank guten könnten könnt sagen gerne",
     "es": "hola favor gracias buenos buenas podría podrías puede puedes decirme cómo cuál",
     "fr": "bonjour bonsoir salut merci plaît svp pouvez pourriez dire comment",

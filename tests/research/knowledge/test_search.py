@@ -211,8 +211,13 @@ def test_both_searches_use_their_index_and_another_workspace_changes_no_score(
         assert f"Index Scan using {hnsw_indexes(tenant)[0]}" in str(cursor.fetchall())
         cursor.execute("SET LOCAL enable_seqscan = off")  # The table is tiny here.
         plan = keyword_index.postings_for(row, ["tea", "word3"]).explain()
-    conditions = next(line for line in plan.splitlines() if "Index Cond" in line)
-    assert all(column in conditions for column in ("workspace_id", "base_id", "block", "term"))
+        by_prefix = f"EXPLAIN {keyword_index._TERMS_BY_PREFIX}"
+        cursor.execute(by_prefix, [[0], ["te"], row.workspace_id, row.id])
+        plans = plan.splitlines(), [line for (line,) in cursor]
+    for lines in plans:
+        conditions = next(line for line in lines if "Index Cond" in line)
+        assert all(column in conditions for column in ("workspace_id", "base_id", "block", "term"))
+    assert "term >=" in conditions and "term <" in conditions
 
     tenant.expect(204, "DELETE", f"/knowledge-bases/{ours}")
     assert (hnsw_indexes(tenant), len(hnsw_indexes(stranger))) == ([], 1)
