@@ -113,7 +113,8 @@ class SitePage(TenantModel):
     redirects = models.PositiveSmallIntegerField(default=0)
     tries = models.PositiveSmallIntegerField(default=0)
     version = models.JSONField(default=dict)
-    """The stored version's `digest`, `etag`, `last_modified`, `content_type` and `links`."""
+    """The stored version's `digest`, `etag`, `last_modified`, `content_type`, `links`, `title` and
+    `length`. `suspect_since` is the time from which the page has looked like a maintenance page."""
     new_version = models.JSONField(default=dict)
     new_content = models.BinaryField(default=b"")
     """A changed page waits here, as `fetched`, until the sync has ruled out an outage."""

@@ -39,6 +39,8 @@ class PageInfo:
     is_login: bool = False
     title: str = ""
     fingerprint: str = ""
+    length: int = 0
+    """The characters of an HTML page's text, or the bytes of another file."""
 
 
 def check_robots(robots_text: str, url: str) -> tuple[bool, float]:
@@ -60,7 +62,7 @@ def inspect_page(
             return _read_sitemap(url, _unzip(content))
         if _SITEMAP_ROOT.search(head) and head.lstrip(b"\xef\xbb\xbf").startswith(b"<"):
             return _read_sitemap(url, content)
-    info = PageInfo(fingerprint=hashlib.sha256(content).hexdigest())
+    info = PageInfo(fingerprint=hashlib.sha256(content).hexdigest(), length=len(content))
     directives = _directives(filter(_is_for_us, robots_headers))
     if "html" in content_type.lower() or (is_html and not content_type.startswith("text/")):
         directives |= _read_html(info, url, decode_text(content, content_type, url))
@@ -106,6 +108,7 @@ def _read_html(info: PageInfo, url: str, text: str) -> set[str]:
     _set_links(info, targets, base)
     etree.strip_elements(root, "script", "style", "template", with_tail=False)
     visible = " ".join(" ".join(root.itertext()).split())
+    info.length = len(visible)
     info.title = sanitize_for_postgres(root.xpath("normalize-space(//title)")[:200])
     if visible:  # A maintenance page may quote the path that was asked for.
         path = URL(url).path

@@ -13,10 +13,14 @@ from research.sites import pages
 from research.sites.fetching import GONE, REDIRECTS, Response
 from research.sites.pages import State, pages_of
 from research.sites.parsing import PageInfo
+from tenants.unit_of_work import database_now
 
 MAX_REDIRECTS = 5
 MAX_WAITING_GROWTH = 256 * 2**10
 """A page that grew by more than this is no maintenance page, so it is stored at once."""
+MAX_MAINTENANCE_LENGTH = 1000
+MAINTENANCE_HOURS = 20
+"""This is less than a day, so that the next daily sync accepts a page that has stayed so."""
 
 
 def record_response(
@@ -32,6 +36,7 @@ def record_response(
         page.state, page.reason = State.GONE, reason
     elif response.status == 304:
         page.state = State.STORED
+        page.version.pop("suspect_since", None)
         follow_links(source, page, page.version["links"])
     elif info and info.is_sitemap:
         _follow_sitemap(source, page, info)
@@ -114,17 +119,28 @@ def _record_content(source: SiteSource, page: SitePage, response: Response, info
     if info.is_login:
         raise FetchFailed("The page asks for a password.")
     links = _within_scope(source, info.links)
-    follow_links(source, page, links)
     version: dict[str, Any] = {
         **response.validators,
         "digest": digest_of(response.content),
         "content_type": response.content_type,
         "links": links,
         "title": info.title,
+        "length": info.length,
     }
     document = pages.find_document(source, page)
     is_changed = document is None or document.digest != version["digest"]
     page.fingerprint = info.fingerprint if is_changed else ""
+    if is_changed and _may_be_maintenance(page, version):
+        now = database_now().timestamp()
+        if now - page.version.setdefault("suspect_since", now) < MAINTENANCE_HOURS * 3600:
+            page.state, page.is_temporary = State.FAILED, True
+            page.reason = (
+                "The page has lost most of its text or links, like a maintenance page. "
+                f"It is accepted if it stays so for {MAINTENANCE_HOURS} hours."
+            )
+            follow_links(source, page, page.version["links"])
+            return
+    follow_links(source, page, links)
     if reason := _reason_to_skip(source, page, info):
         page.state, page.reason = State.SKIPPED, reason
         return
@@ -141,6 +157,22 @@ def _record_content(source: SiteSource, page: SitePage, response: Response, info
         page.state, page.new_content, page.new_version = State.FETCHED, response.content, version
     else:
         pages.store_page(source, page, response.content, version)
+
+
+def _may_be_maintenance(page: SitePage, new: dict[str, Any]) -> bool:
+    """Return whether a page has lost most of its text or of its links.
+
+    If such a page were accepted, every page that only it links to would be removed too.
+    """
+    if not (page.document_id and (old := page.version)):
+        return False
+    is_short = new["length"] <= MAX_MAINTENANCE_LENGTH
+    if is_short and 5 * new["length"] < old.get("length", 0):
+        return True
+    before, now = (set(each["links"]) - {page.url} for each in (old, new))
+    # A site that was reorganized has other links, but about as many.
+    lost_links = len(before) >= max(1, 2 * len(now), 5 * len(before & now))
+    return lost_links and (is_short or new["title"] != old["title"])
 
 
 def _reason_to_skip(source: SiteSource, page: SitePage, info: PageInfo) -> str:

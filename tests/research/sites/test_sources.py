@@ -9,7 +9,7 @@ import pytest
 from research import subprocesses
 from research.knowledge.folder_import import known_files
 from research.models import Document, SitePage, SiteSource
-from research.sites import actions, crawl
+from research.sites import actions, crawl, responses
 from tenants.context import COMMAND_LINE
 from tenants.workspaces.actions import change_workspace
 from tenants.workspaces.placement import move_workspace
@@ -120,6 +120,20 @@ def test_an_outage_changes_nothing(tenant, base, site):
     assert "robots.txt" in source.sync()["error"] and set(site.requests) == {"/robots.txt"}
     site.pages |= {"/robots.txt": status(403), "/": html("Home", "a"), "/a": status(500)}
     assert source.sync()["status"] == "ready" and source.titles() == ["A", "B", "Home"]
+
+
+def test_a_page_that_loses_its_text_or_links_is_accepted_later(tenant, base, site, monkeypatch):
+    home = html("Home", "a")
+    site.pages = {"/": home, "/a": html("Apples are red. " * 20)}
+    source = Source(tenant, base, site, "/")
+    before = tenant.documents(base)
+    homes = [{"/": html("Home")}, {"/": html("We are upgrading. " * 100)}]
+    for change in (*homes, {"/": home, "/a": html("A")}):
+        site.pages |= change
+        assert source.sync()["pages"]["failed"] == 1 and tenant.documents(base) == before
+    assert ["suspect_since" in each.version for each in tenant.rows(SitePage)].count(True) == 1
+    monkeypatch.setattr(responses, "MAINTENANCE_HOURS", 0)
+    assert source.sync()["warnings"] == [] and tenant.search(base, "apples") == []
 
 
 def test_a_sitemap_index_is_read_up_to_the_page_limit(tenant, base, site):
