@@ -59,6 +59,13 @@ def test_citations_open_their_passages_and_the_report_downloads(visit, model):
     found = page.evaluate(LINKS_IN, links)
     assert found == [["[3]", None], ["c [3]", "https://sea.example/a_(b)?x=1"]]
 
+    model.script.append(streams("The Moon [1]. Use [this form](https://sea.example/form)."))
+    session = api.new_session(model, knowledge_bases=[base])
+    api.send(session, "What causes the tides?")
+    reply = visit.console(session).locator(".reply")
+    expect(reply.get_by_role("button", name="Source 1: Tides")).to_have_count(2)
+    expect(reply.get_by_role("link")).to_have_attribute("href", "https://sea.example/form")
+
 
 def test_files_are_uploaded_indexed_and_found_on_the_knowledge_base_page(visit):
     base, page = visit.api.create("/knowledge-bases", name="Uploads")["id"], visit.new_page()

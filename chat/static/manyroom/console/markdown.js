@@ -1,4 +1,4 @@
-// Renders a reply's Markdown. A research reply also has citations, and may link only to sources.
+// Renders a reply's Markdown, with its citations. A research reply may link only to sources.
 
 import { element } from "../lib/dom.js";
 import { imageLabel, MarkdownRenderer } from "../lib/markdown.js";
@@ -8,17 +8,26 @@ const CITATION = /\[([1-9]\d{0,8})\]/y;
 const TABLE_ROW = /^ {0,3}\|.*\|\s*$/;
 const DELIMITER_ROW = /^[\s|:]*-[\s|:-]*$/;
 
-class ResearchRenderer extends MarkdownRenderer {
+class CitingRenderer extends MarkdownRenderer {
   constructor() {
     super();
     // With this rule, a line such as `[1]: https://…` would turn citations into links.
     this.parser.disable("reference");
     this.parser.inline.ruler.after("link", "citation", parseCitation);
+  }
+
+  leaf(token) {
+    return token.type === "citation" ? citationButton(token.meta) : super.leaf(token);
+  }
+}
+
+class ResearchRenderer extends CitingRenderer {
+  constructor() {
+    super();
     this.parser.core.ruler.push("restrict_links", restrictLinks);
   }
 
   leaf(token) {
-    if (token.type === "citation") return citationButton(token.meta);
     return token.type === "image" ? imageLabel(token) : super.leaf(token);
   }
 }
@@ -105,12 +114,17 @@ function citationButton({ number, title }) {
 }
 
 const plainRenderer = new MarkdownRenderer();
+const citingRenderer = new CitingRenderer();
 const researchRenderer = new ResearchRenderer();
 const passageRenderer = new PassageRenderer();
 
-/** Render `text` into `target`. `sources` is null unless the turn did research. */
-export function renderMarkdown(target, text, sources) {
-  (sources ? researchRenderer : plainRenderer).render(target, text, { sources });
+/**
+ * Render `text` into `target`. `sources` is null unless the turn has any or did research.
+ * An agent keeps its links, which may come from its prompt, its tools or a passage.
+ */
+export function renderMarkdown(target, text, sources, isAgent = false) {
+  const withSources = isAgent ? citingRenderer : researchRenderer;
+  (sources ? withSources : plainRenderer).render(target, text, { sources });
 }
 
 /** Return the blocks of a source's passage. In one that is not Markdown, only tables are parsed. */

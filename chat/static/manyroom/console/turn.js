@@ -102,7 +102,8 @@ export class TurnView {
       Object.assign(this.#reply, { className: "reply typed", dir: "auto" });
       setText(this.#reply, (this.#text = text));
     } else if (text !== this.#text || sources?.size !== this.#sources?.size) {
-      renderMarkdown(this.#reply, (this.#text = text), sources);
+      const isAgent = attempt?.steps.some(({ kind }) => kind === "knowledge");
+      renderMarkdown(this.#reply, (this.#text = text), sources, isAgent);
     }
     this.#sources = sources;
     if (sources) this.#sourceList.update(sources);
