@@ -28,6 +28,8 @@ PASSAGES_PER_PAGE = 2
 PAGE_BYTES = 10 * 2**20
 PAGE_SECONDS = 15
 MAX_CONCURRENT_PAGES = 6
+COMMON_OMISSIONS = frozenset({"pictures", "embedded_objects", "hidden_text"})
+"""Most web pages have these, so only the page's source names them, and not the attempt."""
 PAGE_CACHE_BYTES = 8 * 2**20
 """The size of the cache of fetched pages, which a later round can read for its own queries."""
 
@@ -98,6 +100,7 @@ class Retriever:
         if left_out := " ".join(each.message for each in read.warnings):
             note = f"[Not all of this page was read. {left_out}]"
             hits.append(replace(page, text=note, place=""))
+        if any(each.code not in COMMON_OMISSIONS for each in read.warnings):
             # The pages share one warning, so that they do not crowd out other warnings.
             message = "Not all of a page was read. Its source says what was left out."
             steps.append(warning_step("page_partly_read", message))

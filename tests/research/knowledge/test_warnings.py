@@ -97,6 +97,13 @@ def test_the_model_and_the_attempt_learn_what_was_not_read(
     assert "page_partly_read" in [each["code"] for each in tenant.attempts(session)[-1]["warnings"]]
     assert "[Not all of this page was read. A " in model.questions[-1]
 
+    pages.pages["/b"] = '<p>Beavers build dams.</p><img src="dam.jpg">'
+    searxng.results = lambda query: [{"url": f"{pages.address}/b", "title": "Beavers"}]
+    session = tenant.new_session(model, runner="research", search_engines=[web["id"]])
+    tenant.ask(session, "beavers")
+    assert tenant.attempts(session)[-1]["warnings"] == []
+    assert "[Not all of this page was read. Pictures" in model.questions[-1]
+
 
 def test_skipped_files_are_named_and_never_pruned(tenant, base, warning_parser, tmp_path):
     (tmp_path / "photo\x1b.png").write_text("x")
