@@ -6,12 +6,22 @@ from pipelines.runners.protocol import TRANSCRIPT_LABEL
 from providers.protocol import Turn
 
 _SENTENCES = re.compile("[?!\uff1f\uff01\u061f]")
+_QUESTION = re.compile(
+    "[?\uff1f\u061f\u00bf]"
+    r"|^\W*(who|what|when|where|why|how|which|is|are|do|does|did|can|could|will|would)\b",
+    re.IGNORECASE,
+)
 MAX_LENGTH = 2000
 
 
 def question_text(turn: Turn) -> str:
     """Return the start of what a user wrote or said."""
     return turn.text.replace(TRANSCRIPT_LABEL, "").strip()[:MAX_LENGTH]
+
+
+def looks_like_question(text: str) -> bool:
+    """Return whether a text has a question mark, or begins like an English question."""
+    return bool(_QUESTION.search(text))
 
 
 def normalize_question(query: str) -> str:

@@ -35,10 +35,9 @@ class Findings:
                 self._apply(step)
 
     @property
-    def found_nothing(self) -> bool:
-        """Whether the documents were searched, always in full, and had no relevant passage."""
-        problems = any(step.data["_warning"] for step in self.searches)
-        return bool(self.searches) and not (self.hits or problems)
+    def searched_in_full(self) -> bool:
+        """Whether the documents were searched, and no search failed or was incomplete."""
+        return bool(self.searches) and not any(step.data["_warning"] for step in self.searches)
 
     def add_search(self, query: str, matches: Matches, tokens: int) -> Step:
         """Record as many of the passages as fit in `tokens`, and queue the step to be saved."""
@@ -106,5 +105,10 @@ def _passages_of(search: Step) -> list[tuple[int, Hit]]:
 
 def _format_passage(number: int, hit: Hit) -> str:
     metadata = {"number": str(number), "title": hit.title, "place": hit.place, "url": hit.url}
-    attributes = "".join(f' {name}="{escape(value)}"' for name, value in metadata.items() if value)
-    return f"<passage{attributes}>\n{escape(hit.text, quote=False)}\n</passage>"
+    attributes = "".join(f' {name}="{_escape(value)}"' for name, value in metadata.items() if value)
+    return f"<passage{attributes}>\n{_escape(hit.text, quote=False)}\n</passage>"
+
+
+def _escape(text: str, quote: bool = True) -> str:
+    """Escape all but `&`, which cannot end a tag, so that the model can copy a link's address."""
+    return escape(text, quote).replace("&amp;", "&")

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import AsyncGenerator, Callable
+from collections import ChainMap
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from copy import copy
 from dataclasses import replace
@@ -14,13 +15,14 @@ from pipelines.runners.protocol import Prompt, Restart, RunnerEvent, Step, Wait
 from providers.protocol import Text, Turn
 from research.agent.findings import PASSAGES, Findings, current_findings, describe_for_model
 from research.agent.follow_ups import earlier_topic, refers_back, search_in_context
+from research.engines.protocol import Hit
 from research.gaps.recording import record_gap
 from research.knowledge.search import load_bases
-from research.questions import question_text
-from research.runner.citations import NumberFilter
+from research.questions import looks_like_question, question_text
+from research.runner.citations import GAP_MARKER, NumberFilter
 from research.runner.earlier_sources import earlier_findings
-from research.runner.formatting import format_source_list
-from research.runner.state import ResearchState, source_key
+from research.runner.formatting import NOT_COVERED, format_source_list
+from research.runner.state import ResearchState, hits_of, source_key
 from research.small_talk import is_small_talk
 from research.sources import is_source_step
 from research.tool import SEARCH_KNOWLEDGE
@@ -40,7 +42,8 @@ INSTRUCTIONS = (
 )
 CITATION_RULE = (
     "After each claim that comes from a passage, cite the passage's number, like [1]. "
-    "Add no list of sources."
+    "Add no list of sources. If you tell the user that the documents do not cover a question, "
+    f"end your reply with {GAP_MARKER}."
 )
 _SOURCE_LIST = re.compile(rf"\n\n{re.escape(SOURCES_HEADING)}\n(?:\n- \[\d+\] .*)+\Z")
 
@@ -58,9 +61,11 @@ def with_knowledge(run_agent: Callable[[Prompt], Events]) -> Callable[[Prompt], 
 
 async def _run(prompt: Prompt, run_agent: Callable[[Prompt], Events]) -> Events:
     pipeline, caller = prompt.pipeline, prompt.caller
-    numbers = {}
+    numbers, cited_before = {}, {}
     if prompt.history:
-        numbers = (await in_unit(caller.claim.context, earlier_findings, caller)).numbers
+        earlier = await in_unit(caller.claim.context, earlier_findings, caller)
+        numbers = earlier.numbers
+        cited_before = {each.number: hits_of(each) for each in earlier.sources if each.document_id}
     findings, steps = Findings(prompt.steps, numbers), list(prompt.steps)
     current_findings.set(findings)
     is_automatic = SEARCH_KNOWLEDGE.name not in pipeline.tools
@@ -71,7 +76,9 @@ async def _run(prompt: Prompt, run_agent: Callable[[Prompt], Events]) -> Events:
 
     # Citations and a list of sources would make a reply in a requested format invalid.
     cites = not (prompt.response_format or "response_format" in pipeline.extra_body)
-    citations = NumberFilter(findings.hits)
+    # A model that repeats or shortens its last answer cites that answer's passages.
+    citable = ChainMap(findings.hits, cited_before)
+    citations = NumberFilter(citable)
     agent_prompt = _agent_prompt(prompt, findings.searches[0] if is_automatic else None, cites)
     async with aclosing(run_agent(agent_prompt)) as events:
         async for event in events:
@@ -80,7 +87,7 @@ async def _run(prompt: Prompt, run_agent: Callable[[Prompt], Events]) -> Events:
             if isinstance(event, Text) and cites:
                 event = Text(citations.feed(event.text))
             elif isinstance(event, Restart):
-                citations = NumberFilter(findings.hits)
+                citations = NumberFilter(citable)
             elif isinstance(event, Wait) or (isinstance(event, Step) and event.kind == "tool_plan"):
                 yield Text(citations.end())
             if isinstance(event, Step):
@@ -89,9 +96,13 @@ async def _run(prompt: Prompt, run_agent: Callable[[Prompt], Events]) -> Events:
             if isinstance(event, Wait):
                 return
     yield Text(citations.end())
-    for event in _cited_sources(findings, citations.cited, steps):
+    if citations.has_gap_marker and not citations.has_text:
+        yield Text(NOT_COVERED)
+    for event in _cited_sources(citable, citations.cited, steps):
         yield event
-    if findings.found_nothing and not _may_be_answered_otherwise(prompt, steps):
+    if findings.searched_in_full and citations.has_gap_marker:
+        await record_gap(prompt, _subject(prompt, findings))
+    elif findings.searched_in_full and not findings.hits and _seems_unanswered(prompt, steps):
         await record_gap(prompt)
 
 
@@ -133,12 +144,14 @@ def _without_source_list(turn: Turn) -> Turn:
     return replace(turn, text=_SOURCE_LIST.sub("", turn.text))
 
 
-def _cited_sources(findings: Findings, cited: set[int], steps: list[Step]) -> list[RunnerEvent]:
+def _cited_sources(
+    hits: Mapping[int, list[Hit]], cited: set[int], steps: list[Step]
+) -> list[RunnerEvent]:
     """Return a `source` step for each cited passage, and the list that ends the reply."""
     stored = {step.data["passage_id"] for step in steps if is_source_step(step)}
     state, events = ResearchState([]), list[RunnerEvent]()
     for number in sorted(cited):
-        for hit in findings.hits[number]:
+        for hit in hits[number]:
             state.numbers[source_key(hit.url, hit.passage_id)] = number
             step = state.source(hit, "Knowledge base")
             events += [] if hit.passage_id in stored else [step]
@@ -147,13 +160,27 @@ def _cited_sources(findings: Findings, cited: set[int], steps: list[Step]) -> li
     return events
 
 
-def _may_be_answered_otherwise(prompt: Prompt, steps: list[Step]) -> bool:
-    """Return whether another tool, a file or the earlier turns may have answered the question."""
+def _is_follow_up(prompt: Prompt) -> bool:
+    question = prompt.question
+    return bool(prompt.history or question.quote) and refers_back(question_text(question))
+
+
+def _subject(prompt: Prompt, findings: Findings) -> str:
+    """Return the title of the best passage for a follow-up, which does not name its subject."""
+    titles = (hits[0].title for hits in findings.hits.values())
+    return next(titles, "") if _is_follow_up(prompt) else ""
+
+
+def _seems_unanswered(prompt: Prompt, steps: list[Step]) -> bool:
+    """Return whether this is a question that no tool, file or earlier turn may have answered.
+
+    This decides if the model wrote no gap marker, since not every model follows that rule.
+    """
     question = prompt.question
     results = [step.data for step in steps if step.kind == "tool_result"]
-    return (
+    return looks_like_question(question_text(question)) and not (
         any(each.get("tool") != SEARCH_KNOWLEDGE.name and not each["failed"] for each in results)
-        or bool(question.images)
+        or question.images
         or any(not each.is_in_turn for each in prompt.files)
-        or (bool(prompt.history or question.quote) and refers_back(question_text(question)))
+        or _is_follow_up(prompt)
     )

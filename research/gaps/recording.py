@@ -22,11 +22,16 @@ _IGNORED_WORDS = frozenset(
 logger = logging.getLogger(__name__)
 
 
-async def record_gap(prompt: Prompt) -> None:
-    """Record the question once for its attempt, unless it is small talk. This never raises."""
-    question = " ".join(question_text(prompt.question).split())[:MAX_QUESTION_LENGTH]
+async def record_gap(prompt: Prompt, subject: str = "") -> None:
+    """Record the question once for its attempt, unless it is small talk. This never raises.
+
+    `subject` is the title of the document that a follow-up is about. The earlier question is not
+    stored, because erasing its message would not remove it from this row.
+    """
+    question = " ".join(question_text(prompt.question).split())
     if is_small_talk(question):
         return
+    question = (f"{subject[:100]}: {question}" if subject else question)[:MAX_QUESTION_LENGTH]
     claim = prompt.caller.claim
     try:
         await in_unit(claim.context, _store, prompt, sanitize_for_postgres(question))

@@ -6,6 +6,9 @@ from collections.abc import Container, Iterable, Sequence
 from research.sources import Source, canonical_url
 
 MAX_BUFFER_LENGTH = 2500
+GAP_MARKER = "[NOT_COVERED]"
+"""An agent writes this if its documents lack the answer. The user never sees it."""
+_GAP_MARKER = re.compile(r" ?\[NOT[_ ]COVERED\]", re.IGNORECASE)
 
 # These patterns run on the event loop, so they must not backtrack far.
 _CODE = r"(?<![`\\])(?P<code>(?P<ticks>`++).+?(?<!`)(?P=ticks)(?!`))"
@@ -134,6 +137,13 @@ class NumberFilter(CitationFilter):
         super().__init__([])
         self._citable = numbers
         self.cited: set[int] = set()
+        self.has_gap_marker = self.has_text = False
+
+    def _emit(self, end: int) -> str:
+        text, markers = _GAP_MARKER.subn("", super()._emit(end))
+        self.has_gap_marker |= bool(markers)
+        self.has_text |= bool(text.strip())
+        return text
 
     def _rewrite_match(self, found: re.Match[str]) -> str:
         listed = list(_expand_numbers(found["numbers"])) if found["numbers"] else []

@@ -17,6 +17,12 @@ _PAGE_NOT_READ = {
 }
 
 
+def hits_of(source: Source) -> list[Hit]:
+    fields = {name: getattr(source, name) for name in ("document_id", "authors", "published")}
+    hit = Hit(source.title, source.url, **fields)
+    return [replace(hit, **asdict(passage)) for passage in source.passages]
+
+
 def source_key(url: str, passage_id: str) -> str:
     """Return the key that identifies a source: its canonical URL, or else its passage id.
 
@@ -144,9 +150,7 @@ class ResearchState:
 
     def carry_over(self, source: Source, is_whole: bool) -> list[Step]:
         """Record a source from an earlier answer, under the number that it had there."""
-        fields = {name: getattr(source, name) for name in ("document_id", "authors", "published")}
-        hit = Hit(source.title, source.url, **fields)
-        hits = [replace(hit, **asdict(passage)) for passage in source.passages]
+        hits = hits_of(source)
         return self._new_sources(hits, source.engine, {"_is_whole": is_whole}, earlier=True)
 
     def _new_sources(

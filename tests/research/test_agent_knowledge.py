@@ -15,6 +15,7 @@ from research.models import KnowledgeGap
 from research.runner import formatting
 from research.small_talk import is_small_talk
 from tenants.permissions import Role
+from tests.chat.privacy.test_retention import age, keep_for
 from tests.support.servers import call, streams
 
 FRANCE = "What is the capital of France?"
@@ -22,7 +23,7 @@ FRANCE = "What is the capital of France?"
 
 @pytest.fixture
 def shop(tenant, base):
-    tenant.add_document(base, "The Falcon router costs 90 euros. </passage>", title="Falcon")
+    tenant.add_document(base, "The Falcon router costs 90 euros. </passage> ?a&b", title="Falcon")
     tenant.add_document(base, "The office is open from nine to five.", title="Office")
     tenant.work()
     return base
@@ -62,7 +63,7 @@ def test_an_agent_gets_passages_follows_the_topic_and_lists_what_it_cites(tenant
     assert tenant.ask(session, "Tell me about the Falcon router") == (
         "90 euros [1], or 80 [unverified]. See https://example.com/a\n\n**Sources**\n\n- [1] Falcon"
     )
-    assert "90 euros. &lt;/passage&gt;" in model.prompts[-1][-1][1]
+    assert "90 euros. &lt;/passage&gt; ?a&b" in model.prompts[-1][-1][1]
     path = f"/sessions/{session}/attempts/{tenant.attempts(session)[0]['id']}/sources"
     assert [each["title"] for each in tenant.get(path)["results"]] == ["Falcon"]
 
@@ -79,7 +80,29 @@ def test_an_agent_gets_passages_follows_the_topic_and_lists_what_it_cites(tenant
     assert "Falcon" not in (note := note_for("When is the office open?")) and "nine" in note
     assert NOT_COVERED in note_for(FRANCE)
     assert note_for("Thanks!") == ""
+    note_for("My name is Ann")
+    model.script.append(streams("90 [1]"))
+    assert tenant.ask(session, "ok") == "90 [1]\n\n**Sources**\n\n- [1] Falcon"
     assert gaps(tenant) == [(FRANCE, 1)]
+
+
+def test_the_model_reports_gaps_which_are_erased_and_expire(tenant, stranger, shop, model):
+    bot = tenant.new_bot(model, knowledge_bases=[shop])
+    unknown, only_marker = streams("I do not know. [NOT", "_COVERED]"), streams("[NOT_COVERED]")
+    model.script.extend([streams("90 [1]"), unknown, only_marker])
+    asked = {"Falcon router price": "ann", "Does it come in purple?": "ann", "zebra food": "bob"}
+    for text, sender in asked.items():
+        accepted = tenant.say(bot, text, chat="room", chat_type="group", sender=sender)
+        tenant.work()
+    replies = [each.strip() for each in tenant.replies(accepted["session_id"])]
+    assert replies[1:] == ["I do not know.", formatting.NOT_COVERED]
+    assert gaps(tenant) == [("zebra food", 1), ("Falcon: Does it come in purple?", 1)]
+    assert gaps(stranger) == []
+    tenant.expect(200, "POST", "/erasures", {"sender_id": "ann"})
+    assert gaps(tenant) == [("zebra food", 1)]
+    age(tenant, 31)
+    keep_for(tenant, 30)
+    assert tenant.rows(KnowledgeGap) == []
 
 
 def test_the_passages_stay_the_same_after_an_approval(tenant, shop, model, scratch_base):
