@@ -61,7 +61,8 @@ def with_knowledge(run_agent: Callable[[Prompt], Events]) -> Callable[[Prompt], 
 
 async def _run(prompt: Prompt, run_agent: Callable[[Prompt], Events]) -> Events:
     pipeline, caller = prompt.pipeline, prompt.caller
-    numbers, cited_before = {}, {}
+    numbers: dict[str, int] = {}
+    cited_before: dict[int, list[Hit]] = {}
     if prompt.history:
         earlier = await in_unit(caller.claim.context, earlier_findings, caller)
         numbers = earlier.numbers
