@@ -119,10 +119,16 @@ def indexed_parts(title: str, heading: str, text: str) -> list[str]:
 
 
 def best_excerpts(
-    name: str, content: bytes, content_type: str, queries: list[str], language: str, most: int
+    name: str,
+    content: bytes,
+    content_type: str,
+    queries: list[str],
+    language: str,
+    most: int,
+    url: str = "",
 ) -> Excerpts:
     """Parse a file and return up to `most` best-matching passages for each query."""
-    reading = read(name, content, content_type, language)
+    reading = read(name, content, content_type, language, url)
     passages = _split_into_passages(reading)
     counts = [Counter(tokenize(f"{each.heading}\n{each.text}", language)) for each in passages]
     kept: dict[int, Section] = {}

@@ -11,6 +11,7 @@ from uuid import UUID
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 from django.db.models import Q, Sum
+from yarl import URL
 
 from chat.usage.quotas import admit_bytes
 from research.knowledge.chunking import ChunkedDocument
@@ -30,6 +31,7 @@ from research.models import (
     Passage,
     Piece,
 )
+from research.models.knowledge import MAX_URL_LENGTH
 from research.page_urls import url_key
 from research.parsers.protocol import Section
 from tenants import audit
@@ -107,6 +109,8 @@ def save_document(
         document = lock_document(document.id)
     if (url or file) and not is_sync:
         document.is_crawled = False
+    if file:
+        document.redirect_url = ""
     if url:
         document.url, document.name, document.url_key = url, "", url_key(url)
         document.stage = Document.Stage.READ if file else Document.Stage.FETCH
@@ -171,8 +175,11 @@ def record_redirect(document: Document, final_url: str) -> None:
                 raise DuplicateURL(
                     f"The URL redirects to a page that the knowledge base already has: “{other}”."
                 )
-    document.redirect_key = key
-    save(document, "redirect_key")
+    # A redirect's query can hold an access token, and links do not depend on it.
+    address = str(URL(final_url).with_user(None).with_query(None).with_fragment(None))
+    is_kept = final_url != document.url and len(address) <= MAX_URL_LENGTH
+    document.redirect_key, document.redirect_url = key, address if is_kept else ""
+    save(document, "redirect_key", "redirect_url")
 
 
 def _stored_name(file: File) -> str:

@@ -198,7 +198,7 @@ class _Indexer:
             self.base.language,
             document.title if document.has_chosen_title else "",
             documents.default_title(document),
-            document.url,
+            document.redirect_url or document.url,
         )
 
     def _lock_base(self) -> KnowledgeBase:

@@ -117,6 +117,10 @@ class Document(LeasedWork):
     """The `url_key()` of `url`. An older row has none until its base is next searched by URL."""
     redirect_key = models.CharField(max_length=64, default="", db_default="", editable=False)
     """The `url_key()` of the address that `url` redirects to."""
+    redirect_url = models.CharField(
+        max_length=MAX_URL_LENGTH, default="", db_default="", editable=False
+    )
+    """That address without its query. The file's relative links are resolved against it."""
     is_crawled = models.BooleanField(default=False, db_default=False, editable=False)
     """Whether a source added the document, and so may remove it."""
     content_type = models.CharField(max_length=200, blank=True)

@@ -12,6 +12,7 @@ from research.parsers.protocol import (
     MAX_CHARACTERS,
     FileHints,
     ParsedDocument,
+    ParseWarning,
     Section,
     check_length,
     within_limit,
@@ -33,7 +34,22 @@ def read(content: bytes, labels: FileHints) -> ParsedDocument:
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _delimiter_score(text, candidate))
     paragraphs = table_paragraphs(list(_rows(text, delimiter)))
-    return ParsedDocument("", [Section("\n\n".join(within_limit(paragraphs)))])
+    return ParsedDocument(
+        "", [Section("\n\n".join(within_limit(paragraphs)))], _quote_warnings(text, delimiter)
+    )
+
+
+def _quote_warnings(text: str, delimiter: str) -> list[ParseWarning]:
+    """Warn about a quotation mark that is never closed, and so swallows the rows below it."""
+    reader = csv.reader(io.StringIO(f"{text}\n\n"), delimiter=delimiter, skipinitialspace=True)
+    line = end = 0
+    is_open = False
+    for row in reader:
+        line, end, is_open = end + 1, reader.line_num, bool(row)
+    if not is_open:  # The added empty line was not swallowed.
+        return []
+    message = f"A quotation mark on line {line} is never closed, so the rest was read as one value."
+    return [ParseWarning("unclosed_quote", message)]
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""What the parsers of spreadsheets and presentations share: their containers, and styled text."""
+"""What the parsers of office files share: their containers, and styled text."""
 
 import io
 import re

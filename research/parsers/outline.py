@@ -5,6 +5,8 @@ from research.parsers.protocol import Section, check_length
 from research.parsers.titles import real_title
 
 MAX_HEADING = 200
+CAPTION_LEVEL = 100
+"""A caption is its table's heading, so every passage of the table has it. An empty one ends it."""
 
 
 class Outline:
@@ -16,6 +18,7 @@ class Outline:
         self._paragraphs: list[str] = []
         self._sections: list[Section] = []
         self._characters = 0
+        self._is_heading_used = False
 
     def add_heading(self, level: int, text: str) -> None:
         text, notes = self._footnotes.detach(text)
@@ -28,6 +31,10 @@ class Outline:
             self._close_section(level)
             self._headings = [above for above in self._headings if above[0] < level]
             self._headings.append((level, text))
+            self._is_heading_used = False
+        elif level == CAPTION_LEVEL and self._headings and self._headings[-1][0] == level:
+            self._close_section(level)
+            self._headings.pop()
         self.add_paragraph(notes)
 
     def add_paragraph(self, text: str) -> None:
@@ -46,10 +53,11 @@ class Outline:
         return self._sections
 
     def _close_section(self, next_level: int) -> None:
-        if not self._paragraphs and self._headings and self._headings[-1][0] >= next_level:
+        is_empty = not (self._paragraphs or self._is_heading_used)
+        if is_empty and self._headings and self._headings[-1][0] >= next_level:
             # A heading without any text under it would otherwise be lost.
             self.add_paragraph(self._headings[-1][1])
         if self._paragraphs:
             heading = " > ".join(text for _, text in self._headings)
             self._sections.append(Section("\n\n".join(self._paragraphs), heading))
-            self._paragraphs = []
+            self._paragraphs, self._is_heading_used = [], True

@@ -19,6 +19,7 @@ from research.parsers.titles import real_title
 
 _MAX_ORDERED_SHAPES = 300
 _LIST_STYLES = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
+_NOTES_LEFT_OUT = "Speaker notes were left out, because an audience does not see them"
 _RELATIONSHIP = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
 _UNREAD = "p:cSld//*[local-name() = 'pic' or local-name() = 'oleObj' or local-name() = 'Choice']"
 
@@ -34,7 +35,7 @@ def read(content: bytes, labels: FileHints) -> ParsedDocument:
 
 
 def _parse(presentation: Any) -> ParsedDocument:
-    sections, titles, incomplete = [], [], []
+    sections, titles, incomplete, with_notes = [], [], [], []
     for number, slide in enumerate(presentation.slides, 1):
         if slide.element.get("show") in ("0", "false"):
             continue
@@ -46,8 +47,8 @@ def _parse(presentation: Any) -> ParsedDocument:
         if len(title) > 200 or not paragraphs:
             paragraphs.insert(0, title)
         frame = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
-        if frame is not None and (notes := _text(frame)):
-            paragraphs.append(f"Notes: {notes}")
+        if frame is not None and frame.text.strip():
+            with_notes.append(f"slide {number}")
         heading = f"Slide {number}: {title[:200]}" if title else f"Slide {number}"
         sections.append(Section("\n\n".join(paragraphs), heading))
         titles.append(title)
@@ -58,7 +59,8 @@ def _parse(presentation: Any) -> ParsedDocument:
     return ParsedDocument(
         declared or "".join(titles[:1]),
         sections,
-        list_warning("unread_objects", message, incomplete),
+        list_warning("unread_objects", message, incomplete)
+        + list_warning("speaker_notes", _NOTES_LEFT_OUT, with_notes),
     )
 
 

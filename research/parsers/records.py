@@ -12,6 +12,7 @@ from research.parsers.tables.headers import (
     could_be_header,
     find_header,
     is_lone,
+    usual_width,
 )
 
 Row = Sequence[str]
@@ -22,15 +23,18 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 _NOTE = re.compile(r"\*+|(?:notes?|sources?|(?:last )?updated):?", re.IGNORECASE)
 
 
-def table_paragraphs(rows: Sequence[Row], *, header_rows: int | None = None) -> Iterator[str]:
+def table_paragraphs(
+    rows: Sequence[Row], *, header_rows: int | None = None, first_row_stands_out: bool = False
+) -> Iterator[str]:
     """Yield a paragraph for each row: `label: value` lines, or else its cells between bars.
 
     `header_rows` is the number of header rows that the file declares. With None, the cells decide,
     and rows stay plain if they leave doubt. A merged cell is repeated in each place that it covers.
+    `first_row_stands_out` settles the doubt, because the file formats that row as a header.
     """
     rows = _without_margin([_trimmed(row) for row in rows])
     if header_rows is None:
-        yield from _undeclared(_blocks(rows))
+        yield from _undeclared(_blocks(rows), first_row_stands_out)
         return
     header, body = (list(filter(None, part)) for part in (rows[:header_rows], rows[header_rows:]))
     while header and is_lone(header[0]) and (len(header) > 1 or len(header[0]) > 1):
@@ -45,7 +49,7 @@ def records(rows: Sequence[Row], *, has_header: bool) -> Iterator[str]:
     return table_paragraphs(rows, header_rows=int(has_header))
 
 
-def _undeclared(blocks: list[list[Row]]) -> Iterator[str]:
+def _undeclared(blocks: list[list[Row]], first_row_stands_out: bool) -> Iterator[str]:
     """Format the runs of rows between empty rows. Each is a table, a part of one, or a note."""
     labels: list[str] = []
     table: list[Row] = []
@@ -55,6 +59,9 @@ def _undeclared(blocks: list[list[Row]]) -> Iterator[str]:
             yield from _labelled(labels, block)
             continue
         header = find_header(block)
+        if first_row_stands_out and not header and block is blocks[0] and len(block) > 1:
+            is_title = is_lone(block[0]) or len(block[0]) < usual_width(block[1:])
+            header = None if is_title else (0, 1)
         if waiting and not header and (header := find_header(waiting + block)):
             block, waiting = waiting + block, []
         yield from map(_plain, waiting)

@@ -129,7 +129,7 @@ class Retriever:
                     (file_from_text(hit.text), hit.url) if hit.text else await self._fetch(hit.url)
                 )
                 excerpts = await subprocesses.answering_pool.call(
-                    best_excerpts, *astuple(file), *options
+                    best_excerpts, *astuple(file), *options, url
                 )
                 return candidate, url, excerpts
 

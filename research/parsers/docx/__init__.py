@@ -4,21 +4,19 @@ This reads the XML directly, because python-docx has no footnotes, list numbers,
 files, and skips tracked insertions.
 """
 
-import io
 import re
 import zlib
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile
 
 from lxml.etree import XMLSyntaxError
 
 from research.parsers.docx.body import BodyReader
 from research.parsers.docx.package import Part, W
+from research.parsers.extensions import OLE_SIGNATURE
+from research.parsers.office import open_archive
 from research.parsers.outline import Outline
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable
 
-MAX_UNPACKED_BYTES = 200 * 1024 * 1024
-
-_OLE_SIGNATURE = bytes.fromhex("d0cf11e0a1b11ae1")
 _PAGE_NUMBER = re.compile(r"(?i)(?:page|p\.)?[\W\d]{0,8}(?:of \d+)?")
 # zipfile and lxml can raise any of these for a damaged file.
 _CORRUPT_FILE_ERRORS = (
@@ -35,15 +33,13 @@ _DAMAGED = "The file is damaged, truncated or not a DOCX document."
 
 
 def read(content: bytes, labels: FileHints) -> ParsedDocument:
-    if content.startswith(_OLE_SIGNATURE):
+    if content.startswith(OLE_SIGNATURE):
         raise Unreadable(
             "The document is encrypted or in the old .doc format. "
             "Save it as .docx without a password."
         )
     try:
-        with ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise Unreadable(f"The document unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB.")
+        with open_archive(content) as archive:
             return _parse_package(Part(archive))
     except _CORRUPT_FILE_ERRORS as error:
         raise Unreadable(_DAMAGED) from error

@@ -13,6 +13,7 @@ from research.parsers.docx.styles import Styles
 from research.parsers.markup.footnotes import Footnotes
 from research.parsers.markup.inline import integer
 from research.parsers.markup.omissions import Omissions
+from research.parsers.outline import CAPTION_LEVEL
 from research.parsers.protocol import within_limit
 from research.parsers.records import table_paragraphs
 
@@ -49,9 +50,13 @@ class BodyReader:
         return self._blocks(element, RunReader(part, self._styles, self.omissions, self._note))
 
     def _blocks(self, parent: Any, runs: RunReader) -> Iterator[Block]:
+        is_captioned = False
         for block in _outermost(parent, f"{W}p", f"{W}tbl"):
             if block.tag == f"{W}tbl":
                 yield from self._table(block, runs)
+                if is_captioned:
+                    yield CAPTION_LEVEL, ""
+                is_captioned = False
                 continue
             text, boxes = runs.read(block)
             # Word gives no number to a paragraph that is wholly hidden or deleted.
@@ -62,10 +67,22 @@ class BodyReader:
                 or any(find(block, f"pPr/rPr/{name}") is not None for name in ("del", "moveFrom"))
             )
             label = "" if is_gone else self._numbering.next_label(block)
+            is_captioned = bool(text) and self._is_table_caption(block)
             if text:
-                yield self._styles.heading_level(block), label + text
+                level = CAPTION_LEVEL if is_captioned else self._styles.heading_level(block)
+                yield level, label + text
             for box in boxes:
                 yield from ((None, text) for _, text in self._blocks(box, runs))
+
+    def _is_table_caption(self, paragraph: Any) -> bool:
+        """Return whether this caption is above a table, and not below another table or a figure."""
+        above, below = paragraph.getprevious(), paragraph.getnext()
+        if below is None or below.tag != f"{W}tbl":
+            return False
+        name = self._styles.inherited(value(paragraph, "pPr/pStyle"), "name") or ""
+        return name.lower() == "caption" and (
+            above is None or next(above.iter(f"{W}tbl", f"{W}drawing", f"{W}pict"), None) is None
+        )
 
     def _note(self, reference: Any, custom_mark: str) -> str:
         kind = reference.tag.removeprefix(W).removesuffix("Reference")

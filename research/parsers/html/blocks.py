@@ -19,6 +19,7 @@ from research.parsers.markup.inline import (
     superscript,
 )
 from research.parsers.markup.omissions import Omissions
+from research.parsers.outline import CAPTION_LEVEL
 from research.parsers.protocol import within_limit
 from tenants.lib.html import HEADING_LEVELS, HIDDEN_TAGS, TextExtractor
 
@@ -139,7 +140,9 @@ class BlockReader:
             links = [link for link in element.iter("a") if self._address_after(link)]
             return [(level, heading), *((0, self.text(link)) for link in links)]
         if element.tag == "table" and not is_layout(element):
-            return [(0, record) for record in within_limit(table_records(element, self.text))]
+            rows = [(0, record) for record in within_limit(table_records(element, self.text))]
+            caption = " ".join(map(self.text, element.findall("caption")))
+            return [(CAPTION_LEVEL, caption), *rows, (CAPTION_LEVEL, "")] if caption else rows
         return None
 
 

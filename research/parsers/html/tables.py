@@ -22,7 +22,6 @@ def is_layout(table: HtmlElement) -> bool:
 
 
 def table_records(table: HtmlElement, text_of: Callable[[HtmlElement], str]) -> Iterator[str]:
-    yield from map(text_of, table.findall("caption"))
     # A browser shows the header first and the footer last, wherever they are in the source.
     order = {"thead": 0, "tfoot": 2}
     elements = sorted(table.xpath("tr | */tr"), key=lambda row: order.get(row.getparent().tag, 1))

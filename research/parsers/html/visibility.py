@@ -10,6 +10,7 @@ from cssselect2 import ElementWrapper, Matcher, SelectorError, compile_selector_
 from lxml.html import HtmlElement
 
 from research.parsers.html.boilerplate import text_length
+from tenants.lib.html import OPENER, PANEL, PANEL_TAGS
 
 Style = dict[str, str]
 
@@ -20,8 +21,6 @@ _OPEN_STATE = re.compile(
     r":(?:checked|target|hover|focus(?:-within)?)\b|\[open\]"
     r"|\.(?:is-)?(?:active|open|expanded)(?![\w-])"
 )
-_PANEL = re.compile(r"(?i)accordion|collaps|answer|faq|spoiler|\btabs?[-_]*(?:pane|content|\d)")
-_OPENER = re.compile(r"(?i)accordion|collaps|question|toggle")
 _REFERENCES = (
     "//@aria-controls | //@data-target | //@data-bs-target | //a/@href[starts-with(., '#')]"
 )
@@ -75,13 +74,13 @@ def _can_be_opened(element: HtmlElement, openable: set[str]) -> bool:
         return True
     if re.fullmatch(r"S:\w+", name):  # React sends content like this, and then moves it.
         return True
-    if element.tag not in ("div", "section", "dd", "p", "ul", "article"):
+    if element.tag not in PANEL_TAGS:
         return False
     opener = element.getprevious()
-    return bool(_PANEL.search(f"{element.get('class', '')} {name}")) or (
+    return bool(PANEL.search(f"{element.get('class', '')} {name}")) or (
         opener is not None
         and bool(
-            _OPENER.search(opener.get("class", ""))
+            OPENER.search(opener.get("class", ""))
             or opener.xpath("(. | *)[@aria-expanded][not(@aria-controls)]")
         )
     )

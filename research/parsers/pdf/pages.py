@@ -59,9 +59,11 @@ def read_page(page: PdfPage, open_table: Table | None, may_use_ocr: Callable[[],
             problem = "ocr_limit"
         else:
             found, is_complete = ocr.recognise(page, bounds, quarters)
-            problem = "" if is_complete else "ocr_failed"
             printed = [word.centre for word in words]
-            words = [w for w in found if not any(w.box.contains(*c) for c in printed)] + words
+            scanned = [w for w in found if not any(w.box.contains(*c) for c in printed)]
+            # OCR also sees a printed footer, which says nothing about the scan.
+            problem = "" if scanned and is_complete else "ocr_failed"
+            words = scanned + words
     elif picture_share(graphics, bounds) > 0.1 and not any(w.style.is_invisible for w in words):
         problem = "pictures"
     words = without_struck_out(words, graphics.horizontal, notes.struck_out)

@@ -27,6 +27,9 @@ _COLUMN_NAMES = frozenset(
     number option owner parameter phone plan position price priority product qty quantity question
     rate region remark role room setting size sku status stock subject summary task team term time
     title topic total type unit url user value version weight year
+    action allergen branch capital cause continent dish employee error ingredient issue manager
+    manufacturer material message method office problem reason requirement response result service
+    shop solution step store supplier symptom translation vendor
     anzahl antwort artikel beschreibung bezeichnung datum frage kategorie menge ort preis produkt
     adresse catégorie nom prénom prix produit quantité réponse ville
     cantidad categoría ciudad descripción fecha nombre precio pregunta producto respuesta

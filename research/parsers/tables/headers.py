@@ -20,6 +20,8 @@ SAMPLE_ROWS = 50
 _MAX_TITLE_ROWS = 20
 _MAX_LABEL_LENGTH = 150
 _IDENTIFIER = re.compile(r"[a-z][a-zA-Z\d_.]*")
+_LABEL_OR_VALUE = re.compile(r"(?i:free|unlimited)|[A-Z]{1,5}-?\d{2,}")
+_WEEKDAY = re.compile(r"(?i)(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b")
 _UNIT = re.compile(r"[(\[].*[)\]]")
 
 
@@ -85,6 +87,8 @@ def could_be_header(row: Row) -> bool:
     """Return whether a row has only short texts, or a series of years or dates among them."""
     if any(len(cell) > _MAX_LABEL_LENGTH for cell in row):
         return False
+    if len(row) > 2 and is_column_name(row[0]) and "text" in map(kind_of, row[1:]):
+        row = [cell for cell in row if not _LABEL_OR_VALUE.fullmatch(cell)]
     kinds = Counter(map(kind_of, row))
     return not kinds["value"] and kinds["year"] != 1 and kinds["date"] != 1
 
@@ -118,12 +122,15 @@ def _is_stacked(header: Sequence[Row]) -> bool:
 def _is_header(header: Sequence[Row], body: Sequence[Row]) -> bool:
     labels = column_labels(header)
     filled = list(filter(None, labels))
+    if labels == ["Q", "A"]:
+        return True
     if (
         len(labels) < usual_width(body)
         or is_lone(header[0])
         or not all(map(could_be_header, header))
         or len(set(filled)) * 4 < len(filled) * 3
         or len(set(filled)) * 2 <= len(labels) - (not labels[0])
+        or (_WEEKDAY.match(labels[0]) and _WEEKDAY.match(body[0][0]))
         or _has_better_header(labels, body)
         or _has_labels_beside_values(labels, body)
     ):
@@ -174,6 +181,8 @@ def _has_labels_beside_values(row: Row, body: Sequence[Row]) -> bool:
         return True
     if _names(row[1::2]) * 4 >= len(row) or all(map(_IDENTIFIER.fullmatch, row)):
         return False
+    if row[0][0].isupper() and row[1].islower():  # A header capitalises all its labels or none.
+        return True
     has_only_values = all(
         _share(_column(body, column), "text") == 0 for column in range(1, len(row), 2)
     )

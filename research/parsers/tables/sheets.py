@@ -46,6 +46,8 @@ class Sheet:
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: set[int] = field(default_factory=set)
     merged: list[Area] = field(default_factory=list)
+    emphasised: set[tuple[int, int]] = field(default_factory=set)
+    """The cells that are bold, or in the header of a declared table."""
     problems: list[tuple[str, str]] = field(default_factory=list)
     """The code and place of each warning."""
     characters: int = 0
@@ -72,7 +74,12 @@ def workbook_document(title: str, sheets: Iterable[Sheet]) -> ParsedDocument:
     sections, characters = [], 0
     places = defaultdict(list)
     for sheet in sheets:
-        paragraphs = chain.from_iterable(map(table_paragraphs, _tables(sheet)))
+        stands_out = _first_row_stands_out(sheet)
+        paragraphs = chain.from_iterable(
+            table_paragraphs(table, first_row_stands_out=stands_out and any(table[0]))
+            for table in _tables(sheet)
+            if table
+        )
         text = "\n\n".join(within_limit(paragraphs))
         check_length(characters := characters + len(text))
         sections.append(Section(text, sheet.name))
@@ -86,6 +93,14 @@ def workbook_document(title: str, sheets: Iterable[Sheet]) -> ParsedDocument:
     if warnings and not characters:
         raise Unreadable(f"The file has no text. {warnings[0].message}")
     return ParsedDocument(title, sections, warnings)
+
+
+def _first_row_stands_out(sheet: Sheet) -> bool:
+    """Return whether all of row 1 is emphasised, and the next row is not."""
+    if not sheet.emphasised or 0 in sheet.hidden_rows:
+        return False
+    first, second = ({cell for cell in sheet.cells if cell[0] == row} for row in (0, 1))
+    return first <= sheet.emphasised and not second <= sheet.emphasised
 
 
 def _tables(sheet: Sheet) -> Iterator[list[Row]]:

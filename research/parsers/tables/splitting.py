@@ -7,6 +7,7 @@ from itertools import takewhile
 from semantic_text_splitter import TextSplitter
 
 from research.parsers.records import CELL_SEPARATOR, table_paragraphs
+from research.parsers.tables.cells import is_column_name
 from research.parsers.tables.headers import could_be_header
 
 _LABEL = re.compile(r"(?![-*#>] |\s)(?:(?![.!?] [A-Z]).){1,300}?: ")
@@ -20,10 +21,10 @@ def split_tables(paragraphs: Iterable[str], limit: int) -> Iterator[tuple[str, s
 
     Tables and records of over `limit` characters are split. Other paragraphs are left whole.
     """
-    first_row, in_table = "", False
+    first_row, width = "", 0
     for paragraph in paragraphs:
         if "\n" in paragraph or CELL_SEPARATOR not in paragraph:
-            first_row, in_table = "", False
+            first_row, width = "", 0
             yield from (("", part) for part in _split(paragraph, limit))
             continue
         if len(first_row) + len(paragraph) + 2 <= limit:
@@ -31,10 +32,13 @@ def split_tables(paragraphs: Iterable[str], limit: int) -> Iterator[tuple[str, s
         else:
             yield from (("", part) for part in _split_row(first_row, paragraph, limit))
         cells = paragraph.split(CELL_SEPARATOR)
-        if not in_table and len(cells) > 2:
-            # The rows are plain because the first one may or may not be their header.
-            in_table = True
-            if len(paragraph) <= limit // 2 and could_be_header(cells):
+        # The rows are plain because the first one may or may not be their header. Two cells above
+        # a wider row are a title.
+        if width < min(len(cells), 3):
+            width = len(cells)
+            if len(paragraph) <= limit // 2 and (
+                could_be_header(cells) or is_column_name(cells[0])
+            ):
                 first_row = paragraph
 
 

@@ -46,6 +46,11 @@ def _sheets(book: Any) -> Iterator[Sheet]:
                 elif cell.value != "":
                     fonts = source.rich_text_runlist_map.get((row, column), [])
                     sheet.put(row, column, _text(book, cell, fonts))
+                    if (
+                        row < 2
+                        and book.font_list[book.xf_list[cell.xf_index].font_index].weight > 500
+                    ):
+                        sheet.emphasised.add((row, column))
         sheet.hidden_rows = {row for row, each in source.rowinfo_map.items() if each.hidden}
         sheet.hidden_columns = {index for index, each in source.colinfo_map.items() if each.hidden}
         sheet.merged = [(range(*area[:2]), range(*area[2:])) for area in source.merged_cells]

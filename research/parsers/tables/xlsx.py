@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from zipfile import ZipFile
 
@@ -12,6 +13,7 @@ from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet import _reader
+from openpyxl.xml.functions import fromstring
 
 from research.parsers.office import Run, join_runs, with_link
 from research.parsers.protocol import ParsedDocument
@@ -62,6 +64,11 @@ def _sheets(book: Any, archive: ZipFile) -> Iterator[Sheet]:
             fragment = f"#{link.location}" if link.location else ""
             sheet.link(_area(link.ref), targets.get(link.id, "") + fragment)
         for each in related:
+            if each.Type.endswith("/table") and each.Target in archive.namelist():
+                table = fromstring(archive.read(each.Target))
+                rows, columns = _area(table.get("ref"))
+                if table.get("headerRowCount") != "0":
+                    sheet.emphasised.update((rows.start, column) for column in columns)
             is_drawing = each.Type.endswith("/drawing") and each.Target in archive.namelist()
             if each.Type.endswith("/comments") or (
                 is_drawing and b"Anchor" in archive.read(each.Target)
@@ -87,7 +94,11 @@ def _read_cell(sheet: Sheet, source: Any, cell: dict[str, Any], is_uncalculated:
         sheet.warn("uncalculated_formulas", place)
     elif value is not None:
         link = _LINK_FORMULA.match(formula or "")
-        text = _text(ReadOnlyCell(source, **cell), source.parent.epoch)
+        styled = ReadOnlyCell(source, **cell)
+        text = _text(styled, source.parent.epoch)
+        with suppress(IndexError):  # Some programs write no styles.
+            if place[0] < 2 and styled.font.bold:
+                sheet.emphasised.add(place)
         sheet.put(*place, with_link(text, link[1] if link else ""))
 
 

@@ -257,11 +257,19 @@ def test_an_interrupted_deletion_leaves_nothing_half_visible(tenant, base, monke
     assert {row.term for row in tenant.rows(Posting)} == ({"share", "small"} if others else set())
 
 
+def test_relative_links_are_resolved_against_the_address_after_a_redirect(tenant, base, pages):
+    pages.pages["/help"] = status(301, Location="/help/")
+    pages.pages["/help/"] = status(200, b"<a href=form>Refunds</a>", Content_Type="text/html")
+    tenant.add_document(base, url=f"{pages.address}/help")
+    tenant.work()
+    assert tenant.search(base, "refunds")[0]["text"] == f"Refunds ({pages.address}/help/form)"
+
+
 def test_stuck_indexing_does_not_delay_chat(tenant, base, pages):
     gate = Gate()
-    pages.pages["/slow"] = lambda exchange: gate(exchange) or exchange.reply(200, b"slow")
-    for _ in range(8):
-        tenant.add_document(base, url=f"{pages.address}/slow")
+    for path in (f"/slow{number}" for number in range(8)):
+        pages.pages[path] = lambda exchange: gate(exchange) or exchange.reply(200, b"slow")
+        tenant.add_document(base, url=pages.address + path)
     queues = [tenant._broker.llen(queue_name(tenant.slug, name)) for name in ("", "indexing")]
     assert queues == [0, 8]
     tenant.start_work()

@@ -205,3 +205,12 @@ def test_footers_are_read_and_unread_parts_are_reported():
         "pictures",
         "embedded_objects",
     ]
+
+
+def test_a_caption_above_a_table_is_its_heading():
+    styles = '<w:style w:styleId="C"><w:name w:val="caption"/></w:style>'
+    caption = f'<w:p><w:pPr><w:pStyle w:val="C"/></w:pPr>{r("Winter")}</w:p>'
+    cells = f"<w:tc><w:p>{r('Room')}</w:p></w:tc><w:tc><w:p>{r('40')}</w:p></w:tc>"
+    body = f"{caption}<w:tbl><w:tr>{cells}</w:tr></w:tbl><w:p>{r('Book early.')}</w:p>"
+    sections = read("a.docx", word(body, styles=styles)).sections
+    assert sections == [Section("Room | 40", "Winter"), Section("Book early.")]

@@ -105,3 +105,24 @@ def test_the_first_heading_replaces_a_placeholder_title():
 
 def test_the_fetch_tool_does_not_join_numbers_either():
     assert readable_text("<s>50</s>40 and 10<sup>6</sup>", URL, 99) == "40 and 10^6"
+
+
+def test_the_fetch_tool_leaves_out_what_a_visitor_cannot_see():
+    page = """<style>.old, b#was { text-decoration: line-through } .off, .menu { display: none }
+        @media print { .screen { display: none } } li:hover .menu { display: block }</style>
+        <p>Fee <i class="x old">50</i><b id=was>45</b>
+        <i style="text-decoration: line-through">44</i>40
+        <p hidden>A<p class=off><a href=/b>B</a><div style="display: none"><div>C</div>D</div>
+        <ul class=menu><li hidden>E<li class=screen>Menu</ul>
+        <a href=#more>More</a><div id=more hidden>Opened</div>
+        <div class=faq-answer hidden>Yes</div>"""
+    assert readable_text(page, URL, 999) == "Fee 40\n- Menu\nMore\nOpened\nYes"
+
+
+def test_every_passage_of_a_table_has_its_caption():
+    rows = "".join(f"<tr><td>Room {number}<td>{number}" for number in range(60))
+    table = f"<table><caption>Winter</caption><tr><th>Room<th>Price{rows}</table>"
+    for after, last in [("", []), ("<p>Book early.", ["Prices"])]:
+        page = f"<h1>Prices</h1>{table}{after}".encode()
+        passages = chunk_document("a.html", page, "", "en", "", "").passages
+        assert [each.heading for each in passages] == ["Prices > Winter"] * 4 + last

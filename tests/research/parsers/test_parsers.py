@@ -140,8 +140,7 @@ def test_a_page_keeps_its_content_and_loses_its_navigation():
         (
             "<table><caption>Hours</caption><tr><th>Day<th>From<th>To"
             "<tr><td rowspan=2>Mon<td>9<td>12<tr><td>14<td>17<tr><td colspan=2>Sun<td>0</table>",
-            "Hours\n\nDay: Mon\nFrom: 9\nTo: 12\n\nDay: Mon\nFrom: 14\nTo: 17\n\n"
-            "Day: Sun\nFrom: Sun\nTo: 0",
+            "Day: Mon\nFrom: 9\nTo: 12\n\nDay: Mon\nFrom: 14\nTo: 17\n\nDay: Sun\nFrom: Sun\nTo: 0",
         ),
         ("<p> One <br> two<br><br>three<br></p>", "One\ntwo\n\nthree"),
         ("<ul><li><div class=icon></div>One<li></ul>After", "- One\n\nAfter"),
@@ -249,7 +248,7 @@ def test_pages_and_unpacked_size_are_limited(monkeypatch):
     monkeypatch.setattr("research.parsers.pdf.MAX_PAGES", 2)
     with pytest.raises(Unreadable, match="more than 2 pages"):
         read("a.pdf", pdf("a", "b", "c"))
-    monkeypatch.setattr("research.parsers.docx.MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("research.parsers.office.MAX_UNPACKED_BYTES", 1 << 20)
     bomb = io.BytesIO()
     with ZipFile(bomb, "w", ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", bytes(2 << 20))

@@ -2,6 +2,7 @@ import pytest
 import typst
 
 from research.parsers.formats import read
+from research.parsers.pdf.geometry import Style, Word
 from research.parsers.protocol import Unreadable
 from tests.support.data.documents import pdf
 from tests.support.data.pdfs import PICTURE, drawn_pdf, text_at
@@ -219,3 +220,11 @@ def test_invisible_text_and_text_off_the_page_are_left_out():
 
 def test_a_placeholder_is_not_a_title():
     assert read("a.pdf", pdf("Text", title="untitled")).title == ""
+
+
+def test_a_scan_is_named_if_ocr_reads_only_its_printed_footer(monkeypatch):
+    footer = Word("Office", 40, 100, Style(30, 12, is_invisible=True))
+    monkeypatch.setattr("research.parsers.pdf.ocr.is_installed", lambda: True)
+    monkeypatch.setattr("research.parsers.pdf.ocr.recognise", lambda *_: ([footer], True))
+    content = drawn_pdf(PICTURE + text_at(50, 30, "Office"))
+    assert warnings_of(content) == [("scanned_pages", "OCR could not read all the text on page 1.")]

@@ -21,7 +21,8 @@ def test_slides_are_read_as_they_are_shown():
     group = first.shapes.add_group_shape()
     for left, top, text in [(500, 0, "Pro"), (0, 110, "10"), (500, 110, "20"), (0, 0, "Basic")]:
         group.shapes.add_textbox(left, top, 100, 100).text = text
-    frame = first.notes_slide.notes_text_frame
+    first.notes_slide.notes_text_frame.text = "We can go down to 7."
+    frame = first.shapes.add_textbox(0, 9000, 600, 100).text_frame
     for text, style in [("50", {"strike": "sngStrike"}), ("10", {}), ("6", {"baseline": "30000"})]:
         run = frame.paragraphs[0].add_run()
         run.text = text
@@ -43,13 +44,14 @@ def test_slides_are_read_as_they_are_shown():
     deck.save(file := io.BytesIO())
 
     document = read("", file.getvalue())
-    notes = "Notes: 10^6\nApply (https://example.com/form)"
+    styled = "10^6\nApply (https://example.com/form)"
     assert document.title == "Plans"
     assert document.sections == [
-        Section(f"Basic\n\n10\n\nPro\n\n20\n\n{notes}", "Slide 1: Plans"),
+        Section(f"Basic\n\n10\n\nPro\n\n20\n\n{styled}", "Slide 1: Plans"),
         Section("Plan: Pro\nPrice: 20\n\nPlan: Pro\nPrice: 30\n\nNorth\nShare: 25%", "Slide 3"),
     ]
-    assert [each.message.rpartition(": ")[2] for each in document.warnings] == ["slide 3."]
+    places = {each.code: each.message.rpartition(": ")[2] for each in document.warnings}
+    assert places == {"unread_objects": "slide 3.", "speaker_notes": "slide 1."}
 
 
 @pytest.mark.parametrize(("content", "cause"), [(OLE_SIGNATURE, "encrypted"), (b"PK", "damaged")])

@@ -12,6 +12,7 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import WINDOWS_EPOCH
+from openpyxl.worksheet.table import Table
 
 from research.parsers.extensions import OLE_SIGNATURE
 from research.parsers.formats import read
@@ -188,3 +189,16 @@ def test_the_error_for_an_unreadable_spreadsheet_names_the_cause(monkeypatch):
     ]:
         with pytest.raises(Unreadable, match=cause):
             read(name, content)
+
+
+def test_a_bold_first_row_or_a_declared_table_settles_a_doubtful_header():
+    book = Workbook()
+    for sheet in (book.active, book.create_sheet(), book.create_sheet()):
+        sheet.append(["English", "German"])
+        sheet.append(["Hello", "Hallo"])
+    for cell in book.worksheets[0][1]:
+        cell.font = Font(bold=True)
+    book.worksheets[1].add_table(Table(displayName="Words", ref="A1:B2"))
+    labelled, plain = "English: Hello\nGerman: Hallo", "English | German\n\nHello | Hallo"
+    texts = [each.text for each in read("a.xlsx", saved(book)).sections]
+    assert texts == [labelled, labelled, plain]

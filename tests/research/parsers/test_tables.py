@@ -65,6 +65,18 @@ TABLES = {
     ),
     "no header, an empty cell": ("Oak,Red,\nElm,Tan,4", ["Oak | Red", "Elm | Tan | 4"]),
     "questions": ("Question,Answer\nWhen?,On Mondays.", ["Question: When?;Answer: On Mondays."]),
+    "Q and A": ("Q,A\nWhen?,On Mondays.", ["Q: When?;A: On Mondays."]),
+    "only text": ("Problem,Solution\nSlow,Restart", ["Problem: Slow;Solution: Restart"]),
+    "a plan named Free": ("Feature,Free,Pro\nUsers,1,10", ["Feature: Users;Free: 1;Pro: 10"]),
+    "a code as a label": ("id,ISO3166,price\n1,DE,5", ["id: 1;ISO3166: DE;price: 5"]),
+    "opening hours": (
+        "Monday,Closed\nTuesday,9-17\nFriday,9-17\nSunday,9-12",
+        ["Monday | Closed", "Tuesday | 9-17", "Friday | 9-17", "Sunday | 9-12"],
+    ),
+    "no header, a word among prices": (
+        "Oak,ask us\nElm,10\nAsh,20\nFir,30",
+        ["Oak | ask us", "Elm | 10", "Ash | 20", "Fir | 30"],
+    ),
     "label and value": ("Name,Oak\nAge,31\nFloor,2", ["Name | Oak", "Age | 31", "Floor | 2"]),
     "label and value twice": (
         "Name,Oak,Team,Sales\nAge,31,Floor,2",
@@ -141,3 +153,12 @@ def test_plain_rows_repeat_a_first_row_that_could_be_their_header():
     rows = "".join(f"\nTree number {n},Shade of red {n},Slope facing {n}" for n in range(50))
     texts = passages("a.csv", f"Species,Autumn foliage,Best habitat{rows}")
     assert all(each.startswith("Species | Autumn foliage | Best habitat\n\nTree") for each in texts)
+    for first, row in [("Product,250 g,500 g", "Blend {0},{0},9"), ("Ours,Theirs", "A {0},B {0}")]:
+        texts = passages("a.csv", "\n".join([first, *map(row.format, range(80))]))
+        assert all(each.startswith(first.replace(",", " | ")) for each in texts)
+
+
+def test_a_quotation_mark_that_is_never_closed_gets_a_warning():
+    [warning] = read("a.csv", b'Item,Size\nMonitor,"27 inch\nMouse,small').warnings
+    assert "line 2 is never closed" in warning.message
+    assert not read("a.csv", b'Item,Size\nMonitor,"27\ninch"').warnings
