@@ -11,9 +11,11 @@ from uuid import UUID
 from django.conf import settings
 from django.core.files.uploadedfile import UploadedFile
 from django.db.models import Q, Sum
+from yarl import URL
 
 from chat.usage.quotas import admit_bytes
 from research.knowledge.chunking import ChunkedDocument
+from research.knowledge.kept_vectors import find_moves, move_vectors
 from research.knowledge.keyword_index import (
     add_entries,
     blocks_of,
@@ -21,6 +23,7 @@ from research.knowledge.keyword_index import (
     remove_entries,
 )
 from research.models import (
+    INDEX_VERSION,
     MAX_NAME_LENGTH,
     MAX_TITLE_LENGTH,
     Document,
@@ -28,6 +31,7 @@ from research.models import (
     Passage,
     Piece,
 )
+from research.models.knowledge import MAX_URL_LENGTH
 from research.page_urls import url_key
 from research.parsers.protocol import Section
 from tenants import audit
@@ -105,6 +109,8 @@ def save_document(
         document = lock_document(document.id)
     if (url or file) and not is_sync:
         document.is_crawled = False
+    if file:
+        document.redirect_url = ""
     if url:
         document.url, document.name, document.url_key = url, "", url_key(url)
         document.stage = Document.Stage.READ if file else Document.Stage.FETCH
@@ -169,8 +175,11 @@ def record_redirect(document: Document, final_url: str) -> None:
                 raise DuplicateURL(
                     f"The URL redirects to a page that the knowledge base already has: “{other}”."
                 )
-    document.redirect_key = key
-    save(document, "redirect_key")
+    # A redirect's query can hold an access token, and links do not depend on it.
+    address = str(URL(final_url).with_user(None).with_query(None).with_fragment(None))
+    is_kept = final_url != document.url and len(address) <= MAX_URL_LENGTH
+    document.redirect_key, document.redirect_url = key, address if is_kept else ""
+    save(document, "redirect_key", "redirect_url")
 
 
 def _stored_name(file: File) -> str:
@@ -269,6 +278,8 @@ def replace_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocume
     add_passages(document, first, cut.passages)
     add_entries(base, first, cut.entries)
     swap_passages(base, document, cut)
+    for moves in find_moves(document):
+        move_vectors(base, moves)
     remove_hidden_passages(base, document)
 
 
@@ -306,7 +317,9 @@ def swap_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocument)
     document.first_number = document.hidden_first_number
     document.passage_count, document.term_count = document.hidden_count, cut.term_count
     document.warnings, document.language = [asdict(each) for each in cut.warnings], cut.language
-    save(document, "title", "first_number", "passage_count", "term_count", "warnings", "language")
+    document.index_version = INDEX_VERSION
+    numbers = "first_number", "passage_count", "term_count"
+    save(document, "title", *numbers, "warnings", "language", "index_version")
     set_hidden_numbers(document, old)
 
 

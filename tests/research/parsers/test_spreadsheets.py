@@ -1,6 +1,7 @@
 """Tests of the spreadsheet parsers."""
 
 import io
+import re
 import struct
 from datetime import date
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -11,6 +12,7 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import WINDOWS_EPOCH
+from openpyxl.worksheet.table import Table
 
 from research.parsers.extensions import OLE_SIGNATURE
 from research.parsers.formats import read
@@ -108,6 +110,19 @@ def test_tables_that_stand_side_by_side_are_read_apart():
     assert read("a.xlsx", saved(book)).sections[0].text == expected
 
 
+def test_a_strict_workbook_is_read_with_its_formats():
+    book = Workbook(iso_dates=True)
+    book.active.append([184, date(2026, 3, 1)])
+    book.active["A1"].number_format = "00000"
+    usual = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006"
+    with ZipFile(io.BytesIO(saved(book))) as archive:
+        members = {
+            name: re.sub(usual, rb"purl.oclc.org/ooxml/\1", archive.read(name))
+            for name in archive.namelist()
+        }
+    assert read("a.xlsx", zipped(members)).sections[0].text == "00184 | 2026-03-01"
+
+
 def test_distant_cells_cost_nothing_and_invalid_styles_get_a_warning():
     book = Workbook()
     book.active["A1"], book.active["XFD1048576"] = "First", 2
@@ -174,3 +189,16 @@ def test_the_error_for_an_unreadable_spreadsheet_names_the_cause(monkeypatch):
     ]:
         with pytest.raises(Unreadable, match=cause):
             read(name, content)
+
+
+def test_a_bold_first_row_or_a_declared_table_settles_a_doubtful_header():
+    book = Workbook()
+    for sheet in (book.active, book.create_sheet(), book.create_sheet()):
+        sheet.append(["English", "German"])
+        sheet.append(["Hello", "Hallo"])
+    for cell in book.worksheets[0][1]:
+        cell.font = Font(bold=True)
+    book.worksheets[1].add_table(Table(displayName="Words", ref="A1:B2"))
+    labelled, plain = "English: Hello\nGerman: Hallo", "English | German\n\nHello | Hallo"
+    texts = [each.text for each in read("a.xlsx", saved(book)).sections]
+    assert texts == [labelled, labelled, plain]
