@@ -43,7 +43,7 @@ class ApiKeyServerSerializer(TenantSerializer):
 class ProviderSerializer(ApiKeyServerSerializer):
     class Meta(ApiKeyServerSerializer.Meta):
         model = Provider
-        fields = [*ApiKeyServerSerializer.Meta.fields, "profile", "timeout_seconds"]
+        fields = [*ApiKeyServerSerializer.Meta.fields, "profile", "timeout_seconds", "prices"]
 
 
 @extend_schema_serializer(component_name="Provider")

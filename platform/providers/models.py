@@ -1,9 +1,12 @@
 """The Provider model."""
 
+from typing import Any
+
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 
+from providers.prices import validate_prices
 from providers.profiles import RESOURCE_PLACEHOLDER, profile_choices
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField
@@ -53,6 +56,14 @@ class Provider(TenantModel):
         default=60,
         validators=[MinValueValidator(1), MaxValueValidator(600)],
         help_text="The request fails if the model sends nothing for this many seconds.",
+    )
+    prices: "models.JSONField[Any]" = models.JSONField(
+        default=dict,
+        db_default={},
+        blank=True,
+        validators=[validate_prices],
+        help_text="Prices that replace the built-in ones, as {MODEL: {input, output}}, in dollars "
+        "for a million tokens. cache_read, cache_write and audio_minute are optional.",
     )
     operator_url = models.CharField(max_length=MAX_URL_LENGTH, blank=True, editable=False)
     """The URL that the operator gave on the command line.
