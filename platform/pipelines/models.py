@@ -14,6 +14,7 @@ from pipelines.runners import RUNNERS, runner_choices
 from pipelines.stages import validate_stages
 from providers.models import Provider
 from providers.protocol import RESERVED_BODY_KEYS
+from providers.transport.grants import describe_refused_keys, refused_body_keys
 from tenants.configuration import InUse
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField, LazyEncryptedDictField
@@ -372,6 +373,7 @@ class Pipeline(TenantModel):
             validate_extra_body(self.extra_body)
         except ValidationError as error:
             problems["extra_body"] = error
+        problems = self._shared_provider_problems() | problems
         if isinstance(self.temperature, float) and math.isnan(self.temperature):
             problems["temperature"] = "The temperature must be a number from 0 to 2."
         if (self.max_reply_tokens or 0) >= (self.context_tokens or math.inf):
@@ -382,6 +384,19 @@ class Pipeline(TenantModel):
             raise ValidationError(problems)
         if self.webhook_url and not self.signing_secret:
             self.signing_secret = self.new_signing_secret = new_signing_secret()
+
+    def _shared_provider_problems(self) -> dict[str, str]:
+        problems = {}
+        for name, provider in [
+            ("model", self.provider),
+            ("transcription_model", self.transcription_provider),
+        ]:
+            if provider and (model := getattr(self, name)):
+                problems[name] = provider.problem_with_model(model)
+        keys = self.extra_body if isinstance(self.extra_body, dict) else ()
+        if self.provider and (refused := refused_body_keys(self.provider, keys)):
+            problems["extra_body"] = describe_refused_keys(self.provider, refused)
+        return {name: problem for name, problem in problems.items() if problem}
 
     def _transcription_problems(self) -> dict[str, str]:
         provider = self.transcription_provider
@@ -408,6 +423,11 @@ class Fallback(TenantModel):
 
     def __str__(self) -> str:
         return f"{self.model}, for {self.pipeline}"
+
+    def clean(self) -> None:
+        provider = getattr(self, "provider", None)  # A form may have left it out.
+        if provider and self.model and (problem := provider.problem_with_model(self.model)):
+            raise ValidationError({"model": problem})
 
 
 class DisabledStage(TenantModel):

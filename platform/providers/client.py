@@ -24,6 +24,7 @@ from providers.protocol import (
     Usage,
 )
 from providers.transport import http_client
+from providers.transport.grants import authorize, authorize_request
 from tenants.lib.text import sanitize_for_postgres, sanitize_json_for_postgres
 
 TEST_SECONDS = 20
@@ -35,7 +36,7 @@ TOKENS_PER_IMAGE = 1000
 
 async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
     """Stream a complete answer, sanitized for PostgreSQL, or raise `ModelError`."""
-    request = replace(request, turns=repair_turns(request.turns))
+    request = replace(authorize_request(request), turns=repair_turns(request.turns))
     starts_in_thought = known_quirks(request).starts_in_thought
     tags, held, written = ThinkTagParser(starts_in_thought=starts_in_thought), "", 0
     async with aclosing(stream_negotiated(request)) as events:
@@ -71,6 +72,13 @@ async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
 
 
 async def list_models(provider: Provider) -> list[str]:
+    """List the server's models, or the allowed ones of a shared provider."""
+    if provider.grant:
+        return sorted(provider.grant.allowed_models)
+    return await _fetch_models(authorize(provider, ""))
+
+
+async def _fetch_models(provider: Provider) -> list[str]:
     try:
         async with asyncio.timeout(TEST_SECONDS):
             return list(await PROTOCOLS[provider.kind].list_models(provider))
@@ -107,8 +115,11 @@ async def check_provider(provider: Provider, model: str = "") -> ConnectionCheck
 async def _check_model_list(provider: Provider) -> ConnectionCheck:
     """List the models. If the list needs no key, also check the key with the first model."""
     names = await list_models(provider)
+    server = authorize(provider, names[0] if names else "")
+    if provider.is_shared:
+        await _fetch_models(server)
     message = f"The server answers. Models listed: {len(names)}."
-    if provider.api_key and names and await _lists_models_without_key(provider):
+    if server.api_key and names and await _lists_models_without_key(server):
         check = await check_provider(provider, names[0])
         if check.error_code == "model_unauthorized":
             return check
@@ -121,7 +132,7 @@ async def _lists_models_without_key(provider: Provider) -> bool:
     anonymous = copy.copy(provider)
     anonymous.api_key = ""
     try:
-        return bool(await list_models(anonymous))
+        return bool(await _fetch_models(anonymous))
     except ModelError:
         return False
 

@@ -6,12 +6,14 @@ import math
 from providers.models import Provider
 from providers.openai import headers_for
 from providers.transport import http_client
+from providers.transport.grants import authorize
 
 MAX_REPLY_BYTES = 16 * 2**20
 
 
 async def embed(provider: Provider, model: str, texts: list[str]) -> list[list[float]]:
     """Return one unit vector per text, all with the same dimensions, or raise `ModelError`."""
+    provider = authorize(provider, model)
     body = {"model": model, "input": texts, "encoding_format": "float"}
     reply = await http_client.fetch(
         provider, "POST", "/embeddings", MAX_REPLY_BYTES, headers=headers_for(provider), json=body

@@ -98,7 +98,8 @@ def remember_quirks(request: Request, quirks: Quirks) -> None:
 
 def _cache_key(request: Request) -> Hashable:
     provider = request.provider
-    return provider.id, provider.base_url, provider.kind, provider.profile, request.model
+    base_url = (provider.grant or provider).base_url
+    return provider.id, base_url, provider.kind, provider.profile, request.model
 
 
 async def stream_negotiated(request: Request) -> AsyncGenerator[ModelEvent, None]:

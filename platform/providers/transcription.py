@@ -11,6 +11,7 @@ from providers.models import Provider
 from providers.openai import headers_for
 from providers.protocol import ModelError
 from providers.transport import http_client
+from providers.transport.grants import authorize
 from tenants.lib.retry import backoff_seconds
 from tenants.lib.text import sanitize_for_postgres
 
@@ -28,6 +29,7 @@ def audio_extension(content: bytes) -> str:
 
 async def transcribe(provider: Provider, model: str, content: bytes, extension: str) -> str:
     """Return the words of a recording, or raise `ModelError`. Temporary errors are retried."""
+    provider = authorize(provider, model)
     for tries in range(1, MAX_TRIES):
         try:
             return await _transcribe_once(provider, model, content, extension)

@@ -88,6 +88,8 @@ class KnowledgeBase(TenantModel):
             raise ValidationError(
                 {"embedding_model": "Enter the name of the provider's embedding model."}
             )
+        if provider and (problem := provider.problem_with_model(self.embedding_model)):
+            raise ValidationError({"embedding_model": problem})
         if self.embedding_model and not provider:
             check_local_model(self.embedding_model, self.language)
 

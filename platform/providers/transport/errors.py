@@ -65,6 +65,14 @@ _WINDOW = re.compile(r"maximum context length is (\d{1,9})")
 _REPLY_LIMIT = re.compile(r"(\d{1,9}) (?:output tokens|in the completion)")
 # Validation errors quote the request, whose words must not decide the kind of the error.
 _QUOTED_INPUT = re.compile(r"""(?:, ?|\{)['"]input['"]: .*|input_value=.*""", re.DOTALL)
+_SUMMARIES: dict[Cause | str | None, str] = {
+    Cause.NO_VISION: "The model takes no images.",
+    Cause.IMAGE: "It refused an image.",
+    CONTEXT_OVERFLOW: "The request is too long for the model.",
+    "model_unauthorized": "It refused the operator's key.",
+    "model_rate_limited": "A rate limit or a quota was reached.",
+    "model_refused": "It refused the request.",
+}
 
 
 class _ErrorBody:
@@ -78,8 +86,13 @@ class _ErrorBody:
         with suppress(ValueError, RecursionError):
             self.message = self._message_in(json.loads(self.text), _MAX_DEPTH)
 
-    def detail(self, provider: Provider) -> str:
+    def detail(self, provider: Provider, status: int = 500) -> str:
         """Return the cause to show: without the key, and on one line."""
+        if provider.is_shared:
+            # A server may quote a part of the key, or name the operator's account and models.
+            error = self.to_error(status, "")
+            summary = _SUMMARIES.get(error.cause) or _SUMMARIES.get(error.code, "It failed.")
+            return f"{summary} Only the operator can see a shared provider's own error text."
         text = self.message or self.text
         if provider.api_key:
             text = text.replace(provider.api_key, "[key]")
@@ -132,7 +145,7 @@ def response_error(
 ) -> ModelError:
     """Return the error for a response whose status is not 200."""
     parsed = _ErrorBody(body)
-    message = f"The model's server answered {status}: {parsed.detail(provider)}"
+    message = f"The model's server answered {status}: {parsed.detail(provider, status)}"
     return parsed.to_error(status, message, retry_after)
 
 
@@ -160,7 +173,7 @@ def _error_after_200(parsed: _ErrorBody, provider: Provider) -> ModelError:
     status = next((int(code) for code in parsed.codes if re.fullmatch(r"4[0-9][0-9]", code)), 500)
     if status == 500 and {"invalid_request_error", "invalid_prompt"} & set(parsed.codes):
         status = 400
-    return parsed.to_error(status, f"The model failed: {parsed.detail(provider)}")
+    return parsed.to_error(status, f"The model failed: {parsed.detail(provider, status)}")
 
 
 def _classify(status: int, text: str) -> tuple[str, Cause | None]:
