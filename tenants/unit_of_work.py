@@ -1,7 +1,7 @@
 """The unit of work: a transaction bound to one workspace, and the only way to access its rows."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -75,6 +75,8 @@ class UnitOfWork:
     """Hooks that run after the connection has returned to the pool, so they may use the network."""
     webhook_events: Collection[str] = ()
     """The types of event that the workspace's enabled webhooks subscribe to."""
+    before_commit: dict[Hashable, Callable[[], object]] = field(default_factory=dict)
+    """Hooks that run last in the outermost transaction, even if their savepoint was rolled back."""
 
     @property
     def suspended(self) -> bool:
@@ -145,9 +147,13 @@ def unit_of_work(
         if exclusive and not even_if_unfinished:
             require_complete(unit.state)
         unit.actor = actor or (outer or unit).actor
+        unit.before_commit = (outer or unit).before_commit
         _this_thread.unit = unit
         try:
             yield unit
+            if outer is None and not connection.needs_rollback:
+                for last_step in list(unit.before_commit.values()):
+                    last_step()
         finally:
             _this_thread.unit = outer
 

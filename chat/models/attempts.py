@@ -37,6 +37,11 @@ class Attempt(LeasedWork):
 
     session = TenantForeignKey(Session, related_name="attempts")
     pipeline = TenantForeignKey(Pipeline, models.SET_NULL, null=True, related_name="+")
+    pipeline_revision = models.PositiveIntegerField(
+        null=True,
+        help_text="The number of the pipeline's revision that the attempt ran, or last resumed "
+        "with. It is null until the attempt starts.",
+    )
     turn = models.PositiveBigIntegerField()
     """The attempt's order in its session.
 

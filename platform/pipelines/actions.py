@@ -7,7 +7,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 
 from pipelines.models import Pipeline
 from pipelines.stages import settings_without_defaults
-from tenants.configuration import save_configuration
+from tenants.configuration import replace_list, save_configuration
 from tenants.lib.text import sanitize_json_for_postgres
 
 
@@ -17,10 +17,13 @@ def save_pipeline(
     """Save a pipeline, and keep the settings of each stage that it no longer has.
 
     `disabled_settings` has newer settings for such stages, by name. They are validated only when
-    their stage is switched on again.
+    their stage is switched on again. The revision is recorded when the unit of work commits.
     """
     stored = Pipeline.objects.filter(id=pipeline.id).values_list("stages", flat=True).first() or []
     save_configuration(pipeline)
+    if pipeline.unsaved_fallbacks is not None:
+        replace_list(pipeline, "fallbacks", pipeline.unsaved_fallbacks)
+        pipeline.unsaved_fallbacks = None
     latest = {entry["name"]: entry for entry in stored} | (disabled_settings or {})
     enabled = {entry["name"] for entry in pipeline.stages}
     pipeline.disabled_stages.filter(name__in=enabled | latest.keys()).delete()

@@ -10,6 +10,7 @@ class PipelinesConfig(AppConfig):
 
     def ready(self) -> None:
         from pipelines import dependants  # noqa: F401
+        from pipelines.revisions import recording  # noqa: F401
         from pipelines.runners import RUNNERS
         from pipelines.stages import STAGES
 

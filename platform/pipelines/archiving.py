@@ -6,6 +6,9 @@ from django.core.exceptions import ValidationError
 
 from pipelines.models import Pipeline, time_zone_names
 from pipelines.office_hours import validate_office_hours
+from pipelines.revisions.models import PipelineRevision
+from pipelines.revisions.recording import record_revision
+from pipelines.revisions.settings import upgrade_settings
 from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
 from tenants.errors import Invalid
@@ -31,6 +34,21 @@ class Pipelines(Table, of=Pipeline):
         """
         names = [_name_in_api(name, row["runner"]) for name in withheld if name != "signing_secret"]
         return super().to_do(row, names)
+
+
+class PipelineRevisions(Table, of=PipelineRevision):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        try:
+            upgrade_settings(row["settings"])
+        except ValidationError:
+            raise DamagedArchive("a revision's settings are not valid.") from None
+        if not isinstance(row["names"], dict):
+            raise DamagedArchive("a revision's names are not valid.")
+
+    def after_import(self) -> None:
+        """Give a first revision to each pipeline of an archive that predates revisions."""
+        for pipeline in Pipeline.objects.filter(revisions__isnull=True):
+            record_revision(pipeline)
 
 
 def _name_in_api(secret: str, current_runner: str) -> str:

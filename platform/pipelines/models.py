@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
@@ -324,6 +325,12 @@ class Pipeline(TenantModel):
     webhook_url = EncryptedTextField("webhook URL", blank=True, validators=[validate_public_url])
     signing_secret = EncryptedTextField(blank=True, editable=False)
 
+    revision = models.PositiveIntegerField(
+        default=0, db_default=0, editable=False, help_text="The number of the latest revision."
+    )
+
+    unsaved_fallbacks: "list[Fallback] | None" = None
+    """If set, these replace the stored fallbacks, and `save_pipeline()` stores them."""
     new_signing_secret = ""
     """Set only when `clean()` has just generated a secret, so that the secret is shown once."""
 
@@ -455,7 +462,9 @@ def editable_field_names() -> list[str]:
 
 def models_with_fallbacks(pipeline: Pipeline) -> list[tuple[Provider, str]]:
     """Return the pipeline's model and then its fallbacks, as (provider, model name) pairs."""
-    fallbacks = pipeline.fallbacks.select_related("provider") if pipeline.has_fallbacks else ()
+    fallbacks: Iterable[Fallback] | None = pipeline.unsaved_fallbacks
+    if fallbacks is None:
+        fallbacks = pipeline.fallbacks.select_related("provider") if pipeline.has_fallbacks else ()
     return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
 
 

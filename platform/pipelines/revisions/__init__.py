@@ -1,0 +1,1 @@
+"""The history of each pipeline: recording, comparing and restoring its revisions."""
