@@ -29,6 +29,7 @@ usage: manyroom COMMAND [--help]
   workspace        create, manage, export, import and delete workspaces
   knowledge        fill a knowledge base from a folder
   cell             list the cells, or drain one
+  provider         define a model provider once, and grant it to workspaces
   operator_key     create a key for the operator API
   rotate_encryption_key
                    re-encrypt every stored secret with a new key
@@ -54,6 +55,7 @@ _ONE_OFF_COMMANDS = {
     "knowledge",
     "migrate",
     "operator_key",
+    "provider",
     "rotate_encryption_key",
     "shell",
     "showmigrations",

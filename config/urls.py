@@ -13,7 +13,7 @@ from config.views.errors import disabled_view
 from config.views.home import home_page
 from config.views.navigation import search_pages
 from pipelines.api import PipelineViewSet
-from providers.api import ProviderViewSet
+from providers.api import ProviderViewSet, SharedProviderViewSet
 from research.api.documents import DocumentViewSet
 from research.api.gaps import KnowledgeGapViewSet
 from research.api.knowledge_bases import KnowledgeBaseViewSet
@@ -47,6 +47,7 @@ api.register("members", MemberViewSet)
 api.register("invitations", InvitationViewSet)
 api.register("audit-log", AuditViewSet)
 api.register("operator/workspaces", WorkspaceViewSet)
+api.register("operator/providers", SharedProviderViewSet)
 api.register("operator/cells", CellViewSet, "cell")
 
 own_workspace = OwnWorkspaceViewSet.as_view({"get": "retrieve", "patch": "partial_update"})

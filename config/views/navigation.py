@@ -76,6 +76,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
         "domain",
         {
             "Workspaces": "tenants.workspace",
+            "Shared providers": "providers.sharedprovider",
             "Cells": ("cells", None),
             "Users": "auth.user",
             "Operator keys": "tenants.operatorkey",

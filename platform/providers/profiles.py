@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 RESOURCE_PLACEHOLDER = "YOUR-RESOURCE"
@@ -105,6 +106,12 @@ PROFILES = {
 
 def profile_choices() -> list[tuple[str, str]]:
     return [(name, profile.label) for name, profile in PROFILES.items()]
+
+
+def with_preset(settings: dict[str, Any]) -> dict[str, Any]:
+    """Give a new provider's settings their profile's `base_url` and `kind`, if they have none."""
+    preset = PROFILES.get(settings.get("profile", ""))
+    return {"base_url": preset.base_url, "kind": preset.kind} | settings if preset else settings
 
 
 def find_profile(name: str, base_url: str) -> Profile:

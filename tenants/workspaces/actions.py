@@ -1,5 +1,6 @@
 """Create and change workspaces, and find the ones that a user can access."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Any
 from uuid import UUID
@@ -11,6 +12,9 @@ from tenants.errors import NotFound
 from tenants.models import ApiKey, Workspace
 from tenants.unit_of_work import unit_of_work
 
+CREATION_HOOKS: list[Callable[[], None]] = []
+"""Functions that other apps register to add rows in a new workspace's first unit of work."""
+
 
 def create_workspace(workspace: Workspace, actor: Actor = COMMAND_LINE) -> str:
     """Store a new workspace, and return the secret of its first API key."""
@@ -18,6 +22,8 @@ def create_workspace(workspace: Workspace, actor: Actor = COMMAND_LINE) -> str:
     workspace.save()
     with unit_of_work(workspace.id, actor=actor):
         audit.record_change(None, workspace)
+        for hook in CREATION_HOOKS:
+            hook()
         return issue_key(ApiKey(name="First key"))
 
 

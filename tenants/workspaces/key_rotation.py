@@ -1,5 +1,9 @@
 """Encrypt every stored secret again with the newest encryption key."""
 
+from django.apps import apps
+from django.db import transaction
+from django.db.models import Model
+
 from tenants.encryption import ENCRYPTED_FIELDS
 from tenants.models import TenantModel, Workspace
 from tenants.queries.compiled import save
@@ -23,8 +27,24 @@ def reencrypt_workspace(workspace: Workspace) -> int:
         return 0
 
 
+def reencrypt_deployment() -> int:
+    """Encrypt the secrets that belong to no workspace again, and return the number of rows."""
+    count = 0
+    for kind in set(apps.get_models()) - set(tenant_models()):
+        if names := _encrypted_names(kind):
+            with transaction.atomic():
+                for row in kind._default_manager.select_for_update():
+                    row.save(update_fields=names)
+                    count += 1
+    return count
+
+
+def _encrypted_names(kind: type[Model]) -> list[str]:
+    return [field.name for field in kind._meta.fields if isinstance(field, ENCRYPTED_FIELDS)]
+
+
 def _reencrypt(workspace: Workspace, kind: type[TenantModel]) -> int:
-    names = [field.name for field in kind._meta.fields if isinstance(field, ENCRYPTED_FIELDS)]
+    names = _encrypted_names(kind)
     rows, count = kind.objects.select_for_update(no_key=True).only(*names).order_by("id"), 0
     remaining = rows
     while names:

@@ -10,6 +10,7 @@ from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
 from chat.models import Session
+from providers.models import SharedProvider
 from research.models import KnowledgeBase
 from tests.support.data.sample_data import TENANT_MODELS
 
@@ -54,6 +55,11 @@ def schema():
     return SchemaGenerator().get_schema(public=True)
 
 
+def shared_provider():
+    """Return a shared provider that is granted to nobody, and has no server."""
+    return SharedProvider.objects.get_or_create(name=MARKUP, allowed_models=[MARKUP])[0]
+
+
 def filled(path, tenant, **others):
     """Fill in a path with the ids of `tenant`. `others` overrides the tenant for a parameter."""
 
@@ -64,6 +70,8 @@ def filled(path, tenant, **others):
         view = resolve("/api/v1" + re.sub("{.*?}", str(owner.workspace.id), path)).func.cls
         owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
         kind = owners.get(match[1]) or view.queryset.model
+        if kind is SharedProvider:
+            return str(shared_provider().id)
         return str(owner.first[kind].id)
 
     return re.sub("{(.*?)}", value, path)

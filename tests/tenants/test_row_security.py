@@ -15,8 +15,9 @@ SHARED_TABLES = {
         "total",
         "formsubmission",
         "endedmembership",
+        "preferences",
     )
-}
+} | {"providers_sharedprovider"}
 
 TENANT_TABLES = """
     SELECT oid FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace

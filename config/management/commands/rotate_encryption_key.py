@@ -11,7 +11,7 @@ from django.core.management import BaseCommand, CommandError
 from config.runtime.data_dir import try_lock
 from tenants.management.errors import as_command_errors
 from tenants.models import Workspace
-from tenants.workspaces.key_rotation import reencrypt_workspace
+from tenants.workspaces.key_rotation import reencrypt_deployment, reencrypt_workspace
 
 
 class Command(BaseCommand):
@@ -46,7 +46,7 @@ class Command(BaseCommand):
                 self.store_keys([new])
 
     def reencrypt(self) -> None:
-        rows = sum(map(reencrypt_workspace, Workspace.objects.all()))
+        rows = sum(map(reencrypt_workspace, Workspace.objects.all())) + reencrypt_deployment()
         self.stdout.write(f"Rewrote the secrets of {rows:,} rows under the newest key.")
 
     def store_keys(self, keys: list[str]) -> None:

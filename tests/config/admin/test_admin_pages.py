@@ -16,7 +16,16 @@ from bots.models import Bot
 from chat.models import Contact, Message
 from research.models import KnowledgeBase
 from tenants.models import OperatorKey, TenantModel
-from tests.config.access_helpers import MARKUP, RANKS, THEIRS, all_routes, browser_of, may, snapshot
+from tests.config.access_helpers import (
+    MARKUP,
+    RANKS,
+    THEIRS,
+    all_routes,
+    browser_of,
+    may,
+    shared_provider,
+    snapshot,
+)
 from tests.support.data.sample_data import populate_workspace
 
 # The first pattern that matches a path gives the lowest rank that may open it.
@@ -24,6 +33,7 @@ PAGE_RULES = [
     (r"/admin/(login/|logout/|password_change/.*|time-zone/|jsi18n/|search/|)", "nobody"),
     (r"/admin/tenants/workspace/.*/enter/", "viewer"),
     (r"/admin/cells/.*", "deployment"),
+    (r"/admin/providers/sharedprovider/.*", "deployment"),
     (r"/admin/try/.*", None),  # This view accepts only POST.
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),
@@ -98,6 +108,7 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
     ours, theirs = pair
     browser, before = browser_of(ours, rank), snapshot(theirs)
     OperatorKey.objects.get_or_create(name=MARKUP)
+    shared_provider()
     warm_up(browser)
     queries = {}
     for route in admin_routes():
