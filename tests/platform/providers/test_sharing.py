@@ -88,7 +88,7 @@ def test_a_workspace_uses_it_but_cannot_read_or_change_it(
     assert browser.post(url, twin).status_code == 403
     model.script.append(model_error(401, f"Wrong key ...{model.key[-6:]}. It may use: unlisted"))
     failed = last_attempt(tenant, session)
-    assert failed["error"]["code"] == "model_unauthorized"
+    assert failed["error_code"] == "model_unauthorized"
     seen = browser.get(url).text + str([failed, row, tenant.all("/audit-log")])
     assert "m, small" in seen and "provider.granted" in seen
     assert not any(secret in seen for secret in (model.key[-6:], model.address, "unlisted"))
@@ -151,7 +151,7 @@ def test_taking_it_away_names_the_dependants_and_deletes_nothing(shared, control
         (use,) = control.refusal(409, method, path, body)["dependants"]
         assert (use["workspace"], use["type"]) == (tenant.slug, "pipeline")
         assert control.request(method, f"{path}?force=true", body).status_code < 300
-        assert last_attempt(tenant, session)["error"]["code"] == code
+        assert last_attempt(tenant, session)["error_code"] == code
     assert len(model.exchanges) == 3
     assert [each["allowed_models"] for each in tenant.all("/providers")] == [[]]
 
@@ -170,7 +170,7 @@ def test_an_archive_has_no_key_and_grants_nothing(shared, tenant, model, tmp_pat
 
     imported = archives.import_as_tenant(file, tenant.slug)
     assert "Grant the shared provider" in imported.to_do
-    assert last_attempt(imported, session)["error"]["code"] == "provider_not_granted"
+    assert last_attempt(imported, session)["error_code"] == "provider_not_granted"
     command("provider", "grant", tenant.house_name, tenant.slug)
     assert (imported.ask(session), imported.all("/providers")[0]["base_url"]) == ("Re: hi", "")
 
