@@ -11,7 +11,7 @@ from providers.protocol import CONTEXT_OVERFLOW, Cause
 from providers.transport import errors
 from tests.support.vendors import VENDORS
 
-PROVIDER = SimpleNamespace(api_key="sk-secret")
+PROVIDER = SimpleNamespace(is_shared=False, api_key="sk-secret")
 DETAILS = defaultdict(lambda: "x", window=900, tokens=950, limit=50, total=1000, index=1)
 
 

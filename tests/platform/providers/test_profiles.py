@@ -208,7 +208,7 @@ def test_only_a_field_that_the_error_refuses_is_found(error, expected):
     paths = [("user",), ("thinking",), ("thinking", "type"), ("temperature",), ("max_tokens",)]
     paths.append(("messages", "reasoning_content"))
     body = json.dumps({"error": {"message": error}}).encode()
-    refusal = response_error(400, body, SimpleNamespace(api_key=""))
+    refusal = response_error(400, body, SimpleNamespace(is_shared=False, api_key=""))
     assert find_refused_field(refusal.server_message, paths) == expected
 
 

@@ -60,17 +60,17 @@ def last_attempt(tenant, session):
 def test_a_workspace_uses_it_but_cannot_read_or_change_it(
     shared, control, tenant, stranger, model, settings
 ):
-    def statements(session):
-        tenant.ask(session)
+    def statements(workspace, session):
+        workspace.ask(session)
         with recorded_statements() as sent:
-            assert tenant.ask(session) == "Re: hi"
+            assert workspace.ask(session) == "Re: hi"
         return len(sent)
 
-    own = statements(tenant.new_session(model))
+    assert stranger.all("/providers") == []
+    own = statements(stranger, stranger.new_session(model))
     settings.ALLOWED_PRIVATE_NETWORKS = []  # The operator's URL needs no exemption.
     session, path = new_session(tenant), f"/providers/{tenant.house}"
-    assert statements(session) == own
-    assert stranger.all("/providers") == []
+    assert statements(tenant, session) == own
 
     row = tenant.get(path)
     assert (row["shared"], row["base_url"], row["prices"]) == (True, "", {"m": PRICE})
