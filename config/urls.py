@@ -13,6 +13,7 @@ from config.views.errors import disabled_view
 from config.views.home import home_page
 from config.views.navigation import search_pages
 from pipelines.api import PipelineViewSet
+from pipelines.revisions.api import PipelineRevisionViewSet
 from providers.api import ProviderViewSet, SharedProviderViewSet
 from research.api.documents import DocumentViewSet
 from research.api.gaps import KnowledgeGapViewSet
@@ -41,6 +42,7 @@ api.register("knowledge-gaps", KnowledgeGapViewSet)
 api.register("knowledge-bases/<uuid:base_id>/sources", SiteSourceViewSet)
 api.register("search-engines", SearchEngineViewSet)
 api.register("pipelines", PipelineViewSet)
+api.register("pipelines/<uuid:pipeline_id>/revisions", PipelineRevisionViewSet)
 api.register("bots", BotViewSet)
 api.register("keys", KeyViewSet)
 api.register("members", MemberViewSet)

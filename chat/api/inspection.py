@@ -47,6 +47,9 @@ class SpanSerializer(serializers.Serializer):
     stage = serializers.CharField(
         allow_null=True, help_text="The pipeline's stage that stopped the message or its reply."
     )
+    pipeline_revision = serializers.IntegerField(
+        allow_null=True, help_text="The pipeline's revision, on the entry for the attempt's start."
+    )
     rule = serializers.IntegerField(
         allow_null=True, help_text="The number of the rule that routed or discarded the message."
     )

@@ -1,5 +1,6 @@
 """Claim an attempt for a worker, and load all that its runner needs from the database."""
 
+from dataclasses import replace
 from uuid import UUID
 
 from bots.adapters.network import Network
@@ -26,9 +27,10 @@ from chat.sessions.events import next_seq
 from chat.sessions.locking import lock_session
 from chat.sessions.notices import wording_of
 from chat.usage import quotas
-from pipelines.models import models_with_fallbacks
+from pipelines.models import Pipeline
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import RunFailed, Step
+from providers.models import Provider
 from tenants.jobs.leases import acquire_lease, is_due
 from tenants.queries.compiled import CompiledQuery
 from tenants.unit_of_work import current_unit, database_now
@@ -69,26 +71,52 @@ def claim_attempt(attempt_id: UUID) -> Run | None:
         # worker died or stalled.
         abandoned = attempt.lease_token is not None
         attempt.workers_lost += abandoned
+        models = _load_models(attempt.pipeline) if attempt.pipeline else []
         if failure := _permanent_failure(session, attempt):
             finish.fail_attempt(session, acquire_lease(attempt, "workers_lost"), attempt, failure)
             return None
         quotas.check_concurrency_quota()
-        return _begin_run(session, attempt, abandoned)
+        return _begin_run(session, attempt, abandoned, models)
 
 
-def _begin_run(session: Session, attempt: Attempt, abandoned: bool) -> Run:
+def _load_models(pipeline: Pipeline) -> list[tuple[Provider, str]]:
+    """Return the pipeline's model and the fallbacks of the same revision.
+
+    If the pipeline has changed since it was loaded, this loads it again.
+    """
+    fallbacks = []
+    while pipeline.has_fallbacks:
+        revision = pipeline.revision
+        rows = pipeline.fallbacks.filter(pipeline__revision=revision).select_related("provider")
+        if fallbacks := list(rows):
+            break
+        pipeline.refresh_from_db()
+        if pipeline.revision == revision:
+            break
+    return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
+
+
+def _begin_run(
+    session: Session, attempt: Attempt, abandoned: bool, models: list[tuple[Provider, str]]
+) -> Run:
     """Record the start or restart of an attempt, acquire its lease, and load its history."""
     assert attempt.pipeline is not None
     if attempt.awaited_step_id:
         record_decision(session, attempt, False, APPROVAL_EXPIRED)
     attempt.draft, attempt.partial_text = next_seq(session), ""
     attempt.model, steps = attempt.pipeline.model, []
+    earlier_revision = attempt.pipeline_revision
+    attempt.pipeline_revision = attempt.pipeline.revision or None
     if attempt.status == Attempt.Status.QUEUED:
         attempt.status, attempt.started_at = Attempt.Status.RUNNING, database_now()
         queue.append_attempt_event(session, "attempt.started", attempt)
     else:
         steps = finish.load_steps(attempt)
-        record_step(session, attempt, _restart_step(steps, abandoned))
+        step = _restart_step(steps, abandoned)
+        if earlier_revision not in (None, attempt.pipeline_revision):
+            change = f"from revision {earlier_revision} to {attempt.pipeline_revision}"
+            step = replace(step, text=f"{step.text} The pipeline has changed {change}.")
+        record_step(session, attempt, step)
 
     changed = ["status", "started_at", "workers_lost", "draft", "partial_text", "model"]
     messages = read_history(session, attempt)
@@ -98,9 +126,9 @@ def _begin_run(session: Session, attempt: Attempt, abandoned: bool) -> Run:
     sender = {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
     chat = {"type": session.chat_type, "id": session.chat_id} if session.chat_id else None
     return Run(
-        claim=acquire_lease(attempt, *changed, "awaited_step_id"),
+        claim=acquire_lease(attempt, *changed, "awaited_step_id", "pipeline_revision"),
         attempt=attempt,
-        models=models_with_fallbacks(attempt.pipeline),
+        models=models,
         summary=escape_peer_tags(session.summary),
         conversation=add_group_context(session, attempt, messages, conversation),
         needs_summary=len(messages) >= SUMMARY_THRESHOLD,

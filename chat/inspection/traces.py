@@ -54,6 +54,8 @@ class Span:
     """The name of the pipeline's stage that stopped the message or its reply, if any."""
     rule: int | None = None
     """The number of the bot's rule that routed or discarded the message, if any."""
+    pipeline_revision: int | None = None
+    """The number of the pipeline's revision that the attempt ran, on the entry for its start."""
 
 
 def trace(message: Message, *, show_matches: bool = False) -> list[Span]:
@@ -139,7 +141,8 @@ def _answer(attempt: Attempt, question: Message, match: str) -> Iterator[Span]:
     yield Span("queued", "Attempt queued", attempt.created_at)
     if attempt.started_at:
         model = attempt.model and f"With the model {attempt.model}"
-        yield Span("started", "Attempt started", attempt.started_at, model)
+        at, revision = attempt.started_at, attempt.pipeline_revision
+        yield Span("started", "Attempt started", at, model, pipeline_revision=revision)
     yield from map(_step, attempt.steps.all())
     yield _ending(attempt, match)
     for reply in attempt.messages.order_by("position"):

@@ -178,6 +178,7 @@ class AttemptStateSerializer(serializers.ModelSerializer):
             "error_code",
             "finish_reason",
             "warnings",
+            "pipeline_revision",
             "model",
             "usage",
             "usage_estimated",

@@ -4,8 +4,10 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.http import HttpRequest
-from django.urls import URLPattern, reverse
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path, reverse
 
 from pipelines.actions import save_pipeline
 from pipelines.admin_form import pipeline_form_class, runner_fields, runner_input_name
@@ -13,13 +15,17 @@ from pipelines.admin_stages import stage_fields
 from pipelines.admin_tools import TOOL_LISTS, with_mcp_listings
 from pipelines.connection_check import prepare_check, prepare_provider_checks, uses_setting
 from pipelines.models import LINKED_MODELS, MAX_FALLBACKS, Fallback, Pipeline, editable_field_names
+from pipelines.revisions.actions import duplicate_pipeline
+from pipelines.revisions.admin import show_revisions
 from pipelines.runner_settings import setting_fields
 from pipelines.runners import RUNNERS
 from pipelines.settings_forms import SecretField
 from pipelines.stages import STAGES
 from providers.admin import PROVIDER_USE_CHECKS, report_checks
 from tenants.admin_base.changelist import Button
+from tenants.admin_base.current_workspace import admin_url, in_workspace
 from tenants.admin_base.setup import CHECKED, Conditions, SetUpAdmin, SetUpInline, section
+from tenants.errors import Invalid
 from toolbox.registry import TOOLS
 
 PROVIDER_USE_CHECKS.append(prepare_provider_checks)
@@ -96,7 +102,7 @@ class PipelineAdmin(SetUpAdmin):
     list_display = ["name", "runner", "provider", "model"]
     list_select_related = ["provider"]
     search_fields = ["name"]
-    actions = ["test_connection"]
+    actions = ["test_connection", "duplicate"]
     empty_list_text = (
         "A pipeline defines how messages are answered: with which model, tools and documents."
     )
@@ -109,7 +115,14 @@ class PipelineAdmin(SetUpAdmin):
         for url in urls:
             if url.name in ("pipelines_pipeline_add", "pipelines_pipeline_change"):
                 url.callback = self.admin_site.admin_view(with_mcp_listings(url.callback))
-        return urls
+        view = self.admin_site.admin_view(in_workspace(self.reads)(self.revisions_view))
+        name = "pipelines_pipeline_revisions"
+        return [path("<path:object_id>/revisions/", view, name=name), *urls]
+
+    def revisions_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        if (pipeline := self.get_object(request, object_id)) is None:
+            raise Http404("There is no such pipeline.")
+        return show_revisions(request, pipeline, self.has_write_permission(request))
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         inputs = _inputs_by_section()
@@ -169,13 +182,29 @@ class PipelineAdmin(SetUpAdmin):
         for pipeline in pipelines:
             report_checks(request, {str(pipeline): prepare_check(pipeline)})
 
+    @admin.action(description="Duplicate", permissions=["write"])
+    def duplicate(self, request: HttpRequest, pipelines: Any) -> HttpResponse:
+        if len(selected := list(pipelines[:2])) != 1:
+            raise Invalid("Select just one pipeline to duplicate.")
+        try:
+            pipeline = duplicate_pipeline(selected[0])
+        except ValidationError as error:
+            raise Invalid(f"Correct the pipeline first. {' '.join(error.messages)}") from None
+        messages.success(request, f"The pipeline “{pipeline}” is created.")
+        if pipeline.new_signing_secret:
+            return self.show_signing_secret(request, pipeline, pipeline.new_signing_secret)
+        request.POST = request.POST.copy()  # type: ignore[assignment]
+        request.POST["_from_row"] = str(pipeline.id)  # Go on to the copy, not the original.
+        return redirect(admin_url(Pipeline, "change", pipeline.id))
+
     def action_applies_to(self, action: str, row: Pipeline) -> bool:
         has_model = bool(row.provider_id) and uses_setting(row, "model")
         return has_model if action == "test_connection" else super().action_applies_to(action, row)
 
     def buttons_for(self, request: HttpRequest, row: Pipeline) -> list[Button]:
         url = reverse("admin:bots_bot_add", query={"pipeline": row.id})
-        return [Button("Connect a bot", url, is_main=True)] * self.has_write_permission(request)
+        connect = [Button("Connect a bot", url, is_main=True)] * self.has_write_permission(request)
+        return [*connect, Button("Revisions", admin_url(Pipeline, "revisions", row.id))]
 
     def new_secret(self, row: Pipeline, *, is_new: bool) -> str:
         return row.new_signing_secret

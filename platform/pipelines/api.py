@@ -13,6 +13,8 @@ from rest_framework.response import Response
 from pipelines.actions import save_pipeline
 from pipelines.connection_check import prepare_check
 from pipelines.models import MAX_FALLBACKS, Fallback, Pipeline, clamp_delay, editable_field_names
+from pipelines.revisions.actions import duplicate_pipeline
+from pipelines.revisions.recording import record_revision
 from pipelines.runner_settings import (
     setting_fields,
     settings_without_secrets,
@@ -95,11 +97,17 @@ class PipelineSerializer(TenantSerializer):
                 *("id", "name", "runner", "runner_settings", "stages", "aggregation", "when_busy"),
                 *("open_to_sessions", "provider", "model", "fallbacks"),
             ],
-            last=["research", "webhook_url", "signing_secret", "created_at"],
+            last=["research", "webhook_url", "signing_secret", "revision", "created_at"],
         )
 
     def to_representation(self, pipeline: Pipeline) -> Any:
         return super().to_representation(pipeline) | {"when_busy": pipeline.busy_policy}
+
+
+class DuplicateSerializer(serializers.Serializer):
+    name = serializers.CharField(
+        max_length=200, required=False, help_text="The default is like “Support (copy)”."
+    )
 
 
 class ModelWarningSerializer(serializers.Serializer):
@@ -136,6 +144,15 @@ class PipelineViewSet(ConfigurationViewSet):
             check = prepare_check(self.get_object())
         return Response(asdict(run_on_loop(check()).result()))
 
+    @extend_schema(request=DuplicateSerializer, responses={201: PipelineSerializer})
+    @action(["POST"], detail=True, serializer_class=DuplicateSerializer)
+    def duplicate(self, request: Request, pk: UUID) -> Response:
+        """Create a copy with the same settings and secrets, but a new signing secret."""
+        original, given = self.get_object(), self.get_serializer(data=request.data)
+        given.is_valid(raise_exception=True)
+        pipeline = duplicate_pipeline(original, given.validated_data.get("name", ""))
+        return Response(PipelineSerializer(pipeline).data, status=201)
+
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:
         pipeline: Any = serializer.instance
         runner = serializer.validated_data.get("runner", pipeline.runner)
@@ -146,6 +163,7 @@ class PipelineViewSet(ConfigurationViewSet):
             changes = {}
         update_runner_settings(pipeline, runner, changes)
         super().perform_update(serializer)
+        record_revision(pipeline)  # The response has its number.
 
     def store(self, row: Pipeline) -> None:
         save_pipeline(row)

@@ -142,6 +142,11 @@ def check_workspace(deployment, release, expected_rows, outside):
         assert list(differences(expected_rows, database)) == []
         assert {each["group_context"] for each in api.all("/pipelines")} == {0}
         assert {each["human_command"] for each in api.all("/pipelines")} == {False}
+        for pipeline in api.all("/pipelines"):
+            (first,) = api.all(f"/pipelines/{pipeline['id']}/revisions")
+            assert (first["number"], pipeline["revision"]) == (1, 1)
+            assert first["settings"]["stages"] == pipeline["stages"]
+            assert first["settings"]["fallbacks"] == pipeline["fallbacks"]
         handled = {(bool(each["taken_over_by"]), each["handling"]) for each in api.all("/sessions")}
         assert handled == {(False, "bot"), (True, "human")}
         assert stored_files(api) == facts["files"]

@@ -10,6 +10,7 @@ from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
 from chat.models import Session
+from pipelines.models import Pipeline
 from providers.models import SharedProvider
 from research.models import KnowledgeBase
 from tests.support.data.sample_data import TENANT_MODELS
@@ -67,8 +68,12 @@ def filled(path, tenant, **others):
         owner = others.get(match[1], tenant)
         if match[1] in ("slug", "name"):
             return owner.slug
-        view = resolve("/api/v1" + re.sub("{.*?}", str(owner.workspace.id), path)).func.cls
+        if match[1] == "number":
+            return "1"
+        sample = re.sub("{.*?}", str(owner.workspace.id), path.replace("{number}", "1"))
+        view = resolve("/api/v1" + sample).func.cls
         owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
+        owners["pipeline_id"] = Pipeline
         kind = owners.get(match[1]) or view.queryset.model
         if kind is SharedProvider:
             return str(shared_provider().id)

@@ -133,7 +133,7 @@ def flatten(settings: Settings) -> Settings:
 
 def _nest(flat: Settings) -> Settings:
     for group, names in _GROUPS.items():
-        flat[group] = {key: flat.pop(name) for key, name in names.items()}
+        flat[group] = {key: flat.pop(name) for key, name in names.items() if name in flat}
     return dict(json.loads(json.dumps(flat, cls=DjangoJSONEncoder)))
 
 
