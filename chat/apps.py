@@ -15,6 +15,9 @@ class ChatConfig(AppConfig):
         from chat.inspection.bot_health import problems_of_bots
         from chat.peers.tools import SESSION_TOOLS
         from chat.sessions.actions import sessions_not_reset
+        from chat.usage.costs import AFTER_RECORDING, record_call
+        from chat.webhooks.quota_warnings import warn_about_quotas
+        from providers.costs.charges import CALL_RECORDERS
         from tenants.auth.members import STOPPED_ANSWERING_HOOKS
         from toolbox.registry import TOOLS
         from toolbox.scratch import manager
@@ -25,3 +28,5 @@ class ChatConfig(AppConfig):
         STOPPED_ANSWERING_HOOKS.append(release_sessions_of)
         manager.still_wanted = sessions_not_reset
         PROBLEM_FINDERS.append(problems_of_bots)
+        CALL_RECORDERS.append(record_call)
+        AFTER_RECORDING.append(warn_about_quotas)

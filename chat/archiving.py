@@ -13,6 +13,7 @@ from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
 from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session, Webhook, WebhookEvent
 from chat.webhooks.actions import update_subscribed_events
+from providers.costs.charges import is_charge
 from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
 from tenants.unit_of_work import unit_of_work
@@ -24,6 +25,9 @@ class Attempts(Table, of=Attempt):
         row["warnings"] = [
             clean_warning(each) for each in given[:MAX_WARNINGS] if isinstance(each, dict)
         ]
+        charges = row.get("charges", [])
+        if not (isinstance(charges, list) and all(map(is_charge, charges))):
+            raise DamagedArchive("an attempt's charges are not valid.")
 
 
 class Contacts(Table, of=Contact):

@@ -8,7 +8,7 @@ from chat.admin.console import console
 from chat.admin.erasure import erasure_page
 from chat.admin.trace import trace_page
 from chat.admin.try_bot import try_bot
-from chat.admin.usage import usage_page
+from chat.admin.usage import operator_usage_page, usage_page
 from chat.api import sessions
 from chat.api.approvals import ApprovalViewSet
 from chat.api.attachments import AttachmentViewSet
@@ -18,6 +18,7 @@ from chat.api.contacts import ContactViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
+from chat.api.operator_usage import OperatorUsageViewSet
 from chat.api.outbound import DeliveryViewSet, OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
@@ -61,6 +62,12 @@ urlpatterns = [
     ),
     path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
     path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),
+    path("api/v1/operator/usage", OperatorUsageViewSet.as_view({"get": "report"})),
+    path(
+        "api/v1/operator/usage.csv",
+        OperatorUsageViewSet.as_view({"get": "spreadsheet"}),
+        name="operator-usage-csv",
+    ),
     path("api/v1/activity", ActivityViewSet.as_view({"get": "report"})),
     path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
@@ -68,5 +75,6 @@ urlpatterns = [
     path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),
     path("admin/console/", console, name="console"),
     path("admin/usage/", usage_page, name="usage"),
+    path("admin/costs/", operator_usage_page, name="operator-usage"),
     path("admin/erase/", erasure_page, name="erase"),
 ]

@@ -1,6 +1,7 @@
 """Models for workspaces, keys, members and the audit log, and the base of all tenant models."""
 
 import uuid
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -62,6 +63,15 @@ class Workspace(models.Model):
     concurrent_attempts = _limit("The most sessions that may be answered at once.")
     monthly_tokens = _limit("The most input and output tokens in a calendar month, in UTC.")
     stored_bytes = _limit("The most bytes of message text and attachments that may be stored.")
+    monthly_cost = models.DecimalField(
+        max_digits=15,
+        decimal_places=6,
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(Decimal("0.000001"))],
+        help_text="The most dollars for model calls in a calendar month, in UTC. A call whose "
+        "price is unknown does not count.",
+    )
 
     webhook_events = ArrayField(
         models.CharField(max_length=50), default=list, db_default=[], editable=False

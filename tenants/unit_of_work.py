@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
@@ -57,6 +58,7 @@ class Quotas(NamedTuple):
     concurrent_attempts: int | None
     monthly_tokens: int | None
     stored_bytes: int | None
+    monthly_cost: Decimal | None = None
 
     @property
     def is_unlimited(self) -> bool:
@@ -190,10 +192,12 @@ def _enter(workspace_id: UUID, exclusive: bool, begins: bool) -> UnitOfWork:
         lock_workspace_exclusively(workspace_id)
         begins = False
     target = f"'{workspace_id.hex}'"
-    query = f"SELECT *, webhook_events_of({target}) FROM enter_workspace({target}, {exclusive})"
+    columns = f"*, monthly_cost_of({target}), webhook_events_of({target})"
+    query = f"SELECT {columns} FROM enter_workspace({target}, {exclusive})"
     # BEGIN is sent with the query, because psycopg would use a separate round trip for it.
     if not (placement := run_script(f"BEGIN; {query}" if begins else query).rows):
         raise WorkspaceGone("There is no such workspace.")
-    cell, state, generation, now, quotas, webhook_events = placement[0]
+    cell, state, generation, now, quotas, monthly_cost, webhook_events = placement[0]
     context = ExecutionContext(workspace_id, cell, generation)
-    return UnitOfWork(context, state, now, Quotas(*quotas), webhook_events=webhook_events)
+    limits = Quotas._make([*quotas, monthly_cost])
+    return UnitOfWork(context, state, now, limits, webhook_events=webhook_events)

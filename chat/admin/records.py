@@ -18,6 +18,7 @@ from pipelines.segments import describe_buttons, parse_segments
 from tenants.admin_base.bulk_actions import run_for_each
 from tenants.admin_base.model_admin import ConfigurationAdmin, ReadOnlyMixin, TenantAdmin
 from tenants.errors import Refusal
+from tenants.lib.money import format_cost
 from tenants.lib.text import format_duration
 from tenants.permissions import Scope
 
@@ -119,7 +120,16 @@ class WarningsFilter(admin.SimpleListFilter):
 
 @admin.register(Attempt)
 class AttemptAdmin(TracedAdmin):
-    list_display = ["in_session", "state", "model", "took", "reason", "warning_codes", "time"]
+    list_display = [
+        "in_session",
+        "state",
+        "model",
+        "took",
+        "spent",
+        "reason",
+        "warning_codes",
+        "time",
+    ]
     list_filter = ["status", WarningsFilter]
     empty_list_text = "An attempt is one run of a pipeline, to answer a message."
 
@@ -129,6 +139,10 @@ class AttemptAdmin(TracedAdmin):
     def took(self, attempt: Attempt) -> str:
         end = attempt.finished_at
         return format_duration((end - attempt.created_at).total_seconds()) if end else "-"
+
+    @admin.display(description="Cost")
+    def spent(self, attempt: Attempt) -> str:
+        return format_cost(attempt.cost, attempt.known_cost) if attempt.finished_at else "-"
 
     @admin.display(description="Warnings")
     def warning_codes(self, attempt: Attempt) -> str:

@@ -5,15 +5,16 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema, extend_schema_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from chat.usage import activity, tokens
+from chat.usage.costs import cost_this_month
 from chat.usage.desk import read_desk_figures
-from chat.usage.quotas import quota_usage
-from tenants.api.fields import NoNextPage
+from chat.usage.quotas import amount_to_json, quota_usage
+from tenants.api.fields import NoNextPage, cost_field, known_cost_field
 from tenants.api.viewsets import IgnoreAcceptNegotiation, TenantViewSet
 from tenants.permissions import Scope
 from tenants.unit_of_work import current_unit
@@ -22,14 +23,13 @@ MAX_DAYS = 366
 _ESTIMATED = "The number of attempts whose token counts include estimates."
 
 
-class PeriodSerializer(serializers.Serializer):
+class DaysSerializer(serializers.Serializer):
     since = serializers.DateField(
         required=False, help_text="The first day. The default is the first of the month."
     )
     until = serializers.DateField(
         required=False, help_text="The last day, inclusive. The default is today, in UTC."
     )
-    bot = serializers.UUIDField(required=False)
 
     def validate(self, period: dict[str, Any]) -> dict[str, Any]:
         until: date = period.setdefault("until", timezone.now().date())
@@ -39,15 +39,33 @@ class PeriodSerializer(serializers.Serializer):
         return period
 
 
-class UsageRowSerializer(serializers.Serializer):
-    day = serializers.DateField()
-    bot = serializers.UUIDField(allow_null=True)
-    bot_name = serializers.CharField()
-    model = serializers.CharField()
+class PeriodSerializer(DaysSerializer):
+    bot = serializers.UUIDField(required=False)
+
+
+class UsageTotalsSerializer(serializers.Serializer):
     attempts = serializers.IntegerField()
     input_tokens = serializers.IntegerField()
     output_tokens = serializers.IntegerField()
     estimated_attempts = serializers.IntegerField(help_text=_ESTIMATED)
+    cost, known_cost = cost_field(), known_cost_field()
+    shared_cost, known_shared_cost = cost_field(), known_cost_field()
+    own_cost, known_own_cost = cost_field(), known_cost_field()
+    calls = serializers.IntegerField(help_text="The number of model calls, of every kind.")
+    unpriced_calls = serializers.IntegerField()
+    unpriced_attempts = serializers.IntegerField(
+        help_text="The number of attempts from before costs were recorded."
+    )
+    billed_input_tokens = serializers.IntegerField(help_text="The input tokens of all the calls.")
+    billed_output_tokens = serializers.IntegerField(help_text="The output tokens of all the calls.")
+    cached_tokens = serializers.IntegerField(help_text="The billed input that a cache supplied.")
+
+
+class UsageRowSerializer(UsageTotalsSerializer):
+    day = serializers.DateField()
+    bot = serializers.UUIDField(allow_null=True)
+    bot_name = serializers.CharField()
+    model = serializers.CharField()
 
 
 @extend_schema_serializer(many=False)
@@ -56,10 +74,22 @@ class UsageReportSerializer(serializers.Serializer):
     next = NoNextPage()
 
 
+@extend_schema_field({"oneOf": [{"type": "integer"}, {"type": "string", "format": "decimal"}]})
+class QuotaAmountField(serializers.Field):
+    """An integer, except that `monthly_cost` has dollars as a string."""
+
+    def to_representation(self, amount: Any) -> int | str | None:
+        return amount_to_json(amount)
+
+
 class QuotaSerializer(serializers.Serializer):
     name = serializers.CharField()
-    limit = serializers.IntegerField(allow_null=True)
-    used = serializers.IntegerField(allow_null=True)
+    limit = QuotaAmountField(allow_null=True)
+    used = QuotaAmountField(allow_null=True)
+    unpriced_calls = serializers.IntegerField(
+        required=False,
+        help_text="For `monthly_cost`, the calls that `used` omits, as their price is unknown.",
+    )
 
 
 @extend_schema_serializer(many=False)
@@ -70,9 +100,10 @@ class QuotasSerializer(serializers.Serializer):
 
 def describe_quotas() -> list[dict[str, Any]]:
     used, limits = quota_usage(), current_unit().quotas._asdict()
-    return [
-        {"name": name, "limit": limit, "used": used.get(name)} for name, limit in limits.items()
-    ]
+    rows = {n: {"name": n, "limit": limit, "used": used.get(n)} for n, limit in limits.items()}
+    cost = cost_this_month()
+    rows["monthly_cost"] |= {"used": cost.known, "unpriced_calls": cost.unpriced_calls}
+    return list(rows.values())
 
 
 class UsageViewSet(TenantViewSet):
@@ -82,19 +113,21 @@ class UsageViewSet(TenantViewSet):
 
     @extend_schema(parameters=[PeriodSerializer], responses=UsageReportSerializer)
     def report(self, request: Request) -> Response:
-        """Return attempts and tokens by day, bot and model."""
+        """Return attempts, tokens and costs by day, bot and model."""
         return Response({"results": self.rows(), "next": None})
 
     @extend_schema(parameters=[PeriodSerializer], responses={(200, "text/csv"): str})
     def spreadsheet(self, request: Request) -> HttpResponse:
-        """Return attempts and tokens by day, bot and model, as CSV."""
+        """Return attempts, tokens and costs by day, bot and model, as CSV."""
         headers = {"Content-Disposition": 'attachment; filename="usage.csv"'}
         return HttpResponse(tokens.as_csv(self.rows()), "text/csv; charset=utf-8", headers=headers)
 
     @extend_schema(responses=QuotasSerializer)
     def quotas(self, request: Request) -> Response:
         """Return each quota's limit and current use. The limit is null if there is none."""
-        return Response({"results": describe_quotas(), "next": None})
+        return Response(
+            {"results": QuotaSerializer(describe_quotas(), many=True).data, "next": None}
+        )
 
     def rows(self) -> list[dict[str, Any]]:
         return tokens.read_usage(**PeriodSerializer().run_validation(self.request.query_params))
@@ -121,6 +154,7 @@ class ActivityIntervalSerializer(serializers.Serializer):
     input_tokens = serializers.IntegerField()
     output_tokens = serializers.IntegerField()
     estimated_attempts = serializers.IntegerField(help_text=_ESTIMATED)
+    cost, known_cost = cost_field(), known_cost_field()
 
 
 class DeskFiguresSerializer(serializers.Serializer):

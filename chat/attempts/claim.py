@@ -30,6 +30,7 @@ from chat.usage import quotas
 from pipelines.models import Pipeline
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import RunFailed, Step
+from providers.costs.charges import Ledger
 from providers.models import Provider
 from tenants.jobs.leases import acquire_lease, is_due
 from tenants.queries.compiled import CompiledQuery
@@ -139,6 +140,7 @@ def _begin_run(
         scratch_clearings=session.scratch_clearings,
         wording=wording_of(session),
         steps=steps,
+        ledger=Ledger(attempt.charges),
         instructions=session.instructions,
         response_format=session.response_format,
         network=adapter if isinstance(adapter := adapter_of(session), Network) else None,

@@ -20,6 +20,7 @@ from chat.outbound import deliveries
 from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
 from chat.sessions.notices import notice_text
+from chat.usage.costs import final_costs, record_charges
 from chat.usage.metrics import record_attempt_metrics
 from chat.usage.tokens import count_attempt
 from chat.webhooks.quota_warnings import warn_about_quotas
@@ -53,6 +54,7 @@ def finish_attempt(run: Run, text: str, outcome: Outcome) -> None:
     together. If a cancel was requested first, the attempt is cancelled whatever the outcome.
     """
     claim, attempt = run.claim, run.attempt
+    attempt.charges = run.ledger.to_json()
     with lock_session(id=attempt.session_id) as session:
         with suppress(LeaseLost):
             match outcome:
@@ -65,6 +67,7 @@ def finish_attempt(run: Run, text: str, outcome: Outcome) -> None:
         if Attempt.objects.filter(id=attempt.id, status=Attempt.Status.CANCELLING).exists():
             return finish_cancelled_attempt(session, claim, attempt, text)
         # The run stopped because its lease seemed lost. If it really is lost, this raises.
+        claim.renew(charges=attempt.charges)
         return claim.requeue()
 
 
@@ -181,6 +184,12 @@ def give_up_attempt(attempt_id: UUID, reason: str) -> None:
         _end_turn(session, attempt, message_id=None, text="", unanswered=unanswered)
 
 
+def record_costs_if_deleted(run: Run) -> None:
+    """Count the model calls of an attempt that was deleted before it could end."""
+    if run.ledger.calls and not Attempt.objects.filter(id=run.attempt.id).exists():
+        record_charges(run.ledger.charges())
+
+
 def _usage_of_steps(attempt: Attempt) -> Usage:
     return sum((usage_from_data(step.data) for step in load_steps(attempt)), Usage())
 
@@ -196,7 +205,8 @@ def _pause_for_approval(session: Session, run: Run, text: str, step: Step) -> No
     The attempt is claimed again when `decide()` wakes it, or when the approval expires.
     """
     step_id, until = uuid4(), database_now() + APPROVAL_TIMEOUT
-    run.claim.release(only_if_wanted=True, due_at=until, awaited_step_id=step_id, partial_text=text)
+    saved = {"partial_text": text, "charges": run.attempt.charges}
+    run.claim.release(only_if_wanted=True, due_at=until, awaited_step_id=step_id, **saved)
     record_step(session, run.attempt, step, id=step_id)
 
 
@@ -209,7 +219,7 @@ def _mark_unanswered(attempt: Attempt, stage: str, reason: str, **more: Any) -> 
 
 
 def _save_outcome(claim: Claim, attempt: Attempt, usage: Usage, **outcome: Any) -> None:
-    """Release the lease, and save the attempt's final status and usage."""
+    """Release the lease, and save the attempt's final status, usage and cost."""
     outcome |= {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
     has_tokens = bool(usage.input_tokens or usage.output_tokens)
     outcome |= {
@@ -217,6 +227,7 @@ def _save_outcome(claim: Claim, attempt: Attempt, usage: Usage, **outcome: Any) 
         "model": usage.model or attempt.model,
         "finished_at": database_now(),
         "partial_text": "",
+        **final_costs(attempt, usage),
     }
     # After a cancel was requested, the attempt can end only as cancelled.
     claim.release(only_if_wanted=outcome["status"] != Attempt.Status.CANCELLED, **outcome)

@@ -6,7 +6,7 @@ through `run_in_transaction()`, which opens a short unit of work.
 
 import asyncio
 import logging
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -21,13 +21,14 @@ from chat.attempts import steps
 from chat.attempts.claim import claim_attempt
 from chat.attempts.files.documents import read_page, without_page
 from chat.attempts.files.loading import load_attachments
-from chat.attempts.finish import ReplyBlocked, finish_attempt
+from chat.attempts.finish import ReplyBlocked, finish_attempt, record_costs_if_deleted
 from chat.attempts.previews import mark_if_cancelled, show_preview
 from chat.attempts.prompt import burst_text
 from chat.attempts.state import Outcome, Run
 from chat.attempts.streaming import Draft
 from chat.attempts.system_prompt import build_system_prompt
 from chat.attempts.warnings import warning_of
+from chat.sessions.locking import SessionGone
 from pipelines.runner_settings import settings_for_prompt
 from pipelines.runners import RUNNERS
 from pipelines.runners.agent_state import AgentState
@@ -50,10 +51,11 @@ from pipelines.runners.validation import (
 )
 from pipelines.segments import clean_buttons
 from pipelines.stages.protocol import Stop
+from providers.costs.charges import charging_to
 from providers.protocol import Text, Usage
 from tenants.errors import Fenced, Refusal
 from tenants.jobs.cancellation import wait_for_cancel
-from tenants.jobs.event_loop import in_thread_for
+from tenants.jobs.event_loop import in_thread_for, in_unit
 from tenants.jobs.executor import Job, run_in_transaction
 from tenants.jobs.fair_shares import Throttle
 from tenants.jobs.leases import LeaseLost
@@ -77,7 +79,17 @@ def claim_attempt_job(attempt_id: UUID) -> Job | None:
     on its event loop and keeps the lease renewed.
     """
     run = claim_attempt(attempt_id)
-    return Job(run.claim, partial(_run_attempt, run)) if run else None
+    return Job(run.claim, partial(_run_and_account, run)) if run else None
+
+
+async def _run_and_account(run: Run) -> None:
+    """Run the attempt. If its session is deleted meanwhile, its model calls are still counted."""
+    try:
+        await _run_attempt(run)
+    except SessionGone:
+        with suppress(Fenced):
+            await in_unit(run.claim.context, record_costs_if_deleted, run)
+        raise
 
 
 async def _run_attempt(run: Run) -> None:
@@ -109,8 +121,10 @@ async def _generate_reply(run: Run, draft: Draft) -> Outcome:
 
     Return None if the attempt was cancelled or its lease was lost.
     """
+    with charging_to(run.ledger):
+        runner = asyncio.create_task(_consume_runner_events(run, draft))
     tasks: list[asyncio.Task[Outcome]] = [
-        asyncio.create_task(_consume_runner_events(run, draft)),
+        runner,
         asyncio.create_task(draft.run_checkpoints()),
         asyncio.create_task(wait_for_cancel(run.claim)),
     ]

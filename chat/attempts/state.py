@@ -9,6 +9,7 @@ from bots.notices import Wording
 from chat.models import Attachment, Attempt
 from pipelines.runners.protocol import RunFailed, Step, Wait
 from pipelines.segments import ButtonPressSegment, FileSegment
+from providers.costs.charges import Ledger
 from providers.models import Provider
 from providers.protocol import Turn, Usage
 from tenants.jobs.leases import Claim
@@ -65,3 +66,5 @@ class Run:
     wording: Wording = field(default_factory=Wording)
     paged_ids: list[str] = field(default_factory=list)
     """The files of other attempts that the current tool call has read from."""
+    ledger: Ledger = field(default_factory=Ledger)
+    """The attempt's model calls, including those of earlier runs."""

@@ -24,7 +24,7 @@ def restart_attempt(run: Run, reason: str) -> int:
     """Lock the session, discard the attempt's partial text, and return the new draft's number."""
     with lock_session(id=run.attempt.session_id) as session:
         draft = next_seq(session)
-        run.claim.renew(draft=draft, partial_text="")
+        run.claim.renew(draft=draft, partial_text="", charges=run.ledger.to_json())
         record_step(session, run.attempt, Step("restart", reason))
         return draft
 
@@ -37,7 +37,9 @@ def add_step(run: Run, step: Step) -> None:
     with lock_session(id=run.attempt.session_id) as session:
         # A tool call must not start after a cancel was requested.
         run.claim.renew(
-            only_if_wanted=step.kind == "tool_call", usage_estimated=run.attempt.usage_estimated
+            only_if_wanted=step.kind == "tool_call",
+            usage_estimated=run.attempt.usage_estimated,
+            charges=run.ledger.to_json(),
         )
         warning = warning_of(step)
         is_new_warning = warning is not None and add_warning(run.attempt, warning)
@@ -63,7 +65,7 @@ def save_summary(run: Run, summary: Summary) -> None:
     read.
     """
     with lock_session(id=run.attempt.session_id) as session:
-        run.claim.renew()
+        run.claim.renew(charges=run.ledger.to_json())
         later = Event.objects.filter(session_id=session.id, seq__gt=run.attempt.draft)
         if (
             session.reset_at_seq == run.epoch

@@ -1,6 +1,7 @@
 """Stream a reply's text to listeners while it is generated, and checkpoint it regularly."""
 
 import asyncio
+import json
 from dataclasses import replace
 from typing import NoReturn
 from uuid import UUID
@@ -13,6 +14,7 @@ from chat.sessions.publish import publish
 from pipelines.runners.protocol import RunFailed
 from pipelines.stages import find_output_filter
 from pipelines.stages.protocol import Stop
+from providers.costs.charges import Ledger
 from tenants.context import ExecutionContext
 from tenants.db import prepared
 from tenants.errors import Fenced
@@ -32,20 +34,22 @@ MIN_GROWTH = 0.05
 # Locked rows are skipped, because waiting for one row while holding others could deadlock.
 _SAVE_CHECKPOINTS = """
     WITH held AS MATERIALIZED (
-        SELECT attempt.id, given.text
-        FROM unnest(%s::uuid[], %s::uuid[], %s::text[]) given (id, token, text),
+        SELECT attempt.id, given.text, given.charges
+        FROM unnest(%s::uuid[], %s::uuid[], %s::text[], %s::text[])
+            given (id, token, text, charges),
         LATERAL (
             SELECT id FROM chat_attempt
             WHERE id = given.id AND lease_token = given.token AND due_at > clock_timestamp()
             FOR NO KEY UPDATE SKIP LOCKED
         ) attempt
     )
-    UPDATE chat_attempt SET partial_text = held.text FROM held
+    UPDATE chat_attempt SET partial_text = held.text,
+        charges = coalesce(held.charges::jsonb, chat_attempt.charges) FROM held
     WHERE chat_attempt.id = held.id AND chat_attempt.id = ANY(ARRAY(SELECT id FROM held))
     RETURNING held.id
 """
 
-Texts = list[tuple[UUID, UUID, str]]
+Texts = list[tuple[UUID, UUID, str, Ledger | None]]
 _batches: dict[ExecutionContext, tuple[Texts, asyncio.Task[set[UUID]]]] = {}
 
 
@@ -125,7 +129,7 @@ class Draft:
                     continue
                 if saved < LONG_TEXT_CHARACTERS or self._length > saved * (1 + MIN_GROWTH):
                     text = self.text
-                    if not await checkpoint(self._run.claim, text):
+                    if not await checkpoint(self._run.claim, text, self._run.ledger):
                         continue
                     if self._published < len(text):  # Listeners would have to read the checkpoint.
                         self._publish_delta()
@@ -167,8 +171,8 @@ class Draft:
         self._published = self._length
 
 
-async def checkpoint(claim: Claim, text: str) -> bool:
-    """Save an attempt's partial text in the next batch, and return whether it was saved.
+async def checkpoint(claim: Claim, text: str, ledger: Ledger | None = None) -> bool:
+    """Save an attempt's partial text and charges in the next batch. Return whether it was saved.
 
     The session is not locked. A lost lease does not raise here, because `wait_for_cancel()` stops
     the run in that case.
@@ -177,7 +181,7 @@ async def checkpoint(claim: Claim, text: str) -> bool:
     if placement not in _batches:
         _batches[placement] = [], asyncio.create_task(_save_batch(placement))
     texts, saving = _batches[placement]
-    texts.append((claim.work_id, claim.token, text))
+    texts.append((claim.work_id, claim.token, text, ledger))
     return claim.work_id in await asyncio.shield(saving)
 
 
@@ -186,9 +190,12 @@ async def _save_batch(placement: ExecutionContext) -> set[UUID]:
     await asyncio.sleep(BATCH_SECONDS)
     texts, _ = _batches.pop(placement)
     try:
-        saved = await in_unit(
-            placement, prepared.run, _SAVE_CHECKPOINTS, [*map(list, zip(*texts, strict=True))]
-        )
+        return await in_unit(placement, _write_checkpoints, texts)
     except (Fenced, OperationalError):
         return set()
+
+
+def _write_checkpoints(texts: Texts) -> set[UUID]:
+    rows = [(*row, json.dumps(ledger.to_json()) if ledger else None) for *row, ledger in texts]
+    saved = prepared.run(_SAVE_CHECKPOINTS, [*map(list, zip(*rows, strict=True))])
     return {attempt_id for (attempt_id,) in saved.rows}

@@ -30,7 +30,7 @@ from tenants.jobs.supervision import exits_as_errors
 from tenants.jobs.wakeups import wake
 from tenants.lib.retry import backoff_seconds
 from tenants.unit_of_work import database_now
-from tenants.workspaces.quotas import OverQuota
+from tenants.workspaces.quotas import MONTHLY_QUOTAS, OverQuota
 
 Status = Connection.Status
 ConnectionHandler = Callable[[Ingress], Coroutine[Any, Any, None]]
@@ -54,7 +54,7 @@ class LeasedIngress(WebhookIngress):
     async def accept(self, chat: Chat, inbound: Inbound, **state: Any) -> None:
         """Accept a message, waiting while the backlog is full, and briefly if a quota is.
 
-        If the month's tokens are used up, the message is stored without an answer. The network
+        If a monthly quota is used up, the message is stored without an answer. The network
         would not keep it for so long, and all of the bot's other chats would wait behind it.
         """
         await wait_for_room(self.claim.context.workspace_id)
@@ -62,7 +62,7 @@ class LeasedIngress(WebhookIngress):
             await self._commit_within_quotas(chat, inbound, state)
         except OverQuota as refusal:
             try:
-                if refusal.quota != "monthly_tokens":
+                if refusal.quota not in MONTHLY_QUOTAS:
                     raise
                 await self._commit_within_quotas(chat, inbound, state, over_quota=str(refusal))
             finally:  # The notice comes last, so that it follows a stored message.

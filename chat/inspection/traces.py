@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal
 from uuid import UUID
 
@@ -14,6 +15,8 @@ from chat.models.sessions import adapter_of
 from pipelines.models import Pipeline
 from pipelines.runners import protocol
 from pipelines.stages import STAGES
+from providers.costs.charges import Charge
+from tenants.lib.money import format_cost
 
 DONE, WAITING, STOPPED, FAILED = STATES = ("done", "waiting", "stopped", "failed")
 RATINGS_SHOWN = 20
@@ -175,6 +178,7 @@ def _ending(attempt: Attempt, match: str) -> Span:
     tokens += " (estimated)" if attempt.usage_estimated else ""
     detail = f"{attempt.error} ({attempt.error_code}) {match}".strip() if attempt.error else ""
     detail = detail or (tokens if attempt.input_tokens or attempt.output_tokens else "")
+    detail = "\n".join(filter(None, [detail, *_cost_lines(attempt)]))
     state = {"completed": DONE, "failed": FAILED}.get(attempt.status, STOPPED)
     title = f"Attempt {attempt.status}"
     if count := len(attempt.warnings):
@@ -182,6 +186,18 @@ def _ending(attempt: Attempt, match: str) -> Span:
     stage = "output_filter" if attempt.error_code == "reply_blocked" else None
     at = attempt.finished_at
     return Span("attempt", title, at, detail, state, attempt_id=attempt.id, stage=stage)
+
+
+def _cost_lines(attempt: Attempt) -> Iterator[str]:
+    if not (charges := [Charge.from_json(each) for each in attempt.charges]):
+        return
+    yield f"Cost: {format_cost(attempt.cost, attempt.known_cost)}"
+    if len(charges) == 1 and not (charges[0].cached_tokens or charges[0].estimated):
+        return
+    for each in charges:
+        tokens = f"{each.input_tokens:,} tokens in ({each.cached_tokens:,} cached), "
+        tokens += f"{each.output_tokens:,} out" + " (estimated)" * each.estimated
+        yield f"{each.model}, {each.kind}: {format_cost(each.cost, Decimal(0))} for {tokens}"
 
 
 def _reply(reply: Message) -> Iterator[Span]:

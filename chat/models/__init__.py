@@ -8,7 +8,7 @@ from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
 from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
-from chat.models.usage import Activity, DailyUsage, Retention
+from chat.models.usage import Activity, DailyCost, DailyUsage, Retention
 from chat.models.webhooks import QuotaWarning, Webhook, WebhookDelivery, WebhookEvent
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Attempt",
     "Buffer",
     "Contact",
+    "DailyCost",
     "DailyUsage",
     "Delivery",
     "Event",

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from chat.models.sessions import MAX_ID_LENGTH, Session
+from chat.models.usage import dollars_field
 from pipelines.models import Pipeline
 from tenants.constraints import tenant_constraints
 from tenants.jobs.models import LeasedWork, due_index, sweepable
@@ -69,6 +70,11 @@ class Attempt(LeasedWork):
     output_tokens = models.PositiveBigIntegerField(default=0)
     usage_estimated = models.BooleanField(default=False)
     """Whether the token counts include estimates, because a server reported none."""
+    charges: "models.JSONField[Any]" = models.JSONField(default=list, db_default=[])
+    """The model calls so far, by model. Steps and checkpoints save them, in case of a crash."""
+    cost = dollars_field(null=True)
+    """The dollars that the ended attempt cost, or None if any price is unknown."""
+    known_cost = dollars_field()
     flushed_at = models.DateTimeField(null=True)
     """When the attempt's buffer was flushed, if its messages waited in an open buffer."""
     started_at = models.DateTimeField(null=True)

@@ -10,6 +10,8 @@ from bots.messages import ChatType
 from chat.models import Attachment, Attempt, Delivery, Feedback, Message, Session, Step
 from chat.sessions.handles import COLOR_SLOTS, Handle, handle_of
 from pipelines.segments import SegmentSerializer
+from tenants.api.fields import cost_field, known_cost_field
+from tenants.lib.money import dollars_to_json
 
 
 class BlankAsNullField(serializers.CharField):
@@ -167,6 +169,7 @@ class AttemptStateSerializer(serializers.ModelSerializer):
     usage_estimated = serializers.BooleanField(
         help_text="Whether `usage` includes estimates, because a server reported no token counts."
     )
+    cost, known_cost = cost_field(), known_cost_field()
 
     class Meta:
         model = Attempt
@@ -182,6 +185,8 @@ class AttemptStateSerializer(serializers.ModelSerializer):
             "model",
             "usage",
             "usage_estimated",
+            "cost",
+            "known_cost",
             "created_at",
             "started_at",
             "finished_at",
@@ -308,6 +313,8 @@ def describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "model": attempt.model,
         "usage": {"input_tokens": attempt.input_tokens, "output_tokens": attempt.output_tokens},
         "usage_estimated": attempt.usage_estimated,
+        "cost": dollars_to_json(attempt.cost),
+        "known_cost": dollars_to_json(attempt.known_cost),
         "created_at": _describe_time(attempt.created_at),
         "started_at": _describe_time(attempt.started_at),
         "finished_at": _describe_time(attempt.finished_at),

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +17,10 @@ from tenants.db import prepared
 from tenants.unit_of_work import current_unit, database_now
 
 Outcome = Activity.Outcome
+_HAVE_COSTS = (
+    *(Outcome.COMPLETED, Outcome.NO_REPLY, Outcome.FAILED, Outcome.CANCELLED),
+    Outcome.OTHER_CALLS,
+)
 
 PERIODS = {
     "day": (timedelta(hours=1), 24),
@@ -31,8 +36,8 @@ DELETE_BATCH_SIZE = 5000
 ADD_ACTIVITY = """
     INSERT INTO chat_activity AS activity (id, workspace_id, created_at, hour, outcome, bot_id,
         speed, shard, count, messages, milliseconds, input_tokens, output_tokens,
-        estimated_attempts, attempts_with_warnings)
-    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+        estimated_attempts, attempts_with_warnings, known_cost, priced)
+    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
     ON CONFLICT ON CONSTRAINT one_activity_row DO UPDATE SET
         count = activity.count + excluded.count,
         messages = activity.messages + excluded.messages,
@@ -40,7 +45,9 @@ ADD_ACTIVITY = """
         input_tokens = activity.input_tokens + excluded.input_tokens,
         output_tokens = activity.output_tokens + excluded.output_tokens,
         estimated_attempts = activity.estimated_attempts + excluded.estimated_attempts,
-        attempts_with_warnings = activity.attempts_with_warnings + excluded.attempts_with_warnings
+        attempts_with_warnings = activity.attempts_with_warnings + excluded.attempts_with_warnings,
+        known_cost = activity.known_cost + excluded.known_cost,
+        priced = activity.priced + excluded.priced
 """
 
 
@@ -52,21 +59,26 @@ def activity_of(session: Session, attempt: Attempt, has_reply: bool = True) -> l
     speed = round(2 * math.log2(elapsed_ms)) if outcome == Outcome.COMPLETED else 0
     amounts = [len(attempt.message_ids), elapsed_ms, attempt.input_tokens, attempt.output_tokens]
     amounts += [int(attempt.usage_estimated), int(bool(attempt.warnings))]
+    amounts += [attempt.known_cost, int(attempt.cost is not None)]
     return [*_session_row_key(session, outcome, speed), 1, *amounts]
 
 
 def count_activity(session: Session, outcome: Outcome, messages: int = 0) -> None:
     """Count one outcome that is not the end of an attempt."""
-    prepared.defer(
-        ADD_ACTIVITY, [*_session_row_key(session, outcome, 0), 1, messages, 0, 0, 0, 0, 0]
-    )
+    prepared.defer(ADD_ACTIVITY, [*_session_row_key(session, outcome, 0), 1, messages, *[0] * 7])
+
+
+def count_other_calls(known_cost: Decimal, is_priced: bool, shard: int) -> None:
+    """Count the cost of model calls that belong to no attempt."""
+    row_key = _row_key(Outcome.OTHER_CALLS, None, speed=0, shard=shard)
+    prepared.defer(ADD_ACTIVITY, [*row_key, 1, *[0] * 6, known_cost, int(is_priced)])
 
 
 def add_refusals(counts: Mapping[tuple[UUID | None, str], int]) -> None:
     """Add numbers of refused messages, which are keyed by bot id and cause."""
     for bot_id, cause in sorted(counts, key=str):  # In this order, two processes cannot deadlock.
         row_key = _row_key(cause, bot_id, speed=0, shard=0)
-        prepared.defer(ADD_ACTIVITY, [*row_key, counts[bot_id, cause], 0, 0, 0, 0, 0, 0])
+        prepared.defer(ADD_ACTIVITY, [*row_key, counts[bot_id, cause], *[0] * 8])
 
 
 def delete_old_activity() -> bool:
@@ -104,10 +116,16 @@ class ActivityInterval:
     estimated_attempts: int = 0
     attempts_with_warnings: int = 0
     refused_messages: int = 0
+    known_cost: Decimal = Decimal(0)
+    _unpriced: int = 0
     _latency_buckets: dict[int, list[int]] = field(
         default_factory=lambda: defaultdict(lambda: [0, 0])
     )
     """The number of replies and their total milliseconds, for each latency bucket."""
+
+    @property
+    def cost(self) -> Decimal | None:
+        return None if self._unpriced else self.known_cost
 
     @property
     def median_ms(self) -> int | None:
@@ -127,6 +145,8 @@ class ActivityInterval:
         self.failed_attempts += count * (outcome == Outcome.FAILED)
         self.failed_deliveries += count * (outcome == Outcome.UNDELIVERED)
         self.refused_messages += count * (outcome in Activity.REFUSALS)
+        self.known_cost += row["total_known_cost"]
+        self._unpriced += (count - row["total_priced"]) * (outcome in _HAVE_COSTS)
         if outcome == Outcome.COMPLETED:
             self.replies += count
             self._latency_buckets[row["speed"]][0] += count
@@ -161,7 +181,7 @@ def read_activity(period: str) -> tuple[ActivityInterval, list[ActivityInterval]
     )
     amounts = (
         *("count", "messages", "milliseconds", "input_tokens", "output_tokens"),
-        *("estimated_attempts", "attempts_with_warnings"),
+        *("estimated_attempts", "attempts_with_warnings", "known_cost", "priced"),
     )
     rows = Activity.objects.filter(hour__gte=since, hour__lte=now).values(
         "outcome", "speed", start=start

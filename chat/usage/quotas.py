@@ -1,7 +1,8 @@
-"""Check a workspace's messages, attempts, tokens and stored bytes against its quotas."""
+"""Check a workspace's messages, attempts, tokens, costs and stored bytes against its quotas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import F, Func, IntegerField, QuerySet, Sum
@@ -18,12 +19,20 @@ from chat.models import (
     OutboundMessage,
     Session,
 )
+from chat.usage.costs import cost_this_month
 from pipelines.segments import attachments_in
 from tenants.jobs.executor import AtCapacity
+from tenants.lib.money import dollars_to_json
 from tenants.models import Meter
 from tenants.queries.compiled import save
 from tenants.unit_of_work import current_unit, database_now
-from tenants.workspaces.quotas import LASTING_QUOTAS, OverQuota, consume_rate_limit, lock_meter
+from tenants.workspaces.quotas import (
+    LASTING_QUOTAS,
+    MONTHLY_QUOTAS,
+    OverQuota,
+    consume_rate_limit,
+    lock_meter,
+)
 
 # Measuring the stored bytes reads every session, so the total is cached for this long.
 MEASUREMENT_TTL = timedelta(minutes=1)
@@ -32,6 +41,8 @@ ASSUMED_DOWNLOAD_BYTES = 2**20
 """The assumed size of a file that is not downloaded yet."""
 
 WARNING_PERCENT = 80
+
+Amount = int | Decimal
 
 EXTRA_BYTE_COUNTERS: list[Callable[[], int]] = []
 """Functions that higher apps register to count the bytes that they store for the workspace."""
@@ -62,10 +73,7 @@ def admit_message(session: Session, size: int, answers: int) -> None:
         return
     meter = lock_meter()
     if answers:
-        if limits.monthly_tokens is not None and tokens_this_month() >= limits.monthly_tokens:
-            now = database_now()
-            next_month = (now.replace(day=28) + timedelta(days=4)).replace(day=1)
-            raise OverQuota("monthly_tokens", (_midnight(next_month) - now).total_seconds())
+        check_monthly_quotas()
         if limits.backlog is not None and backlog() + answers > limits.backlog:
             raise OverQuota("backlog", 5)
         is_idle = not (session.active_attempt_id or session.buffer_count)
@@ -75,6 +83,15 @@ def admit_message(session: Session, size: int, answers: int) -> None:
     if limits.messages_per_minute is not None:
         consume_rate_limit(meter, limits.messages_per_minute)
     admit_bytes(size, meter)
+
+
+def check_monthly_quotas() -> None:
+    """Raise `OverQuota` if this month's tokens or dollars are used up."""
+    for name, used, limit in _measure(MONTHLY_QUOTAS):
+        if used >= limit:
+            now = database_now()
+            next_month = (now.replace(day=28) + timedelta(days=4)).replace(day=1)
+            raise OverQuota(name, (_midnight(next_month) - now).total_seconds())
 
 
 def admit_bytes(size: int, meter: Meter | None = None) -> None:
@@ -113,26 +130,32 @@ def quota_usage() -> dict[str, int]:
 
 def used_up_quotas() -> list[str]:
     """Return the names of the lasting quotas that have no room left."""
-    limits, measures = current_unit().quotas, (tokens_this_month, stored_bytes)
-    return [
-        name
-        for name, measure in zip(LASTING_QUOTAS, measures, strict=True)
-        if (limit := getattr(limits, name)) is not None and measure() >= limit
-    ]
+    return [name for name, used, limit in _measure(LASTING_QUOTAS) if used >= limit]
 
 
-def nearly_used_quotas() -> list[tuple[str, int, int]]:
-    """Return the name, usage and limit of each monthly quota that has reached `WARNING_PERCENT`.
-
-    A quota that is not set costs no statement.
-    """
-    limits, measures = current_unit().quotas, {"monthly_tokens": tokens_this_month}
+def nearly_used_quotas() -> list[tuple[str, Amount, Amount]]:
+    """Return the name, usage and limit of each monthly quota that has reached `WARNING_PERCENT`."""
     return [
         (name, used, limit)
-        for name, measure in measures.items()
-        if (limit := getattr(limits, name)) is not None
-        and (used := measure()) * 100 >= limit * WARNING_PERCENT
+        for name, used, limit in _measure(MONTHLY_QUOTAS)
+        if is_nearly_used(used, limit)
     ]
+
+
+def is_nearly_used(used: Amount, limit: Amount) -> bool:
+    return used * 100 >= limit * WARNING_PERCENT
+
+
+def _measure(names: Iterable[str]) -> Iterator[tuple[str, Amount, Amount]]:
+    """Yield the name, usage and limit of lasting quotas. One that is not set costs no statement."""
+    measures: dict[str, Callable[[], Amount]] = {
+        "monthly_tokens": tokens_this_month,
+        "monthly_cost": lambda: cost_this_month().known,
+        "stored_bytes": stored_bytes,
+    }
+    for name in names:
+        if (limit := getattr(current_unit().quotas, name)) is not None:
+            yield name, measures[name](), limit
 
 
 def quota_title(name: str) -> str:
@@ -176,3 +199,7 @@ def _total(rows: Any, expression: Any) -> int:
 
 def _midnight(moment: Any) -> Any:
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def amount_to_json(amount: Amount | None) -> int | str | None:
+    return dollars_to_json(amount) if isinstance(amount, Decimal) else amount

@@ -1,38 +1,40 @@
 """Count attempts and tokens by day, bot and model. The counts outlive sessions and bots."""
 
+import json
 import uuid
 from datetime import date
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Max, Sum
-
-from chat.models import Attempt, DailyUsage, Session
+from chat.models import Attempt, Session
 from chat.usage.activity import ADD_ACTIVITY, activity_of
+from chat.usage.costs import ADD_COSTS
+from chat.usage.reports import COST_COLUMNS, TOKEN_COLUMNS, Totals, read_totals
 from tenants.db import prepared
 from tenants.lib import csv as lib_csv
 from tenants.unit_of_work import current_unit
 
-_AMOUNTS = ["attempts", "input_tokens", "output_tokens", "estimated_attempts"]
-COLUMNS = ["day", "bot", "bot_name", "model", *_AMOUNTS]
+COLUMNS = ["day", "bot", "bot_name", "model", *TOKEN_COLUMNS, *COST_COLUMNS]
 # With a single row, all of a busy bot's replies would have to commit one at a time.
 SHARDS = 16
 
 _ADD = """
     INSERT INTO chat_dailyusage AS usage (id, workspace_id, created_at, day, bot_id, bot_name,
-        model, shard, attempts, input_tokens, output_tokens, estimated_attempts)
-    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, 1, %s, %s, %s)
+        model, shard, attempts, input_tokens, output_tokens, estimated_attempts,
+        attempts_with_costs)
+    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, 1, %s, %s, %s, 1)
     ON CONFLICT ON CONSTRAINT one_usage_row DO UPDATE SET attempts = usage.attempts + 1,
         input_tokens = usage.input_tokens + excluded.input_tokens,
         output_tokens = usage.output_tokens + excluded.output_tokens,
-        estimated_attempts = usage.estimated_attempts + excluded.estimated_attempts
+        estimated_attempts = usage.estimated_attempts + excluded.estimated_attempts,
+        attempts_with_costs = usage.attempts_with_costs + 1
 """
-# The two inserts share one statement, because every reply runs them.
-_ADD_BOTH = f"WITH _ AS ({_ADD}) {ADD_ACTIVITY}"
+# The three inserts share one statement, because every reply runs them.
+_ADD_ALL = f"WITH _ AS ({_ADD}), __ AS ({ADD_COSTS}) {ADD_ACTIVITY}"
 
 
 def count_attempt(session: Session, attempt: Attempt, has_reply: bool = True) -> None:
-    """Add an ended attempt to the daily usage and to the hourly activity."""
+    """Add an ended attempt to the daily usage and costs, and to the hourly activity."""
     unit = current_unit()
     where: list[Any] = [
         unit.context.workspace_id,
@@ -42,18 +44,27 @@ def count_attempt(session: Session, attempt: Attempt, has_reply: bool = True) ->
     ]
     tokens = [attempt.input_tokens, attempt.output_tokens, int(attempt.usage_estimated)]
     usage = [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
-    prepared.defer(_ADD_BOTH, usage + activity_of(session, attempt, has_reply))
+    costs = [*where, session.id.int % SHARDS, json.dumps(attempt.charges)]
+    prepared.defer(_ADD_ALL, usage + costs + activity_of(session, attempt, has_reply))
+
+
+def read_days(
+    since: date, until: date, bot: UUID | None = None
+) -> list[tuple[dict[str, Any], Totals]]:
+    """Return each day, bot and model with its totals, from `since` to `until`, inclusive."""
+    found = read_totals(["day", "bot_id", "model"], since, until, **{"bot_id": bot} if bot else {})
+    rows = [
+        ({"day": day, "bot": bot_id, "bot_name": name, "model": model}, totals)
+        for (day, bot_id, model), (name, totals) in found.items()
+    ]
+    return sorted(
+        rows, key=lambda row: (row[0]["day"], row[0]["bot_name"].lower(), row[0]["model"])
+    )
 
 
 def read_usage(since: date, until: date, bot: UUID | None = None) -> list[dict[str, Any]]:
     """Return the usage from `since` to `until`, inclusive."""
-    rows = DailyUsage.objects.filter(day__range=(since, until), **{"bot_id": bot} if bot else {})
-    sums = [Sum(name) for name in _AMOUNTS]
-    totals = rows.values_list("day", "bot_id", "model").annotate(Max("bot_name"), *sums)
-    return [
-        dict(zip(COLUMNS, (day, bot_id, name, model, *counts), strict=True))
-        for day, bot_id, model, name, *counts in totals.order_by("day", "bot_name__max", "model")
-    ]
+    return [key | totals.to_json() for key, totals in read_days(since, until, bot)]
 
 
 def as_csv(rows: list[dict[str, Any]]) -> str:

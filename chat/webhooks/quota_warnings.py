@@ -2,7 +2,7 @@
 
 from chat.models import QuotaWarning, WebhookEvent
 from chat.sessions.webhook_events import emit_event, has_subscriber
-from chat.usage.quotas import nearly_used_quotas
+from chat.usage.quotas import amount_to_json, nearly_used_quotas
 from tenants.unit_of_work import database_now
 
 
@@ -13,5 +13,6 @@ def warn_about_quotas() -> None:
     month = database_now().date().replace(day=1)
     for quota, used, limit in nearly_used_quotas():
         if QuotaWarning.objects.get_or_create(quota=quota, month=month)[1]:
-            data = {"quota": quota, "used": used, "limit": limit, "month": f"{month:%Y-%m}"}
+            amounts = {"used": amount_to_json(used), "limit": amount_to_json(limit)}
+            data = {"quota": quota, **amounts, "month": f"{month:%Y-%m}"}
             emit_event(WebhookEvent.QUOTA_WARNING, data)

@@ -24,6 +24,7 @@ from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace
 from tenants.auth.access import is_operator
 from tenants.jobs.heartbeats import live_cells
+from tenants.lib.money import format_cost
 from tenants.lib.text import format_duration
 from tenants.models import Workspace
 from tenants.permissions import Scope
@@ -86,7 +87,7 @@ def _dashboard(request: Any) -> HttpResponse:
         "approvals": pending_approvals().count(),
         "awaiting_a_person": count_messages_awaiting_a_person(),
         "failing_webhooks": list(failing_webhooks()),
-        "quota_alerts": quota_alerts(),
+        "quota_alerts": quota_alerts(quotas),
         "quotas": format_quotas(quotas),
         "bots": bots[:BOTS_SHOWN],
         "more_bots": max(0, len(bots) - BOTS_SHOWN),
@@ -209,6 +210,13 @@ def _chart_summaries(total: ActivityInterval) -> list[dict[str, str]]:
             "chart": "tokens",
             "title": "Tokens, partly estimated" if total.estimated_attempts else "Tokens",
             "value": f"{total.input_tokens + total.output_tokens:,}",
+            "note": "By bot and model",
+            "url": reverse("usage"),
+        },
+        {
+            "chart": "cost",
+            "title": "Cost",
+            "value": format_cost(total.cost, total.known_cost),
             "note": "By bot and model",
             "url": reverse("usage"),
         },

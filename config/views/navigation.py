@@ -77,6 +77,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
         {
             "Workspaces": "tenants.workspace",
             "Shared providers": "providers.sharedprovider",
+            "Costs": ("operator-usage", None),
             "Cells": ("cells", None),
             "Users": "auth.user",
             "Operator keys": "tenants.operatorkey",

@@ -61,6 +61,7 @@ async def stream_chat(
     async with http_client.stream_events(
         provider, "/v1/messages", _headers(provider), body
     ) as events:
+        request.receipt.is_accepted = True
         async for event in events:
             for piece in parser.read(event):
                 yield piece
@@ -234,6 +235,15 @@ class _StreamParser:
         counts = data.get("usage") or {}
         for name in filter(counts.get, (*_INPUT_COUNTS, "output_tokens")):
             self._counts[name] = http_client.token_count(counts[name])
+        receipt = self.request.receipt
+        receipt.read_names({**counts, "model": data.get("model")})
+        receipt.input_tokens = sum(self._counts.get(name, 0) for name in _INPUT_COUNTS)
+        receipt.output_tokens = self._counts.get("output_tokens", 0)
+        receipt.cache_read_tokens = self._counts.get("cache_read_input_tokens", 0)
+        receipt.cache_write_tokens = self._counts.get("cache_creation_input_tokens", 0)
+        if isinstance(writes := counts.get("cache_creation"), dict):
+            for_an_hour = writes.get("ephemeral_1h_input_tokens")
+            receipt.hour_cache_write_tokens = http_client.token_count(for_an_hour)
 
     def _extend(self, index: int, delta: dict[str, Any]) -> list[ModelEvent]:
         if index not in self._blocks:

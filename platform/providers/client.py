@@ -7,9 +7,11 @@ import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from providers.compatibility.think_tags import ThinkTagParser
 from providers.compatibility.turns import repair_turns
+from providers.costs.charges import BYTES_PER_TOKEN, CHAT, Call, recording
 from providers.models import Provider
 from providers.negotiation import PROTOCOLS, known_quirks, remember_quirks, stream_negotiated
 from providers.protocol import (
@@ -17,6 +19,7 @@ from providers.protocol import (
     ModelError,
     ModelEvent,
     Reasoning,
+    Receipt,
     Request,
     Text,
     ToolCall,
@@ -29,19 +32,34 @@ from tenants.lib.text import sanitize_for_postgres, sanitize_json_for_postgres
 
 TEST_SECONDS = 20
 MAX_ANSWER_BYTES = 8 * 2**20
-# These give the counts of a server that reports none.
-BYTES_PER_TOKEN = 4
+# This is the estimate for a server that reports no counts.
 TOKENS_PER_IMAGE = 1000
 
 
 async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
     """Stream a complete answer, sanitized for PostgreSQL, or raise `ModelError`."""
-    request = replace(authorize_request(request), turns=repair_turns(request.turns))
+    request = authorize_request(request)
+    request = replace(request, turns=repair_turns(request.turns), receipt=Receipt())
+    estimate = partial(_estimate_input_tokens, request)
+    call = Call(request.provider, request.model, CHAT, estimate, request.receipt)
+    async with recording(call), aclosing(_stream_answer(request, call)) as events:
+        try:
+            async for event in events:
+                yield event
+        except ModelError as error:
+            # Some servers refuse a request inside a stream, and that is not billed.
+            has_begun = call.written_bytes or call.receipt.input_tokens
+            if not has_begun and error.code not in ("model_timeout", "model_interrupted"):
+                call.receipt.is_accepted = False
+            raise
+
+
+async def _stream_answer(request: Request, call: Call) -> AsyncGenerator[ModelEvent, None]:
     starts_in_thought = known_quirks(request).starts_in_thought
-    tags, held, written = ThinkTagParser(starts_in_thought=starts_in_thought), "", 0
+    tags, held = ThinkTagParser(starts_in_thought=starts_in_thought), ""
     async with aclosing(stream_negotiated(request)) as events:
         async for event in events:
-            if written > MAX_ANSWER_BYTES:
+            if call.written_bytes > MAX_ANSWER_BYTES:
                 problem = "The model wrote over 8 MiB of text and reasoning in one answer."
                 raise ModelError("model_protocol_error", problem)
             match event:
@@ -50,17 +68,18 @@ async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
                     text = _join_surrogate_pairs(held + text)
                     held = text[-1:] if "\ud800" <= text[-1:] <= "\udbff" else ""
                     text = sanitize_for_postgres(text.removesuffix(held))
-                    written += _size(text)
+                    call.written_bytes += _size(text)
                     for piece in tags.feed(text):
                         yield piece
                 case Reasoning(text):
-                    written += _size(text)
+                    call.written_bytes += _size(text)
                     tags.note_separate_reasoning()
                     yield Reasoning(sanitize_for_postgres(text))
                 case Calls(calls):
-                    written += sum(_size(call.name + call.arguments) for call in calls)
+                    call.written_bytes += sum(_size(each.name + each.arguments) for each in calls)
                     yield _sanitize_calls(event)
                 case Usage():  # This is the last event of an answer.
+                    call.is_complete = True
                     was_cut = event.finish_reason == "length"
                     for piece in tags.feed(sanitize_for_postgres(held)) + tags.end(was_cut=was_cut):
                         yield piece
@@ -68,7 +87,8 @@ async def stream_chat(request: Request) -> AsyncGenerator[ModelEvent, None]:
                         quirks = known_quirks(request)
                         quirks = replace(quirks, starts_in_thought=tags.found_lone_tag)
                         remember_quirks(request, quirks)
-                    yield _with_estimates(replace(event, model=request.model), request, written)
+                    usage = replace(event, model=request.model)
+                    yield _with_estimates(usage, request, call.written_bytes)
 
 
 async def list_models(provider: Provider) -> list[str]:
@@ -144,18 +164,19 @@ def _timeout_error() -> ModelError:
 def _with_estimates(usage: Usage, request: Request, written_bytes: int) -> Usage:
     """Estimate each token count that the server did not report."""
     if not usage.input_tokens:
-        texts = [
-            tool.name + tool.description + json.dumps(tool.parameters) for tool in request.tools
-        ]
-        for turn in request.turns:
-            texts += [turn.role, turn.text, *(call.name + call.arguments for call in turn.calls)]
-        tokens = math.ceil(sum(map(_size, texts)) / BYTES_PER_TOKEN)
-        tokens += TOKENS_PER_IMAGE * sum(len(turn.images) for turn in request.turns)
-        usage = replace(usage, input_tokens=tokens, estimated=True)
+        usage = replace(usage, input_tokens=_estimate_input_tokens(request), estimated=True)
     if written_bytes and not usage.output_tokens:
         tokens = math.ceil(written_bytes / BYTES_PER_TOKEN)
         usage = replace(usage, output_tokens=tokens, estimated=True)
     return usage
+
+
+def _estimate_input_tokens(request: Request) -> int:
+    texts = [tool.name + tool.description + json.dumps(tool.parameters) for tool in request.tools]
+    for turn in request.turns:
+        texts += [turn.role, turn.text, *(call.name + call.arguments for call in turn.calls)]
+    tokens = math.ceil(sum(map(_size, texts)) / BYTES_PER_TOKEN)
+    return tokens + TOKENS_PER_IMAGE * sum(len(turn.images) for turn in request.turns)
 
 
 def _size(text: str) -> int:

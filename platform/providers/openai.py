@@ -20,6 +20,7 @@ from providers.protocol import (
     ModelError,
     ModelEvent,
     Reasoning,
+    Receipt,
     Request,
     Text,
     ToolCall,
@@ -53,10 +54,11 @@ async def list_models(provider: Provider) -> list[str]:
 async def stream_chat(
     request: Request, body: dict[str, Any] | None = None
 ) -> AsyncGenerator[ModelEvent, None]:
-    provider, parser = request.provider, _StreamParser(request.provider)
+    provider, parser = request.provider, _StreamParser(request.provider, request.receipt)
     path, body = "/chat/completions", body or build_body(request)
     headers = headers_for(provider)
     async with http_client.stream_events(provider, path, headers, body, in_batches=True) as batches:
+        request.receipt.is_accepted = True
         async for batch in batches:
             for piece in parser.read_batch(batch):
                 yield piece
@@ -164,8 +166,8 @@ class _PartialCall:
 
 
 class _StreamParser:
-    def __init__(self, provider: Provider) -> None:
-        self.provider = provider
+    def __init__(self, provider: Provider, receipt: Receipt | None = None) -> None:
+        self.provider, self._receipt = provider, receipt or Receipt()
         self.is_complete = self.has_text = False
         self.finish_reason = "stop"
         self.usage = Usage()
@@ -200,6 +202,10 @@ class _StreamParser:
         for place in (chunk.get("x_groq") or {}, choice, chunk):
             if counts := place.get("usage"):
                 self.usage = _read_usage(counts)
+                fill_receipt(self._receipt, self.usage, counts)
+                self._receipt.read_names(chunk)
+        if not self._receipt.model:
+            self._receipt.read_names(chunk)
         if self.is_complete:
             return []
         pieces = self._read_delta(choice.get("delta") or {})
@@ -290,6 +296,21 @@ def _read_usage(counts: dict[str, Any]) -> Usage:
     )
     # Some servers count reasoning only in the total, although they bill it as output.
     return Usage(read, max(written, total - read) if read else written)
+
+
+def fill_receipt(receipt: Receipt, usage: Usage, counts: dict[str, Any]) -> None:
+    """Store a call's counts. Vendors report cached tokens in several places, by several names."""
+    details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details")
+    places = [details, counts] if isinstance(details, dict) else [counts]
+
+    def count(*names: str) -> int:
+        return max(http_client.token_count(place.get(name)) for place in places for name in names)
+
+    receipt.input_tokens, receipt.output_tokens = usage.input_tokens, usage.output_tokens
+    receipt.cache_read_tokens = count(
+        "cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens"
+    )
+    receipt.cache_write_tokens = count("cache_write_tokens", "cache_creation_input_tokens")
 
 
 def _read_content(content: Any) -> list[Text | Reasoning]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, Literal, Self
 
@@ -92,6 +93,39 @@ class ModelWarning:
     message: str
 
 
+@dataclass(slots=True)
+class Receipt:
+    """What a server has reported about one call so far. It outlives a call that breaks off."""
+
+    input_tokens: int = 0
+    """All input, including the cached tokens and audio tokens below."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    hour_cache_write_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    audio_tokens: int = 0
+    audio_seconds: Decimal | None = None
+    model: str = ""
+    """The server's name for the model that answered, which may not be the one in the request."""
+    service_tier: str = ""
+    is_accepted: bool = False
+    """Whether the server began to answer. A refused request costs nothing."""
+
+    @property
+    def cached_parts(self) -> tuple[int, int]:
+        """The tokens read from and written to the cache, limited to what the input can hold."""
+        read = min(self.cache_read_tokens, self.input_tokens)
+        return read, min(self.cache_write_tokens, self.input_tokens - read)
+
+    def read_names(self, answer: dict[str, Any]) -> None:
+        """Note the model and the service tier, if this part of an answer names them."""
+        if (model := answer.get("model")) and isinstance(model, str):
+            self.model = model[:200]
+        if (tier := answer.get("service_tier")) and isinstance(tier, str):
+            self.service_tier = tier[:50]
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     provider: Provider
@@ -108,6 +142,8 @@ class Request:
     """The format that the answer must have, as OpenAI's chat completions describe it."""
     warnings: list[ModelWarning] = field(default_factory=list, compare=False)
     """The client adds to this list while it serves the request. The caller reports them."""
+    receipt: Receipt = field(default_factory=Receipt, compare=False)
+    """The protocol fills this in while it reads the answer."""
 
     @property
     def source(self) -> str:

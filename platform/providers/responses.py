@@ -37,6 +37,7 @@ async def stream_chat(request: Request, body: dict[str, Any]) -> AsyncGenerator[
     async with http_client.stream_events(
         provider, "/responses", openai.headers_for(provider), body
     ) as events:
+        request.receipt.is_accepted = True
         async for event in events:
             for piece in parser.read(event):
                 yield piece
@@ -133,6 +134,8 @@ class _StreamParser:
             return []
         with http_client.parse_errors():
             data = json.loads(event.decode(errors="replace"))
+            if isinstance(response := data.get("response"), dict):
+                self._fill_receipt(response)
             match data.get("type") or ("error" if data.get("error") else None):
                 case "error":
                     raise self._error(data.get("error") or data)
@@ -157,6 +160,13 @@ class _StreamParser:
                 case "response.completed" | "response.incomplete":
                     return self._end(data["response"], data["type"] == "response.incomplete")
         return []
+
+    def _fill_receipt(self, response: dict[str, Any]) -> None:
+        self.request.receipt.read_names(response)
+        if counts := response.get("usage"):
+            read, written = (counts.get(f"{name}_tokens") for name in ("input", "output"))
+            usage = Usage(http_client.token_count(read), http_client.token_count(written))
+            openai.fill_receipt(self.request.receipt, usage, counts)
 
     def _error(self, cause: Any) -> Exception:
         return stream_error(json.dumps({"error": cause}).encode(), self.request.provider)

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+from decimal import Decimal
 from io import BytesIO
+from typing import Any
 
 import aiohttp
 import filetype
 
+from providers.costs.audio import MAX_SECONDS, audio_seconds
+from providers.costs.charges import TRANSCRIPTION, Call, recording
 from providers.models import Provider
 from providers.openai import headers_for
-from providers.protocol import ModelError
+from providers.protocol import ModelError, Receipt
 from providers.transport import http_client
 from providers.transport.grants import authorize
 from tenants.lib.retry import backoff_seconds
@@ -51,6 +55,26 @@ async def _transcribe_once(provider: Provider, model: str, content: bytes, exten
     )
     options = {"headers": headers_for(provider), "data": form}
     path = "/audio/transcriptions"
-    reply = await http_client.fetch(provider, "POST", path, MAX_REPLY_BYTES, **options)
-    with http_client.parse_errors("a transcript"):
-        return sanitize_for_postgres(json.loads(reply)["text"].strip())
+    async with recording(Call(provider, model, TRANSCRIPTION)) as call:
+        reply = await http_client.fetch(provider, "POST", path, MAX_REPLY_BYTES, **options)
+        with http_client.parse_errors("a transcript"):
+            answer = json.loads(reply)
+            text = sanitize_for_postgres(answer["text"].strip())
+        _fill_receipt(call.receipt, answer, content)
+        return text
+
+
+def _fill_receipt(receipt: Receipt, answer: dict[str, Any], content: bytes) -> None:
+    """Store the counts. Some models are billed by the token, and others by the minute."""
+    counts = answer["usage"] if isinstance(answer.get("usage"), dict) else {}
+    receipt.is_accepted = True
+    receipt.read_names(answer)
+    receipt.input_tokens = http_client.token_count(counts.get("input_tokens"))
+    receipt.output_tokens = http_client.token_count(counts.get("output_tokens"))
+    if isinstance(details := counts.get("input_token_details"), dict):
+        receipt.audio_tokens = http_client.token_count(details.get("audio_tokens"))
+    seconds = counts.get("seconds") or counts.get("prompt_audio_seconds") or answer.get("duration")
+    if type(seconds) in (int, float) and 0 < seconds <= MAX_SECONDS:
+        receipt.audio_seconds = Decimal(str(seconds))
+    else:
+        receipt.audio_seconds = audio_seconds(content)

@@ -1,9 +1,13 @@
 """Serializer fields and base serializers for the REST API."""
 
 import base64
+from decimal import Decimal
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
+
+from tenants.lib.money import dollars_to_json
 
 
 class IdField(serializers.PrimaryKeyRelatedField):
@@ -68,3 +72,19 @@ class Base64Field(serializers.CharField):
         except ValueError:
             raise serializers.ValidationError("This is not valid base64.") from None
         return content or self.fail("blank")
+
+
+@extend_schema_field({"type": "string", "format": "decimal"})
+class DollarsField(serializers.Field):
+    """An exact amount of dollars in a response, as a string."""
+
+    def to_representation(self, amount: Decimal) -> str | None:
+        return dollars_to_json(amount)
+
+
+def cost_field() -> DollarsField:
+    return DollarsField(allow_null=True, help_text="In dollars. Null if any price is unknown.")
+
+
+def known_cost_field() -> DollarsField:
+    return DollarsField(help_text="The part of the cost whose prices are known, in dollars.")

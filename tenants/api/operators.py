@@ -26,6 +26,7 @@ class QuotaLimitsSerializer(RejectUnknownFieldsMixin, serializers.ModelSerialize
     class Meta:
         model = Workspace
         fields = Quotas._fields
+        extra_kwargs = {"monthly_cost": {"normalize_output": True}}
 
 
 class WorkspaceChangeSerializer(RejectUnknownFieldsMixin, serializers.ModelSerializer):

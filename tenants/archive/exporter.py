@@ -14,6 +14,7 @@ from uuid import UUID
 
 from django.core.files.storage import default_storage
 from django.db import connection
+from django.db.models import DecimalField
 from django.utils import timezone
 
 from tenants import audit
@@ -27,6 +28,7 @@ from tenants.archive.format import (
 )
 from tenants.archive.rules import Row, Table, exported_tables
 from tenants.context import Actor
+from tenants.lib.money import dollars_to_json
 from tenants.models import Workspace
 from tenants.unit_of_work import Quotas, WorkspaceGone, require_complete, snapshot_of, unit_of_work
 
@@ -78,6 +80,7 @@ def _header(workspace_id: UUID, tables: dict[str, Table], seal: PassphraseCipher
     if workspace is None:
         raise WorkspaceGone("There is no such workspace.")
     require_complete(workspace.pop("state"))
+    workspace["monthly_cost"] = dollars_to_json(workspace["monthly_cost"])
     contents = {}
     with connection.cursor() as cursor:
         for name, table in tables.items():
@@ -98,10 +101,15 @@ def _from_clause(table: Table) -> str:
 
 
 def _rows(workspace_id: UUID, table: Table) -> Generator[Row, None, None]:
+    decimals = [name for name, field in table.fields.items() if isinstance(field, DecimalField)]
     query = f"SELECT to_json(each)::text {_from_clause(table)}"
     with connection.cursor() as cursor, closing(cursor.stream(query, [workspace_id])) as records:
         for (text,) in records:
-            yield json.loads(text)
+            row = json.loads(text)
+            if decimals:  # A float would lose the last digits.
+                exact = json.loads(text, parse_float=str)
+                row |= {name: exact[name] for name in decimals if name in exact}
+            yield row
 
 
 def _row_to_line(table: Table, row: Row, seal: PassphraseCipher | None) -> Line:

@@ -4,12 +4,14 @@ import math
 from datetime import timedelta
 
 from tenants.errors import Refusal
+from tenants.lib.money import format_dollars
 from tenants.models import Meter
 from tenants.queries.compiled import CompiledQuery, save
 from tenants.unit_of_work import current_unit, database_now
 
 MINUTE = timedelta(minutes=1)
-LASTING_QUOTAS = ("monthly_tokens", "stored_bytes")
+MONTHLY_QUOTAS = ("monthly_tokens", "monthly_cost")
+LASTING_QUOTAS = (*MONTHLY_QUOTAS, "stored_bytes")
 """The quotas that stay used up. The others have room again within seconds or minutes."""
 
 _METERS = CompiledQuery(Meter.objects.select_for_update(no_key=True))
@@ -23,8 +25,9 @@ class OverQuota(Refusal):
 
     def __init__(self, limit: str, retry_after: float) -> None:
         allowed = getattr(current_unit().quotas, limit)
+        amount = format_dollars(allowed) if limit == "monthly_cost" else f"{allowed:,}"
         super().__init__(
-            f"This workspace has reached its limit {limit}, which is {allowed:,}.",
+            f"This workspace has reached its limit {limit}, which is {amount}.",
             limit=limit,
             retry_after=max(1, math.ceil(retry_after)),
         )

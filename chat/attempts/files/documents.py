@@ -206,7 +206,7 @@ async def _read_and_save(run: Run, attachment: Attachment, is_audio: bool) -> No
 def _save(run: Run, attachment: Attachment, reading: Reading) -> Reading:
     """Lock the session, and store a reading with the steps that report it."""
     with lock_session(id=run.attempt.session_id):
-        run.claim.renew()
+        run.claim.renew(charges=run.ledger.to_json())
         reading = save_reading(attachment, reading)
     for step in _steps_for(attachment, reading, attachment.message_id in run.attempt.message_ids):
         add_step(run, step)

@@ -23,6 +23,11 @@ const SERIES = {
     ["In", PURPLE, (span) => span.input_tokens],
     ["Out", LIGHT_PURPLE, (span) => span.output_tokens],
   ],
+  cost: [["Dollars, where the price is known", PURPLE, (span) => Number(span.known_cost)]],
+};
+const TICK_FORMATS = {
+  latency: { callback: (seconds) => `${+seconds.toPrecision(3)} s` },
+  cost: { callback: (dollars) => `$${dollars.toLocaleString("en-US", { maximumSignificantDigits: 3 })}` },
 };
 const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const TIME_FORMATS = { day: time, week: { weekday: "short", ...time }, month: { day: "numeric", month: "short" } };
@@ -38,7 +43,7 @@ for (const canvas of document.querySelectorAll("canvas[data-series]")) {
     borderWidth: isLine ? 2 : 0,
     pointRadius: 2,
   }));
-  const tickFormat = isLine ? { callback: (seconds) => `${+seconds.toPrecision(3)} s` } : { precision: 0 };
+  const tickFormat = TICK_FORMATS[canvas.dataset.series] ?? { precision: 0 };
   const color = "#8b92a0"; // This grey is legible on both the light and the dark theme.
   new Chart(canvas, {
     type: isLine ? "line" : "bar",

@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import SUPPRESS, ArgumentParser
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from django.urls import reverse
 from tenants.auth.members import invite
 from tenants.context import COMMAND_LINE
 from tenants.jobs.heartbeats import live_cells
+from tenants.lib.money import dollars_to_json
 from tenants.management import export_import_delete
 from tenants.management.errors import as_command_errors
 from tenants.models import DEFAULT_CELL, Invitation, Workspace
@@ -52,7 +54,8 @@ class Command(BaseCommand):
         inviting.add_argument("--address", default=site, help=f"default: {site}")
         quotas = action("quotas", "Show or set a workspace's limits. `none` removes a limit.")
         for name in Quotas._fields:
-            quotas.add_argument(f"--{name.replace('_', '-')}", type=limit, default=SUPPRESS)
+            kind = dollars if name == "monthly_cost" else limit
+            quotas.add_argument(f"--{name.replace('_', '-')}", type=kind, default=SUPPRESS)
         export_import_delete.add_export_arguments(
             action("export", "Write a workspace to an archive.")
         )
@@ -90,6 +93,7 @@ class Command(BaseCommand):
                     get_workspace_by_slug(slug).id, COMMAND_LINE, **changes
                 )
                 limits = {name: getattr(workspace, name) for name in Quotas._fields}
+                limits["monthly_cost"] = dollars_to_json(workspace.monthly_cost)
                 lines = "\n".join(f"{name}: {limit or 'none'}" for name, limit in limits.items())
                 self.report(limits, lines)
             case "export":
@@ -128,3 +132,10 @@ class Command(BaseCommand):
 
 def limit(text: str) -> int | None:
     return None if text == "none" else int(text)
+
+
+def dollars(text: str) -> Decimal | None:
+    try:
+        return None if text == "none" else Decimal(text)
+    except InvalidOperation:
+        raise ValueError(text) from None

@@ -165,7 +165,7 @@ def test_usage_is_summed_by_day_bot_and_model_and_outlives_the_bot(tenant, model
 
     day = tenant.rows(DailyUsage)[0].day.isoformat()
     period = f"since={day}&until={day}"
-    assert [list(row.values()) for row in tenant.all(f"/usage?{period}")] == [
+    assert [list(row.values())[:8] for row in tenant.all(f"/usage?{period}")] == [
         [day, None, "", "", 1, 0, 0, 0],
         [day, bot["id"], '=SUM(1,"é")', "m", 3, 33, 21, 0],
     ]

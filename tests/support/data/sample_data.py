@@ -1,6 +1,7 @@
 """Fill a workspace with a row in every tenant table, for tests that must cover every table."""
 
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from uuid import uuid4
 
 from django.apps import apps
@@ -8,6 +9,8 @@ from django.apps import apps
 from bots.models import Connection
 from chat.models import QuotaWarning, Webhook, WebhookDelivery
 from chat.privacy.retention import start_new_retentions
+from chat.usage.costs import record_charges
+from providers.costs.charges import Charge
 from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
 from tenants.context import COMMAND_LINE
 from tenants.models import CommittedWrite, TenantModel, WorkFailure
@@ -76,6 +79,9 @@ def populate_workspace(tenant, model, callback, text="hello"):
             position=1,
             status="failed",
             error=text,
+        )
+        record_charges(
+            [Charge("embedding", text[:200], text[:200], cost=Decimal("1234.000000000001"))]
         )
         QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
         CommittedWrite.objects.create()
