@@ -83,7 +83,7 @@ class DailyCost(TenantModel):
     input_tokens = models.PositiveBigIntegerField()
     output_tokens = models.PositiveBigIntegerField()
     cached_tokens = models.PositiveBigIntegerField()
-    known_cost = dollars_field()
+    known_cost = dollars_field(default=Decimal(0))
 
     class Meta:
         constraints = [

@@ -20,6 +20,7 @@ from unfold.widgets import (
 
 from providers import sharing
 from providers.client import ConnectionCheck, check_provider
+from providers.costs.forms import PricesField
 from providers.models import Provider, SharedProvider
 from providers.profiles import PROFILES, profile_choices
 from tenants.admin_base.changelist import Button, RowButtonsMixin
@@ -78,6 +79,8 @@ class ApiKeyServerForm(forms.ModelForm):
 
 
 class ProviderForm(ApiKeyServerForm):
+    prices = PricesField()
+
     class Meta:
         labels = {"timeout_seconds": "Timeout, in seconds"}
         help_texts = {
@@ -121,7 +124,16 @@ class ApiKeyServerAdmin(SetUpAdmin):
 @admin.register(Provider)
 class ProviderAdmin(ApiKeyServerAdmin):
     form = ProviderForm
-    fields = ["name", "profile", "kind", "base_url", "api_key", "forget_key", "timeout_seconds"]
+    fields = [
+        "name",
+        "profile",
+        "kind",
+        "base_url",
+        "api_key",
+        "forget_key",
+        "timeout_seconds",
+        "prices",
+    ]
     list_display = ["name", "kind", "server"]
     check_server = staticmethod(check_provider)
     empty_list_text = (
@@ -213,7 +225,6 @@ class SharedProviderForm(ProviderForm):
         help_texts = ProviderForm.Meta.help_texts | {
             "name": "The name that workspaces see. It cannot be changed."
         }
-        widgets = {"prices": UnfoldAdminTextareaWidget({"rows": 4})}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

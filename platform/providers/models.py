@@ -85,6 +85,13 @@ class ModelServer(models.Model):
     def require_key_for(self, base_url: str, kind: str = "") -> None:
         require_same_server(self.api_key, self.base_url, base_url)
 
+    def clean_fields(self, exclude: Any = None) -> None:
+        if self.prices is None:
+            self.prices = {}
+        elif self.prices in ("", []):  # Django does not validate an empty value.
+            raise ValidationError({"prices": "Give an object, such as {}."})
+        super().clean_fields(exclude)
+
     def _validate_url(self, *, guarded: bool) -> None:
         if RESOURCE_PLACEHOLDER in self.base_url:
             problem = f"Give the server's URL, with its own name for {RESOURCE_PLACEHOLDER}: "

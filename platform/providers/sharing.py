@@ -161,7 +161,6 @@ def _get(rows: QuerySet[SharedProvider], shared_id: UUID) -> SharedProvider:
 def _validate(shared: SharedProvider) -> None:
     for name in ("allowed_models", "extra_body_keys", "workspace_ids"):
         setattr(shared, name, list(dict.fromkeys(getattr(shared, name))))
-    shared.prices = {} if shared.prices is None else shared.prices
     shared.full_clean()
     if reserved := sorted(_NEVER_ALLOWED_KEYS.intersection(shared.extra_body_keys)):
         problem = f"Manyroom depends on its own value of {', '.join(reserved)}."

@@ -32,8 +32,8 @@ from tests.support.data.sample_data import populate_workspace
 PAGE_RULES = [
     (r"/admin/(login/|logout/|password_change/.*|time-zone/|jsi18n/|search/|)", "nobody"),
     (r"/admin/tenants/workspace/.*/enter/", "viewer"),
-    (r"/admin/cells/.*", "deployment"),
     (r"/admin/providers/sharedprovider/.*", "deployment"),
+    (r"/admin/(cells|costs)/.*", "deployment"),
     (r"/admin/try/.*", None),  # This view accepts only POST.
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),

@@ -12,7 +12,7 @@ import tenants.unit_of_work
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0022_webhooks"),
+        ("chat", "0023_revisions"),
         ("tenants", "0018_monthly_cost"),
     ]
 
@@ -103,7 +103,6 @@ class Migration(migrations.Migration):
                 (
                     "known_cost",
                     models.DecimalField(
-                        db_default=Decimal("0"),
                         decimal_places=12,
                         default=Decimal("0"),
                         max_digits=36,
