@@ -13,6 +13,7 @@ from lxml.etree import XMLSyntaxError
 from research.parsers.docx.body import BodyReader
 from research.parsers.docx.package import Part, W
 from research.parsers.extensions import OLE_SIGNATURE
+from research.parsers.office import MAX_UNPACKED_BYTES as MAX_UNPACKED_BYTES  # A released name
 from research.parsers.office import open_archive
 from research.parsers.outline import Outline
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable
