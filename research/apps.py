@@ -14,6 +14,7 @@ class ResearchConfig(AppConfig):
         from pipelines.dependants import register_linked_model
         from pipelines.runners import RUNNERS
         from research.agent.run import with_knowledge
+        from research.agent.tool import SEARCH_KNOWLEDGE
         from research.attachments import SubprocessParser
         from research.knowledge.bases import documents_of
         from research.knowledge.documents import stored_bytes
@@ -21,7 +22,6 @@ class ResearchConfig(AppConfig):
         from research.models import KnowledgeBase, SearchEngine, SiteSource
         from research.runner.run import RESEARCH
         from research.sites.actions import documents_of_source, sources_of_base
-        from research.tool import SEARCH_KNOWLEDGE
         from tenants.dependants import dependants_of
         from tenants.workspaces.deletion import CLEANUP_HOOKS
         from toolbox.registry import TOOLS

@@ -41,7 +41,7 @@ class Findings:
 
     def add_search(self, query: str, matches: Matches, tokens: int) -> Step:
         """Record as many of the passages as fit in `tokens`, and queue the step to be saved."""
-        passages = []
+        passages: list[tuple[int, Hit]] = []
         for match in matches.best:
             hit = hit_from_passage(match.passage)
             key = source_key(hit.url, hit.passage_id)

@@ -15,6 +15,7 @@ from pipelines.runners.protocol import Prompt, Restart, RunnerEvent, Step, Wait
 from providers.protocol import Text, Turn
 from research.agent.findings import PASSAGES, Findings, current_findings, describe_for_model
 from research.agent.follow_ups import earlier_topic, refers_back, search_in_context
+from research.agent.tool import SEARCH_KNOWLEDGE
 from research.engines.protocol import Hit
 from research.gaps.recording import record_gap
 from research.knowledge.search import load_bases
@@ -25,7 +26,6 @@ from research.runner.formatting import NOT_COVERED, format_source_list
 from research.runner.state import ResearchState, hits_of, source_key
 from research.small_talk import is_small_talk
 from research.sources import is_source_step
-from research.tool import SEARCH_KNOWLEDGE
 from tenants.errors import Fenced
 from tenants.jobs.event_loop import in_unit
 from tenants.jobs.supervision import CRASHES

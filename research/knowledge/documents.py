@@ -31,13 +31,13 @@ from research.models import (
     Passage,
     Piece,
 )
-from research.models.knowledge import MAX_URL_LENGTH
 from research.page_urls import url_key
 from research.parsers.protocol import Section
 from tenants import audit
 from tenants.errors import Fenced, Refusal
 from tenants.jobs.wakeups import wake
 from tenants.lib.text import sanitize_for_postgres
+from tenants.outbound import MAX_URL_LENGTH
 from tenants.queries.compiled import insert, save
 from tenants.unit_of_work import current_unit, database_now, unit_of_work
 

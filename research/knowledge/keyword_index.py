@@ -164,7 +164,7 @@ class StoredIndex:
         prefixes = {each[:length] for word in words for each in spelling.slips(word)}
         wanted = [(block, "") for block in sample]
         wanted += [(block, each) for block in set(blocks) - set(sample) for each in prefixes]
-        columns = [[block for block, _ in wanted], [prefix for _, prefix in wanted]]
+        columns: list[Any] = [[block for block, _ in wanted], [prefix for _, prefix in wanted]]
         with connection.cursor() as cursor:
             cursor.execute(_TERMS_BY_PREFIX, [*columns, self.base.workspace_id, self.base.id])
             return {term for (term,) in cursor.fetchall()}

@@ -96,7 +96,8 @@ def tokenize(text: str, language: str) -> list[str]:
 
 def variant_terms(text: str, language: str) -> list[str]:
     """Return the terms for the text's other spellings, such as `wifi` for Wi-Fi."""
-    text, terms = normalize(text, language), []
+    text = normalize(text, language)
+    terms: list[str] = []
     for token in _TOKEN.findall(text):
         if not token.isalpha():
             terms += token_variants(token.lower(), language)

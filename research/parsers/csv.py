@@ -17,7 +17,7 @@ from research.parsers.protocol import (
     check_length,
     within_limit,
 )
-from research.parsers.records import Row, table_paragraphs
+from research.parsers.tables.records import Row, table_paragraphs
 
 _DELIMITERS = "\t;,|"  # The first wins a tie. Commas often occur inside values.
 _DECLARED_DELIMITER = re.compile(r'"?sep=([^\n" ])"?[\t;,]*\n', re.IGNORECASE)

@@ -7,7 +7,7 @@ from typing import Any
 
 from research.parsers.decoding import decode
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable, within_limit
-from research.parsers.records import table_paragraphs
+from research.parsers.tables.records import table_paragraphs
 
 MAX_DEPTH = 64
 

@@ -14,7 +14,7 @@ from research.parsers.extensions import OLE_SIGNATURE
 from research.parsers.markup.inline import list_number
 from research.parsers.office import Run, as_transitional, join_runs, list_warning, reporting_damage
 from research.parsers.protocol import FileHints, ParsedDocument, Section, Unreadable, within_limit
-from research.parsers.records import table_paragraphs
+from research.parsers.tables.records import table_paragraphs
 from research.parsers.titles import real_title
 
 _MAX_ORDERED_SHAPES = 300

@@ -15,7 +15,7 @@ from research.parsers.markup.inline import integer
 from research.parsers.markup.omissions import Omissions
 from research.parsers.outline import CAPTION_LEVEL
 from research.parsers.protocol import within_limit
-from research.parsers.records import table_paragraphs
+from research.parsers.tables.records import table_paragraphs
 
 Block = tuple[int | None, str]
 """A heading with its level, or a paragraph with None."""

@@ -25,7 +25,7 @@ class Part:
     def __init__(self, archive: ZipFile, name: str = "") -> None:
         self._archive = archive
         self._folder, file_name = posixpath.split(name)
-        self.root = self._parse(name) if name else None
+        self.root: Any = self._parse(name) if name else None
         listing = posixpath.join(self._folder, "_rels", f"{file_name}.rels")
         entries = self._parse(listing) if listing in archive.NameToInfo else []
         self._relationships = {entry.get("Id"): entry for entry in entries}

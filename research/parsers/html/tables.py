@@ -6,7 +6,7 @@ from lxml.html import HtmlElement
 
 from research.parsers.html.boilerplate import text_length
 from research.parsers.markup.inline import integer
-from research.parsers.records import table_paragraphs
+from research.parsers.tables.records import table_paragraphs
 
 _MAX_COLUMNS = 1000
 

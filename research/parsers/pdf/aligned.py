@@ -104,7 +104,8 @@ def _run(rows: list[_Row], start: int) -> list[_Row]:
 
 
 def _with_row(columns: list[Span], row: _Row) -> list[Span] | None:
-    columns, taken = list(columns), set()
+    columns = list(columns)
+    taken: set[int] = set()
     for phrase in row.phrases:
         hits = [n for n, column in enumerate(columns) if overlap(column, phrase.span) > 0]
         if len(hits) > 1 or taken.intersection(hits):

@@ -8,8 +8,8 @@ from research.parsers.pdf.bidi import is_right_to_left
 from research.parsers.pdf.geometry import Box, Line, Word, enclosing
 from research.parsers.pdf.lines import line_text
 from research.parsers.pdf.paragraphs import unwrap
-from research.parsers.records import table_paragraphs
 from research.parsers.tables.headers import could_be_header, find_header
+from research.parsers.tables.records import table_paragraphs
 
 Cell = list[Line]
 Span = tuple[float, float]

@@ -15,8 +15,8 @@ from research.parsers.protocol import (
     check_length,
     within_limit,
 )
-from research.parsers.records import Row, table_paragraphs
 from research.parsers.tables.cells import kind_of
+from research.parsers.tables.records import Row, table_paragraphs
 
 MAX_CELLS = 5_000_000
 """The limit for a sheet's rows that have text, times its columns that have text."""

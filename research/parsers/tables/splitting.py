@@ -6,9 +6,9 @@ from itertools import takewhile
 
 from semantic_text_splitter import TextSplitter
 
-from research.parsers.records import CELL_SEPARATOR, table_paragraphs
 from research.parsers.tables.cells import is_column_name
 from research.parsers.tables.headers import could_be_header
+from research.parsers.tables.records import CELL_SEPARATOR, table_paragraphs
 
 _LABEL = re.compile(r"(?![-*#>] |\s)(?:(?![.!?] [A-Z]).){1,300}?: ")
 _NAMING_LABEL = re.compile(r"(?i)(?:.*[ ._])?(?:name|title|product|item|question): ")

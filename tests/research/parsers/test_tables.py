@@ -4,7 +4,7 @@ import pytest
 
 from research.knowledge.chunking import MAX_PASSAGE_LENGTH, chunk_document
 from research.parsers.formats import read
-from research.parsers.records import table_paragraphs
+from research.parsers.tables.records import table_paragraphs
 
 # In the expected texts, a semicolon separates a record's lines.
 TABLES = {
