@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -10,8 +11,9 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from bots.adapters.pacing import Pace, PacedRequest
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.adapters.routes import Route
+from bots.buttons import with_numbered_list
 from bots.markup import Dialect, Part, split
-from bots.messages import Chat, ChatType, Inbound, Outbound, OutboundFile, Segment
+from bots.messages import Button, Chat, ChatType, Inbound, Outbound, OutboundFile, Segment
 from pipelines.segments import AudioSegment, FileSegment, ImageSegment, MentionSegment
 from tenants.errors import NotFound
 from tenants.jobs.event_loop import in_bulk_thread
@@ -24,6 +26,15 @@ LONG_REPLY_CHARACTERS = 20_000
 NETWORK_URL_PREFIX = "network:"
 """The prefix of a file `url` that only the bot's adapter can resolve."""
 
+ACKNOWLEDGE_SECONDS = 2
+"""How long a press's acknowledgement waits for its commit. Slack and Discord allow 3 seconds."""
+
+
+class ButtonsRefused(SendFailed):
+    """The network rejected a message because of its buttons, so they are sent as text instead."""
+
+    retryable = False
+
 
 @dataclass(frozen=True, slots=True)
 class SendOptions:
@@ -35,6 +46,8 @@ class SendOptions:
     """The external id of the message to quote."""
     is_plain_text: bool = False
     """Whether the part has no styles. A network that cannot escape its markup turns it off."""
+    buttons: Sequence[Button] = ()
+    """The buttons to show below the part. Only a reply's last part has them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +99,8 @@ class Network(Adapter):
     """
 
     dialect: ClassVar[Dialect]
+    buttons_dialect: ClassVar[Dialect | None] = None
+    """The dialect of a reply with buttons, if the network gives such a message other limits."""
     routes: ClassVar[Sequence[Route]] = ()
     """The adapter's own routes, if `receive` and `run_connection` are not enough."""
     pace: ClassVar[Pace] = Pace()
@@ -111,6 +126,12 @@ class Network(Adapter):
         Implement this if the adapter's `config` has the setting `stream`.
         """
         raise SendFailed("This network cannot edit a message.", retryable=False)
+
+    async def edit_with_buttons(
+        self, chat: Chat, outside_id: str, part: Part, sending: SendOptions
+    ) -> None:
+        """Like `edit`, but also add `sending.buttons`. By default, they follow in a new message."""
+        raise SendFailed("This network cannot add buttons to a message.", retryable=False)
 
     async def show_typing(self, chat: Chat) -> None:
         pass
@@ -145,11 +166,10 @@ class Network(Adapter):
         Progress is committed between parts, so that a retry continues with the next one.
         """
         chat, progress = message.chat, message.progress
-        split_text = partial(split, message.text, self.dialect, message.is_plain_text)
-        if len(message.text) > LONG_REPLY_CHARACTERS:
-            parts = await in_bulk_thread(self.bot.workspace_id, split_text)
-        else:
-            parts = await asyncio.to_thread(split_text)
+        buttons = message.buttons if self.has_buttons else []
+        parts = await self._split(message, message.text)
+        if buttons and not parts:  # The text is invisible, and buttons need a message.
+            parts = await self._split(message, "…")
         pieces: list[Part | OutboundFile] = [*parts, *message.files]
         for index in range(progress.parts_sent, len(pieces)):
             piece, quoted = pieces[index], message.external_ids[-1:] if index == 0 else []
@@ -159,10 +179,10 @@ class Network(Adapter):
             sending = replace(sending, is_plain_text=message.is_plain_text)
             if isinstance(piece, OutboundFile):
                 sent_id = await self.paced(chat, partial(self.post_file, chat, piece, sending))
-            elif index or not await self._replace_preview(chat, progress.preview_id, piece):
-                sent_id = await self.paced(chat, partial(self.post, chat, piece, sending))
+            elif buttons and index == len(parts) - 1:
+                sent_id = await self._send_last_part(message, parts, sending)
             else:
-                sent_id = progress.preview_id
+                sent_id = await self._send_part(message, index, piece, sending)
             progress.record_part(sent_id, index)
             if index + 1 < len(pieces):
                 await progress.save_parts_sent(index + 1)
@@ -171,15 +191,69 @@ class Network(Adapter):
         """Run a request within the adapter's rate limits."""
         return await self.pace.run(self.bot.id, chat, request)
 
-    async def _replace_preview(self, chat: Chat, preview_id: str, part: Part) -> bool:
+    async def _split(self, message: Outbound, text: str) -> list[Part]:
+        dialect = (self.buttons_dialect if message.buttons else None) or self.dialect
+        split_text = partial(split, text, dialect, message.is_plain_text)
+        if len(text) > LONG_REPLY_CHARACTERS:
+            return await in_bulk_thread(self.bot.workspace_id, split_text)
+        return await asyncio.to_thread(split_text)
+
+    async def _send_part(
+        self, message: Outbound, index: int, part: Part, sending: SendOptions
+    ) -> str:
+        chat, preview_id = message.chat, message.progress.preview_id
+        if index == 0 and await self._replace_preview(chat, preview_id, part, sending):
+            return preview_id
+        return await self.paced(chat, partial(self.post, chat, part, sending))
+
+    async def _send_last_part(
+        self, message: Outbound, parts: list[Part], sending: SendOptions
+    ) -> str:
+        """Send the last part with its buttons, and put those that the network refuses in its text.
+
+        A network that refuses a button nearly always objects to its URL, so the links move first.
+        """
+        index, buttons = len(parts) - 1, message.buttons
+        with suppress(ButtonsRefused):
+            return await self._send_part(
+                message, index, parts[index], replace(sending, buttons=buttons)
+            )
+        links, choices = [it for it in buttons if it.url], [it for it in buttons if not it.url]
+        if links and choices:
+            with suppress(ButtonsRefused):
+                return await self._send_with_list(
+                    message, parts, links, replace(sending, buttons=choices)
+                )
+        return await self._send_with_list(message, parts, buttons, sending)
+
+    async def _send_with_list(
+        self, message: Outbound, parts: list[Part], listed: list[Button], sending: SendOptions
+    ) -> str:
+        """Send the last part with a list at its end. A retry repeats all that this has sent."""
+        index, is_plain_text = len(parts) - 1, message.is_plain_text
+        longer = await self._split(message, with_numbered_list(message.text, listed, is_plain_text))
+        if longer[:index] != parts[:index]:  # The list would change parts that are already sent.
+            alone = await self._split(message, with_numbered_list("", listed, is_plain_text))
+            longer = [*parts, *alone]
+        for at in range(index, len(longer) - 1):
+            earlier = replace(sending, key=f"{sending.key}-{at}", buttons=())
+            sent_id = await self._send_part(message, at, longer[at], earlier)
+            message.progress.record_part(sent_id, index)
+        return await self._send_part(message, len(longer) - 1, longer[-1], sending)
+
+    async def _replace_preview(
+        self, chat: Chat, preview_id: str, part: Part, sending: SendOptions
+    ) -> bool:
         """Edit the preview into the reply's first part. Return False if there is none to edit."""
         if not preview_id:
             return False
+        edit = partial(self.edit, chat, preview_id, part)
+        if sending.buttons:
+            edit = partial(self.edit_with_buttons, chat, preview_id, part, sending)
         try:
-            edit = partial(self.edit, chat, preview_id, part)
             await self.paced(chat, PacedRequest(edit, is_edit=True))
         except SendFailed as failure:
-            if failure.retryable:
+            if failure.retryable or isinstance(failure, ButtonsRefused):
                 raise
             return False  # Someone has deleted the preview.
         return True
@@ -188,6 +262,34 @@ class Network(Adapter):
 def send_options_for(chat: Chat, key: str, answered: str = "") -> SendOptions:
     """Return the send options for a part. Only a reply in a group quotes the message it answers."""
     return SendOptions(key, answered if chat.type == ChatType.GROUP else "")
+
+
+def has_only_web_links(buttons: Sequence[Button], max_length: int | None = None) -> bool:
+    """Return whether each URL is an http or https address, of at most `max_length` characters."""
+    return all(
+        url.lower().startswith(("http://", "https://")) and len(url) <= (max_length or len(url))
+        for url in (button.url for button in buttons if button.url)
+    )
+
+
+async def commit_and_acknowledge(
+    commit: Awaitable[None], acknowledge: Callable[[], Awaitable[None]]
+) -> None:
+    """Acknowledge a press after its commit, or sooner if the network would stop waiting."""
+    committed = asyncio.Event()
+
+    async def acknowledge_in_time() -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(committed.wait(), ACKNOWLEDGE_SECONDS)
+        await acknowledge()
+
+    acknowledging = asyncio.create_task(acknowledge_in_time())
+    try:
+        await commit
+        committed.set()
+        await acknowledging
+    finally:
+        acknowledging.cancel()
 
 
 def file_segment(reference: str, name: str, *, is_image: bool, is_audio: bool = False) -> Segment:

@@ -1,5 +1,6 @@
 """The interface that the contract tests need from a fake network."""
 
+import re
 import uuid
 from collections import deque
 
@@ -12,10 +13,19 @@ class Rig:
     adapter = ""
     is_network = True
     """False for an adapter that does not split replies and has no connection status."""
+    has_buttons = False
+    """Whether the network shows buttons. If not, a person answers a numbered list."""
 
     def __init__(self):
         self.sent = []
         """The visible text of each message that the network accepted. An edit updates its entry."""
+        self.buttons = {}
+        """The buttons of each message that has some, by its index in `sent`.
+
+        Each is a label, with the data that a press sends back or with a URL.
+        """
+        self.unacknowledged = set()
+        """The ids of the presses whose acknowledgement the network still waits for."""
         self.script = deque()
         """Scripted responses to the next send requests.
 
@@ -49,6 +59,13 @@ class Rig:
 
     def voice_event(self, content):
         """Return a new event in the private chat, with a voice note and no text."""
+        raise NotImplementedError
+
+    def press_event(self, data, sender=None):
+        """Return a new press of the button with this data, on the bot's latest message.
+
+        `sender` is a name as in `group_event`. Without it, the private chat's person presses.
+        """
         raise NotImplementedError
 
     def unknown_event(self):
@@ -97,6 +114,16 @@ class Rig:
 
     def say(self, text):
         self.offer(event := self.event(text))
+        return event
+
+    def choose(self, label, sender=None):
+        """Choose among the latest buttons as a person on this network does. Return the event."""
+        if self.has_buttons:
+            event = self.press_event(dict(self.buttons[max(self.buttons)])[label], sender)
+        else:
+            number = re.findall(rf"(\d+)\. {re.escape(label)}", "\n".join(self.sent))[-1]
+            event = self.group_event(number, sender) if sender else self.event(number)
+        self.offer(event)
         return event
 
     def heard(self):

@@ -34,9 +34,15 @@ def units(text):
     return len(text.encode("utf-16-le")) // 2
 
 
+def is_allowed(update, allowed_updates):
+    return "callback_query" not in update or "callback_query" in allowed_updates
+
+
 class TelegramServer(Server):
-    def __init__(self, sent, script):
+    def __init__(self, sent, script, buttons=None, unanswered=None):
         super().__init__()
+        self.buttons = {} if buttons is None else buttons
+        self.unanswered = set() if unanswered is None else unanswered
         self.token = f"{BOT['id']}:{uuid.uuid4().hex}"
         self.sent, self.script = sent, script
         self.requests = []
@@ -91,6 +97,14 @@ class TelegramServer(Server):
         self.webhook = {"url": url, "secret_token": secret_token, **options}
         return True
 
+    def _get_webhook_info(self, _):
+        return {"url": ""} | {k: v for k, v in self.webhook.items() if k != "secret_token"}
+
+    def _answer_callback_query(self, _, callback_query_id):
+        require(callback_query_id in self.unanswered, "query is too old or query ID is invalid")
+        self.unanswered.remove(callback_query_id)
+        return True
+
     def _delete_webhook(self, _, drop_pending_updates=False):
         self.webhook, self.queue = {}, [] if drop_pending_updates else self.queue
         return True
@@ -102,7 +116,7 @@ class TelegramServer(Server):
         hang_up.register(exchange.connection, select.POLLIN)
         self.polls.append(exchange)
         try:
-            while not (updates := self._updates_from(offset)):
+            while not (updates := self._updates_from(offset, allowed_updates)):
                 if time.monotonic() - began >= min(timeout, self.longest_poll):
                     break
                 if hang_up.poll(10):
@@ -114,28 +128,39 @@ class TelegramServer(Server):
         finally:
             self.polls.remove(exchange)
 
-    def _updates_from(self, offset):
+    def _updates_from(self, offset, allowed):
         with self._lock:
             self.queue = [u for u in self.queue if u["update_id"] >= offset or u in self._repeats]
             self._repeats = []
-            return self.queue[:100]
+            return [update for update in self.queue if is_allowed(update, allowed)][:100]
 
-    def _send_message(self, _, text, link_preview_options, parse_mode=None, **address):
+    def _send_message(
+        self, _, text, link_preview_options, parse_mode=None, reply_markup=None, **address
+    ):
         self._check_address(**address)
+        buttons = _buttons_in(reply_markup)
         shown, message_id = _visible_text(text, parse_mode), next(self.message_ids)
         with self._lock:
             self._posted[address["chat_id"], message_id] = len(self.sent)
-            self.last_posted_id = message_id
+            self.last_posted_id, self.last_address = message_id, address
+            self.buttons |= {len(self.sent): buttons} if buttons else {}
             self.sent.append(shown)
         return {"message_id": message_id}
 
     def _edit_message_text(
-        self, _, chat_id, message_id, text, link_preview_options, parse_mode=None
+        self, _, chat_id, message_id, text, link_preview_options, parse_mode=None, reply_markup=None
     ):
         index = self._posted.get((chat_id, message_id))
         require(index is not None and message_id not in self.deleted, "message to edit not found")
-        require(self.sent[index] != _visible_text(text, parse_mode), "message is not modified")
-        self.sent[index] = _visible_text(text, parse_mode)
+        shown, buttons = _visible_text(text, parse_mode), _buttons_in(reply_markup)
+        require(
+            (shown, buttons) != (self.sent[index], self.buttons.get(index, [])),
+            "message is not modified: specified new message content and reply markup are exactly "
+            "the same as a current content and reply markup of the message",
+        )
+        self.sent[index] = shown
+        self.buttons.pop(index, None)
+        self.buttons |= {index: buttons} if buttons else {}
         return {"message_id": message_id}
 
     def _send_chat_action(self, _, action, **address):
@@ -180,6 +205,18 @@ def _visible_text(text, parse_mode):
     require(shown, "message text is empty")
     require(units(shown) <= 4096, "message is too long")
     return shown
+
+
+def _buttons_in(markup):
+    buttons = [button for row in (markup or {}).get("inline_keyboard", ()) for button in row]
+    for button in buttons:
+        require(button["text"] and len(button) == 2, "can't parse inline keyboard button")
+        if url := button.get("url"):
+            is_valid = re.match(r"tg://|https?://[^/.]+\.\w", url)
+            require(is_valid, f"inline keyboard button URL '{url}' is invalid: Wrong HTTP URL")
+        else:
+            require(1 <= len(button["callback_data"].encode()) <= 64, "BUTTON_DATA_INVALID")
+    return [(each["text"], each.get("url") or each["callback_data"]) for each in buttons]
 
 
 def _fields(exchange):

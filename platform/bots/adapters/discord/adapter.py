@@ -1,24 +1,28 @@
 """The Discord adapter, which receives messages from the gateway and sends by the HTTP API."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from django import forms
 
+from bots.adapters.discord.buttons import MAX_URL_LENGTH, components_for
 from bots.adapters.discord.dialect import DISCORD
 from bots.adapters.discord.gateway import Gateway
 from bots.adapters.discord.rest import Rest, body_or_raise, snowflake
-from bots.adapters.network import Ingress, Network, SendOptions
+from bots.adapters.http_client import NetworkResponse
+from bots.adapters.network import ButtonsRefused, Ingress, Network, SendOptions, has_only_web_links
 from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
 from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
 from bots.markup import Part
-from bots.messages import Chat, OutboundFile
+from bots.messages import Button, Chat, OutboundFile
 
 NO_PINGS: dict[str, Any] = {"allowed_mentions": {"parse": []}}
 NONCE_LENGTH = 25
 MAY_NOT_READ_HISTORY = 160002
+INVALID_FORM_BODY = 50035
 
 
 class DiscordConfig(EditingNetworkConfig):
@@ -47,6 +51,10 @@ class DiscordAdapter(Network):
     dialect = DISCORD
     pace = Pace(bot=1 / 40)  # Discord allows 50 a second. Per-channel limits come in headers.
     typing_seconds = 8
+    has_buttons = True
+
+    def can_show_buttons(self, buttons: Sequence[Button]) -> bool:
+        return has_only_web_links(buttons, MAX_URL_LENGTH)
 
     def parent_chat_id(self, chat_id: str) -> str:
         """A thread's id does not name its channel, so the gateway stores the pairs in its state."""
@@ -57,15 +65,24 @@ class DiscordAdapter(Network):
         await Gateway(self, self._rest, ingress).run()
 
     async def post(self, chat: Chat, part: Part, sending: SendOptions) -> str:
-        return _id_of(await self._create(chat, {"content": part.text}, sending))
+        body = {"content": part.text, **components_for(sending.buttons)}
+        return _id_of(await self._create(chat, body, sending))
 
     async def post_file(self, chat: Chat, file: OutboundFile, sending: SendOptions) -> str:
         body = {"attachments": [{"id": 0, "filename": file.name}]}
         return _id_of(await self._create(chat, body, sending, (file.name, await file.read())))
 
     async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
-        route, body = "/channels/{}/messages/{}", {"content": part.text, **NO_PINGS}
-        body_or_raise(await self._rest.request("PATCH", route, chat.id, outside_id, body=body))
+        await self.edit_with_buttons(chat, outside_id, part, SendOptions(""))
+
+    async def edit_with_buttons(
+        self, chat: Chat, outside_id: str, part: Part, sending: SendOptions
+    ) -> None:
+        route = "/channels/{}/messages/{}"
+        body = {"content": part.text, **NO_PINGS, **components_for(sending.buttons)}
+        _message_in(
+            await self._rest.request("PATCH", route, chat.id, outside_id, body=body), sending
+        )
 
     async def show_typing(self, chat: Chat) -> None:
         body_or_raise(await self._rest.request("POST", "/channels/{}/typing", chat.id))
@@ -90,8 +107,15 @@ class DiscordAdapter(Network):
             quoting = {**body, "message_reference": reference}
             answer = await self._rest.request("POST", route, chat.id, body=quoting, file=file)
             if answer.body.get("code") != MAY_NOT_READ_HISTORY:
-                return body_or_raise(answer)
-        return body_or_raise(await self._rest.request("POST", route, chat.id, body=body, file=file))
+                return _message_in(answer, sending)
+        answer = await self._rest.request("POST", route, chat.id, body=body, file=file)
+        return _message_in(answer, sending)
+
+
+def _message_in(answer: NetworkResponse, sending: SendOptions) -> dict[str, Any]:
+    if sending.buttons and answer.body.get("code") == INVALID_FORM_BODY:
+        raise ButtonsRefused("Discord refused the buttons.")
+    return body_or_raise(answer)
 
 
 def _id_of(created: dict[str, Any]) -> str:

@@ -5,17 +5,19 @@ The session is stored in the connection's state, so that any process can resume 
 
 import sys
 import time
+from functools import partial
 from typing import Any
 
 from yarl import URL
 
 from bots.adapters.discord import identify_limits
+from bots.adapters.discord.buttons import read_press
 from bots.adapters.discord.events import Identity, own_roles_in, read_message
 from bots.adapters.discord.lookups import Lookups
 from bots.adapters.discord.rest import BAD_TOKEN, Rest, body_or_raise
 from bots.adapters.discord.websocket import GatewaySocket, Op, SocketClosed, open_gateway_socket
 from bots.adapters.http_client import unreachable_error
-from bots.adapters.network import Ingress, Network
+from bots.adapters.network import Ingress, Network, commit_and_acknowledge
 from bots.adapters.protocol import SendFailed
 from tenants import outbound
 
@@ -155,6 +157,12 @@ class Gateway:
             # Read it first without details, so that an ignored message costs no request.
             if read_message(data, own):
                 await self._accept(data, own)
+        elif kind == "INTERACTION_CREATE" and (press := read_press(data)):
+            await commit_and_acknowledge(
+                self._ingress.accept(*press, session=self._session),
+                partial(self._rest.acknowledge, data["id"], str(data.get("token"))),
+            )
+            self._record_commit()
         elif found_roles := own_roles_in(kind, data, user_id):
             self._session["roles"] = list(dict.fromkeys(roles + found_roles))[-MAX_ROLES:]
         if time.monotonic() - self._committed_at > CHECKPOINT_SECONDS:

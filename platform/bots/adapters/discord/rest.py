@@ -4,10 +4,12 @@ import hashlib
 import io
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import aiohttp
 from django.conf import settings
@@ -19,6 +21,8 @@ from bots.adapters.protocol import SendFailed
 if TYPE_CHECKING:
     from bots.models import Bot
 
+DEFERRED_UPDATE = 6
+INTERACTION_SECONDS = 3
 BAD_TOKEN = "The token is not valid. Reset it in the Developer Portal, and enter the new one."
 
 
@@ -61,6 +65,23 @@ class Rest:
             answer = replace(answer, body={"items": answer.body} if is_list else {})
         limits.record_response(request, answer)
         return answer
+
+    async def acknowledge(self, interaction_id: str, token: str) -> None:
+        """Tell Discord that a press has arrived. That fails for one that a resume has replayed.
+
+        The interaction's own token authorises this request, and the bot's rate limits do not apply.
+        """
+        url = f"{self.base}/interactions/{interaction_id}/{quote(token, safe='')}/callback"
+        options = {"headers": {"User-Agent": user_agent()}, "json": {"type": DEFERRED_UPDATE}}
+        with (
+            suppress(SendFailed),
+            limits.budget.reserve(self._bot.workspace_id, self._bot.id) as spend,
+        ):
+            answer = await send_request(
+                "Discord", "POST", url, [token], INTERACTION_SECONDS, **options
+            )
+            if limits.is_invalid(answer):
+                spend()
 
 
 def body_or_raise(answer: NetworkResponse) -> dict[str, Any]:

@@ -3,26 +3,36 @@
 import asyncio
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+from urllib.parse import parse_qs
 
 from django import forms
 
 from bots.adapters.http_client import UPLOAD_SECONDS, send_request
-from bots.adapters.network import Download, Ingress, Network, SendOptions, WebhookRequest
+from bots.adapters.network import (
+    Download,
+    Ingress,
+    Network,
+    SendOptions,
+    WebhookRequest,
+    has_only_web_links,
+)
 from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
 from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
 from bots.adapters.slack import names, socket_mode
+from bots.adapters.slack.buttons import SECTION, blocks_for, read_press
 from bots.adapters.slack.content import Quote, read_content
 from bots.adapters.slack.dialect import SLACK
 from bots.adapters.slack.events import Account, SlackMessage, read_message, sender_of
 from bots.adapters.slack.signature import require_signature
 from bots.adapters.slack.web_api import WebApi
 from bots.markup import Part
-from bots.messages import Chat, ChatType, Inbound, OutboundFile, Quoted, Segment
+from bots.messages import Button, Chat, ChatType, Inbound, OutboundFile, Quoted, Segment
 from pipelines.segments import MentionSegment
 from tenants.errors import Unauthenticated
 
@@ -69,14 +79,21 @@ class SlackConfig(EditingNetworkConfig):
 class SlackAdapter(Network):
     label = "Slack"
     config_form = SlackConfig
-    setup_instructions = "Enter this in Slack as the Request URL, under Event Subscriptions."
-    dialect = SLACK
+    setup_instructions = (
+        "Enter this in Slack as the Request URL, under Event Subscriptions and, for buttons, "
+        "under Interactivity & Shortcuts."
+    )
+    dialect, buttons_dialect = SLACK, SECTION
+    has_buttons = True
     # `chat.update` is in Tier 3, which allows an app 50 calls a minute in each Slack workspace.
     pace = Pace(person=1, group=1, edits=60 / 50, thread_mark=":")
 
     @cached_property
     def _api(self) -> WebApi:
         return WebApi(self.bot.config["api_base"], self.bot.config["token"])
+
+    def can_show_buttons(self, buttons: Sequence[Button]) -> bool:
+        return has_only_web_links(buttons)
 
     def parent_chat_id(self, chat_id: str) -> str:
         return chat_id.rpartition(":")[0]
@@ -91,17 +108,24 @@ class SlackAdapter(Network):
             channel=channel,
             thread_ts=thread,
             text=part.text,
+            blocks=blocks_for(part, sending),
             mrkdwn="false" if sending.is_plain_text else "true",
             **NO_AUTO_FORMATTING,
         )
         return posted["ts"]
 
     async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
+        await self.edit_with_buttons(chat, outside_id, part, SendOptions(""))
+
+    async def edit_with_buttons(
+        self, chat: Chat, outside_id: str, part: Part, sending: SendOptions
+    ) -> None:
         await self._api.call(
             "chat.update",
             channel=_channel_and_thread(chat)[0],
             ts=outside_id,
             text=part.text,
+            blocks=blocks_for(part, sending),
             **NO_AUTO_FORMATTING,
         )
 
@@ -144,7 +168,9 @@ class SlackAdapter(Network):
         if self.bot.config["mode"] != "webhook":
             return await super().receive(hook, ingress)
         await self._verify(hook, ingress)
-        payload = json.loads(hook.body)
+        # An interaction is a form with the JSON in one field, and an event is JSON.
+        is_form = hook.body.startswith(b"payload=")
+        payload = json.loads(parse_qs(hook.body.decode())["payload"][0] if is_form else hook.body)
         if payload["type"] == "url_verification":
             return {"challenge": payload["challenge"]}
         is_known = ingress.state.get("account_of") == self._token_fingerprint()
@@ -178,6 +204,9 @@ class SlackAdapter(Network):
         return _fingerprint(self._api.token)
 
     async def _handle_event(self, ingress: Ingress, account: Account, payload: Any) -> None:
+        if found := read_press(payload):
+            await self._handle_press(ingress, *found)
+            return
         if (posted := read_message(payload, account)) is None:
             return
         chat_id, changes = posted.chat.id, {}
@@ -203,6 +232,10 @@ class SlackAdapter(Network):
             author = str(self.bot.id) if is_reply else ""
             inbound = replace(inbound, reply_to=Quoted(root_id, author))
         await ingress.accept(posted.chat, inbound, **changes)
+
+    async def _handle_press(self, ingress: Ingress, chat: Chat, press: Inbound) -> None:
+        name = (await names.names_of(self._api, [press.sender.id]))[press.sender.id]
+        await ingress.accept(chat, replace(press, sender=replace(press.sender, name=name)))
 
     async def _fetch_root(self, posted: SlackMessage) -> Quote | None:
         """Return the first message of the thread, or None if Slack does not return it in time."""

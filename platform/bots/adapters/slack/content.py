@@ -115,9 +115,9 @@ def _quote_segment(quote: Quote, names: Names) -> Segment:
 
 def _text_segments(text: str, names: Names) -> Iterator[Segment]:
     for index, piece in enumerate(_CONTROL.split(text)):
-        target, _, label = map(_unescaped, piece.partition("|"))
+        target, _, label = map(unescaped, piece.partition("|"))
         if index % 2 == 0:
-            yield TextSegment(_unescaped(piece))
+            yield TextSegment(unescaped(piece))
         elif target.startswith("@"):
             yield MentionSegment(target[1:], names.get(target[1:]) or label)
         else:
@@ -135,5 +135,5 @@ def _link_text(target: str, label: str, names: Names) -> str:
     return f"{label} ({target})" if label not in ("", target) else target
 
 
-def _unescaped(text: str) -> str:
+def unescaped(text: str) -> str:
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")

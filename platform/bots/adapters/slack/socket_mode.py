@@ -4,11 +4,13 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import aiohttp
 
 from bots.adapters.http_client import unreachable_error
+from bots.adapters.network import commit_and_acknowledge
 from bots.adapters.protocol import SendFailed
 from bots.adapters.slack.web_api import Fields, WebApi
 from tenants import outbound
@@ -47,6 +49,8 @@ async def _until_disconnect(
             frame = Fields(json.loads(received.data))
         except (TypeError, ValueError, RecursionError):
             continue
+        envelope_id = frame.get("envelope_id")
+        acknowledge = partial(socket.send_json, {"envelope_id": envelope_id})
         match frame.get("type"):
             case "hello":
                 await on_connected()
@@ -54,6 +58,9 @@ async def _until_disconnect(
                 return frame.get("reason")
             case "events_api":
                 await on_event(frame.within("payload").body)
-        if envelope_id := frame.get("envelope_id"):
-            await socket.send_json({"envelope_id": envelope_id})
+            case "interactive":  # Slack never sends a press again, so waiting longer gains nothing.
+                await commit_and_acknowledge(on_event(frame.within("payload").body), acknowledge)
+                continue
+        if envelope_id:
+            await acknowledge()
     raise SendFailed("The connection to Slack was lost.")

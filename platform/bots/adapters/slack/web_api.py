@@ -6,12 +6,14 @@ from typing import Any
 from yarl import URL
 
 from bots.adapters.http_client import send_request
+from bots.adapters.network import ButtonsRefused
 from bots.adapters.protocol import SendFailed
 
 RETRYABLE_ERRORS = (
     *("ratelimited", "rate_limited", "request_timeout", "service_unavailable"),
     *("internal_error", "fatal_error", "team_added_to_org", "org_login_required"),
 )
+BLOCK_ERRORS = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long")
 TOKEN_ERRORS = (
     *("invalid_auth", "not_authed", "account_inactive", "not_allowed_token_type"),
     *("token_revoked", "token_expired"),
@@ -59,6 +61,8 @@ class WebApi:
         if answer.status == 200 and fields.within("ok").body is True:
             return fields
         error, needed = fields.get("error"), fields.get("needed")
+        if "blocks" in form and error in BLOCK_ERRORS:
+            raise ButtonsRefused(f"Slack refused the buttons. {method}: {error}")
         bad_token = f"The {self.token_name} is not valid. Copy it from Slack, and enter it again."
         raise answer.failure(
             f"{method}: {error or 'no reason given'}" + (needed and f" (it needs {needed})"),

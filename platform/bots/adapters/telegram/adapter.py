@@ -5,21 +5,30 @@ import hmac
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from bots.adapters.http_client import TIMEOUT_SECONDS
-from bots.adapters.network import Download, Ingress, Network, SendOptions, WebhookRequest
+from bots.adapters.network import (
+    ButtonsRefused,
+    Download,
+    Ingress,
+    Network,
+    SendOptions,
+    WebhookRequest,
+    has_only_web_links,
+)
 from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
 from bots.adapters.telegram.bot_api import BotApi, Refused, fields_of
+from bots.adapters.telegram.buttons import keyboard, read_press
 from bots.adapters.telegram.config import TOKEN, TelegramConfig
 from bots.adapters.telegram.dialect import TELEGRAM
 from bots.adapters.telegram.updates import TOPIC_MARK, Reader
 from bots.markup import Part
-from bots.messages import Chat, OutboundFile
+from bots.messages import Button, Chat, OutboundFile
 from tenants.errors import Unauthenticated
 
 Method = Callable[..., Awaitable[Any]]
@@ -27,10 +36,12 @@ Method = Callable[..., Awaitable[Any]]
 POLL_SECONDS = 25
 SHORTEST_IDLE_POLL_SECONDS = 0.5
 MAX_PHOTO_BYTES = 10 * 2**20
-WANTED_UPDATES = ["message"]
+WANTED_UPDATES = ["message", "callback_query"]
+ANSWER_SECONDS = 3
 SECRET_HEADER = "x-telegram-bot-api-secret-token"
 NO_ADDRESS = "The webhook's address is not known on this deployment. Reconnect the bot."
 MARKUP_ERROR = re.compile(r"entit(y|ies)|url", re.IGNORECASE)
+BUTTON_ERROR = re.compile(r"button|keyboard|reply_markup|markup is too long", re.IGNORECASE)
 
 
 class TelegramAdapter(Network):
@@ -42,6 +53,10 @@ class TelegramAdapter(Network):
     dialect = TELEGRAM
     pace = Pace(person=1, group=3, bot=1 / 30, thread_mark=TOPIC_MARK)
     typing_seconds = 4.5
+    has_buttons = True
+
+    def can_show_buttons(self, buttons: Sequence[Button]) -> bool:
+        return has_only_web_links(buttons)
 
     def setup_text(self, site: str) -> str:
         return f"{site}/hooks/{self.bot.id}" if self._has_webhook else ""
@@ -53,13 +68,7 @@ class TelegramAdapter(Network):
             await self._poll(ingress)
         if "://" not in ingress.hook_url:  # For example, after an import.
             raise SendFailed(NO_ADDRESS, retryable=False)
-        if await self._api.call_if_supported(
-            "setWebhook",
-            url=ingress.hook_url,
-            secret_token=self._api.webhook_secret,
-            max_connections=1,  # More connections could reorder a chat's messages.
-            allowed_updates=WANTED_UPDATES,
-        ):
+        if await self._register_webhook(ingress.hook_url):
             await ingress.mark_connected()
 
     async def receive(self, hook: WebhookRequest, ingress: Ingress) -> Any:
@@ -77,7 +86,8 @@ class TelegramAdapter(Network):
         return None
 
     async def post(self, chat: Chat, part: Part, sending: SendOptions) -> str:
-        send = partial(_send_text, partial(self._api.call, "sendMessage"), part)
+        markup = await self._markup(chat, sending.buttons)
+        send = partial(_send_text, partial(self._api.call, "sendMessage"), part, **markup)
         return _message_id(await _send_to(chat, sending, send))
 
     async def post_file(self, chat: Chat, file: OutboundFile, sending: SendOptions) -> str:
@@ -97,12 +107,12 @@ class TelegramAdapter(Network):
         return await upload("document")
 
     async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
-        message = {"chat_id": _chat_fields(chat)["chat_id"], "message_id": _as_int(outside_id)}
-        try:
-            await _send_text(partial(self._api.call, "editMessageText"), part, **message)
-        except Refused as refusal:
-            if "message is not modified" not in str(refusal):
-                raise
+        await self._edit(chat, outside_id, part)
+
+    async def edit_with_buttons(
+        self, chat: Chat, outside_id: str, part: Part, sending: SendOptions
+    ) -> None:
+        await self._edit(chat, outside_id, part, **await self._markup(chat, sending.buttons))
 
     async def show_typing(self, chat: Chat) -> None:
         await self._api.call("sendChatAction", action="typing", **_chat_fields(chat))
@@ -112,6 +122,41 @@ class TelegramAdapter(Network):
         if not isinstance(path, str):
             raise SendFailed("Telegram does not offer this file for download.", retryable=False)
         return Download(self._api.file_url(path))
+
+    async def _edit(self, chat: Chat, outside_id: str, part: Part, **fields: Any) -> None:
+        fields |= {"chat_id": _chat_fields(chat)["chat_id"], "message_id": _as_int(outside_id)}
+        try:
+            await _send_text(partial(self._api.call, "editMessageText"), part, **fields)
+        except Refused as refusal:
+            if "message is not modified" not in str(refusal):
+                raise
+
+    async def _markup(self, chat: Chat, buttons: Sequence[Button]) -> dict[str, Any]:
+        """Return the fields that show the buttons, once their presses can reach the bot."""
+        if self._has_webhook and any(button.token for button in buttons):
+            await self._subscribe_to_presses()
+        return {"reply_markup": keyboard(chat, buttons)} if buttons else {}
+
+    async def _subscribe_to_presses(self) -> None:
+        """Register the webhook again if it lacks presses, as one from an earlier release does."""
+        try:
+            webhook = fields_of(await self._api.call_if_supported("getWebhookInfo"))
+            url, kinds = str(webhook.get("url")), webhook.get("allowed_updates")
+            if url.endswith(f"/hooks/{self.bot.id}") and kinds and "callback_query" not in kinds:
+                await self._register_webhook(url)
+        except Refused as refusal:
+            if refusal.retryable:
+                raise
+            raise ButtonsRefused(str(refusal)) from None
+
+    async def _register_webhook(self, url: str) -> Any:
+        return await self._api.call_if_supported(
+            "setWebhook",
+            url=url,
+            secret_token=self._api.webhook_secret,
+            max_connections=1,  # More connections could reorder a chat's messages.
+            allowed_updates=WANTED_UPDATES,
+        )
 
     async def _poll(self, ingress: Ingress) -> NoReturn:
         """Poll for updates forever. Telegram keeps the cursor, and drops updates before `offset`.
@@ -140,12 +185,24 @@ class TelegramAdapter(Network):
         return [each for each in found if isinstance(fields_of(each).get("update_id"), int)]
 
     async def _handle_update(self, update: Any, ingress: Ingress) -> None:
+        if query := fields_of(fields_of(update).get("callback_query")):
+            await self._handle_press(query, ingress)
+            return
         account, token = self._cached_account(ingress), TOKEN.fullmatch(self._api.token)
         series = token["user_id"] if token else ""
         user_id, username = account.get("id") or series, account.get("username", "")
         reader = Reader(series, user_id, username, str(self.bot.id), self.bot_mention)
         if message := reader.read(update):
             await ingress.accept(*message)
+
+    async def _handle_press(self, query: dict[str, Any], ingress: Ingress) -> None:
+        if press := read_press(query):
+            await ingress.accept(*press)
+        # The answer only stops the button's spinner. Telegram refuses it for an old query.
+        with suppress(SendFailed):
+            await self._api.call(
+                "answerCallbackQuery", ANSWER_SECONDS, callback_query_id=query.get("id")
+            )
 
     async def _fetch_account(self, ingress: Ingress, seconds: float = TIMEOUT_SECONDS) -> None:
         user = fields_of(await self._api.call_if_supported("getMe", seconds=seconds))
@@ -193,12 +250,22 @@ async def _send_text(method: Method, part: Part, **fields: Any) -> Any:
     """Send a part as HTML, or as plain text if Telegram rejects the markup."""
     # For a link preview, Telegram would fetch any URL that a model was tricked into writing.
     fields["link_preview_options"] = {"is_disabled": True}
+
+    async def send(**text: str) -> Any:
+        try:
+            return await method(**text, **fields)
+        except Refused as refusal:
+            has_buttons = "reply_markup" in fields
+            if has_buttons and refusal.status == 400 and BUTTON_ERROR.search(str(refusal)):
+                raise ButtonsRefused(str(refusal)) from None
+            raise
+
     try:
-        return await method(text=part.text, parse_mode="HTML", **fields)
+        return await send(text=part.text, parse_mode="HTML")
     except Refused as refusal:
         if refusal.status != 400 or not MARKUP_ERROR.search(str(refusal)):
             raise
-    return await method(text=part.plain, **fields)
+    return await send(text=part.plain)
 
 
 def _message_id(sent: Any) -> str:

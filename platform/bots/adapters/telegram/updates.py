@@ -45,7 +45,7 @@ class Reader:
         return None if inbound.sender.id == self.user_id else (chat, inbound)
 
     def _message(self, update_id: int, message: Json) -> tuple[Chat, Inbound]:
-        chat, segments = _chat(message), self._content(message)
+        chat, segments = chat_of(message), self._content(message)
         if chat.type == ChatType.GROUP and self._has_command(message):
             # The trigger stage removes this mention again.
             segments.insert(0, self.bot_mention(self.username or "bot"))
@@ -104,7 +104,7 @@ class Reader:
         quote = QuoteSegment(text[: MAX_QUOTE_CHARACTERS + 1], author.name, self._own_id(author))
         # In a group, the model has not seen a file that was sent without addressing the bot. Only
         # the sender's own file is copied, because erasing another person would not reach the copy.
-        is_own = _chat(message).type == ChatType.GROUP and author.id == _sender(message).id
+        is_own = chat_of(message).type == ChatType.GROUP and author.id == _sender(message).id
         return reference, [quote, *attachments_in(shown if is_own else [])] if text else []
 
     def _own_id(self, author: Sender) -> str:
@@ -156,7 +156,7 @@ def _chosen_part(message: Json, quoted: Json) -> str:
     return str(message.get("quote", {}).get("text", ""))
 
 
-def _chat(message: Json) -> Chat:
+def chat_of(message: Json) -> Chat:
     kind = ChatType.PERSON if message["chat"]["type"] == "private" else ChatType.GROUP
     chat_id = str(message["chat"]["id"])
     # Outside a forum, a chain of replies also has a thread id, which is not a topic.

@@ -8,10 +8,11 @@ from pkgutil import iter_modules
 import pytest
 
 from bots.adapters import ADAPTERS
+from bots.notices import NOTICES
 from chat.models import Delivery
 from tenants.workspaces.placement import move_workspace
 from tests.support.networks import rigs
-from tests.support.servers import streams
+from tests.support.servers import call, streams
 from tests.support.services.transcription import TranscriptionServer, recording
 from tests.support.waiting import eventually
 
@@ -78,6 +79,38 @@ def test_a_persons_reply_arrives_as_it_was_typed(live, rig):
     live.expect(202, "POST", f"{path}/replies", {"text": typed})
     until_delivered(live, 2)
     assert rig.sent == ["one", typed]
+
+
+def test_a_button_is_pressed_once_and_can_ask_for_a_person(live, rig, model):
+    label, link = "<!here> *A* & B", {"label": "Terms", "url": "https://example.com/terms"}
+    buttons = [link, {"label": label, "value": "a"}, {"label": "A person", "value": "/human"}]
+    model.script.extend([streams(call("offer_buttons", buttons=buttons)), streams("Sure?")])
+    stages = [{"name": "commands"}]
+    rig.connect(live, model, tools=["offer_buttons"], stages=stages, human_command=True)
+    rig.say("Hello")
+    until_delivered(live)
+    if rig.has_buttons:
+        assert rig.sent == ["Sure?"] and rig.buttons[0][0] == ("Terms", link["url"])
+        assert [shown for shown, _ in rig.buttons[0]] == ["Terms", label, "A person"]
+    else:
+        assert link["url"] in rig.sent[0] and rig.sent[0].endswith("2. A person")
+
+    rig.offer(rig.choose("A person"))  # The network delivers the press twice.
+    until_delivered(live, 2)
+    (session,) = live.all("/sessions")
+    assert (session["handling"], rig.sent[1]) == ("waiting", NOTICES["handoff"].text)
+    live.expect(200, "POST", f"/sessions/{session['id']}/takeover", {})
+    live.expect(202, "POST", f"/sessions/{session['id']}/replies", {"text": "I am here"})
+    until_delivered(live, 3)
+    assert rig.sent[2] == "I am here"
+
+    if rig.has_buttons:
+        rig.offer(rig.press_event("1-" + "x" * 22))
+        until_delivered(live, 4)
+        assert rig.sent[3] == NOTICES["stale_button"].text
+        assert rig.offer_forged(rig.press_event("forged")) in (None, 401)
+        eventually(lambda: len(rig.unacknowledged) == 1)  # The last press was never delivered.
+    assert rig.heard() == ["Hello", "A person"] and len(model.questions) == 2
 
 
 def test_the_model_sees_what_a_group_message_replies_to(live, rig, model):

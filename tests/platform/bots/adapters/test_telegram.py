@@ -136,7 +136,7 @@ def test_a_webhook_accepts_updates_before_it_is_registered(live, hooked):
         "url": f"{live.address}/hooks/{rig.bot['id']}",
         "secret_token": "chosen-secret",
         "max_connections": 1,
-        "allowed_updates": ["message"],
+        "allowed_updates": ["message", "callback_query"],
     }
     live.change(f"/bots/{rig.bot['id']}", config={"mode": "polling"})
     assert rig.post(rig.event("late"), "chosen-secret") == 404

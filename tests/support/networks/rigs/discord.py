@@ -33,6 +33,10 @@ def refusal(http_status, code, message):
     return status(http_status, {"code": code, "message": message})
 
 
+def user_named(name):
+    return {"id": str(zlib.crc32(name.encode())), "username": "user", "global_name": name}
+
+
 class Gateway:
     """A fake gateway. It has one session at a time, and keeps that session's events for replay."""
 
@@ -121,7 +125,7 @@ class Gateway:
 
 
 class DiscordRig(Rig):
-    adapter = "discord"
+    adapter, has_buttons = "discord", True
 
     def __enter__(self):
         self.token = self._given_token = f"token.{uuid.uuid4().hex}"
@@ -152,7 +156,7 @@ class DiscordRig(Rig):
         return "MESSAGE_CREATE", message
 
     def group_event(self, text, sender="Ada", *, mention=False, reply_to=None, **fields):
-        user = {"id": str(zlib.crc32(sender.encode())), "username": "user", "global_name": sender}
+        user = user_named(sender)
         channel = fields.setdefault("channel_id", CHANNEL)
         fields |= {"guild_id": GUILD, "author": user, "mentions": []}
         fields["channel_type"] = 11 if channel in self.threads else 0
@@ -181,12 +185,28 @@ class DiscordRig(Rig):
         voice = self.attachment("voice-message.ogg", content, duration_secs=1.5, waveform="AAAA")
         return self.event("", attachments=[voice], flags=1 << 13)
 
+    def press_event(self, data, sender=None):
+        message = self.created[-1]
+        press = {
+            "id": next(_ids),
+            "type": 3,
+            "channel_id": message["channel_id"],
+            "message": message,
+        }
+        press |= {"token": f"token-{press['id']}", "data": {"component_type": 2, "custom_id": data}}
+        if sender:
+            press |= {"guild_id": GUILD, "member": {"user": user_named(sender)}}
+        else:
+            press["user"] = {"id": PERSON, "username": "person"}
+        self.unacknowledged.add(press["id"])
+        return "INTERACTION_CREATE", press
+
     def unknown_event(self):
         return "HOLOGRAM_CREATE", {"channel_id": DM, "content": "unknown"}
 
     def offer(self, event):
         kind, data = event
-        self.gateway.dispatch(kind, self._visible(data))
+        self.gateway.dispatch(kind, data if kind == "INTERACTION_CREATE" else self._visible(data))
 
     def _visible(self, message):
         """Remove what a bot without the Message Content intent does not get."""
@@ -213,6 +233,8 @@ class DiscordRig(Rig):
         self.requests.append(request := f"{exchange.command} {exchange.path}")
         if not re.match(r"DiscordBot \(http\S+, \S+\)", exchange.headers["User-Agent"]):
             return refusal(403, 40333, "internal network error")(exchange)
+        if found := re.fullmatch(r"POST /api/v10/interactions/(\d+)/token-\1/callback", request):
+            return self._acknowledge(found[1], json.loads(exchange.raw))(exchange)
         if exchange.headers["Authorization"] != f"Bot {self.token}":
             return refusal(401, 0, "401: Unauthorized")(exchange)
         if request == "GET /api/v10/gateway/bot":
@@ -226,6 +248,20 @@ class DiscordRig(Rig):
         if found := re.fullmatch(r"PATCH /api/v10/channels/(\d+)/messages/(\d+)", request):
             return self._edit(found[1], found[2], json.loads(exchange.raw))(exchange)
         return self._read(request.removeprefix("GET /api/v10/").split("/"))(exchange)
+
+    def _acknowledge(self, interaction_id, body):
+        if body != {"type": 6}:
+            return refusal(400, 50035, "Invalid Form Body")
+        if interaction_id not in self.unacknowledged:
+            return refusal(400, 40060, "Interaction has already been acknowledged.")
+        self.unacknowledged.remove(interaction_id)
+        return status(204)
+
+    def _record_buttons(self, index, body):
+        if buttons := _buttons_in(body):
+            self.buttons[index] = [
+                (it["label"], it.get("url") or it["custom_id"]) for it in buttons
+            ]
 
     def _read(self, path):
         match path:
@@ -260,6 +296,7 @@ class DiscordRig(Rig):
         message = {"content": "", **body, "id": next(_ids), "channel_id": channel, "type": 0}
         self.files += files
         self.created.append(message)
+        self._record_buttons(len(self.sent), body)
         self.sent.append(_visible_text(message["content"]))
         self.messages[message["id"]] = message | {"author": author, "mentions": []}
         self.gateway.dispatch("MESSAGE_CREATE", self.messages[message["id"]])
@@ -270,6 +307,7 @@ class DiscordRig(Rig):
             return refusal(400, 50035, "Invalid Form Body")
         for index, message in enumerate(self.created):
             if (message["channel_id"], message["id"]) == (channel, message_id):
+                self._record_buttons(index, body)
                 self.sent[index] = _visible_text(body["content"])
                 return status(200, message | body, **self.headers)
         return refusal(404, 10008, "Unknown Message")
@@ -296,7 +334,26 @@ def _is_valid(body, files):
         and len(content) <= 2000
         and content.count("```") % 2 == 0
         and body.get("allowed_mentions") == {"parse": []}
+        and len(rows := body.get("components", ())) <= 5
+        and all(row["type"] == 1 and 1 <= len(row["components"]) <= 5 for row in rows)
+        and all(map(_is_valid_button, _buttons_in(body)))
     )
+
+
+def _buttons_in(body):
+    return [button for row in body.get("components", ()) for button in row["components"]]
+
+
+def _is_valid_button(button):
+    if (
+        button["type"] != 2
+        or len(button["label"]) > 80
+        or ("url" in button) == ("custom_id" in button)
+    ):
+        return False
+    if button["style"] != 5:
+        return 1 <= len(button["custom_id"]) <= 100
+    return len(button["url"]) <= 512 and re.match(r"discord://|https?://[^/.]+\.\w", button["url"])
 
 
 def _visible_text(content):

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import threading
 import uuid
 from collections import defaultdict, deque
@@ -230,7 +231,7 @@ class MatrixRig(Rig):
         if not content.get("m.mentions") == shown.get("m.mentions") == {}:
             return error(400, "M_BAD_JSON")
         try:
-            text = matrix_text(shown["formatted_body"]) if "format" in shown else shown["body"]
+            text = _visible_text(shown["formatted_body"]) if "format" in shown else shown["body"]
         except ValueError:
             return error(400, "M_BAD_JSON")
         with self.news:
@@ -241,6 +242,16 @@ class MatrixRig(Rig):
                 self.sent.append(text)
             self.transactions[room, transaction] = {"event_id": self.offer(event, room)}
         return self.transactions[room, transaction]
+
+
+def _visible_text(markup):
+    """Return what a client shows, which includes the numbers of a list's items."""
+
+    def with_numbers(found):
+        head, *items = found[0].split("<li>")
+        return head + "".join(f"<li>{number}. {item}" for number, item in enumerate(items, 1))
+
+    return matrix_text(re.sub(r'(?s)<ol start="1">.*?</ol>', with_numbers, markup))
 
 
 RIGS = [MatrixRig]

@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from contextlib import ExitStack, suppress
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
@@ -37,10 +37,14 @@ def require(condition, error):
         raise SlackError(error)
 
 
+def is_press(event):
+    return isinstance(event, dict) and event.get("type") == "block_actions"
+
+
 class SlackRig(Rig):
     """The fake Web API, which is the same in both modes."""
 
-    adapter = "slack"
+    adapter, has_buttons = "slack", True
 
     def __enter__(self):
         self.token, self.user_id, self.clock = TOKEN, BOT, itertools.count(1)
@@ -88,7 +92,27 @@ class SlackRig(Rig):
     def unknown_event(self):
         return self.event("A hologram", type="hologram_added")
 
+    def press_event(self, data, sender=None):
+        user, post = f"U0{sender.upper()}" if sender else PERSON, self.posts[-1]
+        self.people.setdefault(user, sender)
+        action = {"type": "button", "action_id": "button-0", "action_ts": self._next_ts()}
+        self.unacknowledged.add(action["action_ts"])
+        return {
+            "type": "block_actions",
+            "user": {"id": user, "username": "login"},
+            "channel": {"id": post["channel"]},
+            "container": {"type": "message", "message_ts": post["ts"]},
+            "message": {name: post[name] for name in ("ts", "thread_ts", "text") if name in post},
+            "actions": [action if "://" in data else action | {"value": data}],
+        }
+
+    def _record_acknowledgement(self, event):
+        if is_press(event):
+            self.unacknowledged.discard(event["actions"][0]["action_ts"])
+
     def payload(self, event):
+        if is_press(event):
+            return event
         return {"type": "event_callback", "event_id": uuid.uuid4().hex, "event": event}
 
     def too_many_requests(self, seconds):
@@ -156,7 +180,7 @@ class SlackRig(Rig):
 
     def chat_postmessage(self, channel, text="", **options):
         require(channel in (DIRECT, CHANNEL), "channel_not_found")
-        seen, ts = self._visible_text(text), self._next_ts()
+        seen, ts = self._show(len(self.sent), text, options.get("blocks")), self._next_ts()
         self.posts.append({"channel": channel, "ts": ts, "text": text, "user": BOT, **options})
         self.sent.append(seen)
         return {"channel": channel, "ts": ts}
@@ -165,10 +189,33 @@ class SlackRig(Rig):
         places = [(post["channel"], post["ts"]) for post in self.posts]
         require((channel, ts) in places, "message_not_found")
         index = places.index((channel, ts))
-        seen = self._visible_text(text)
+        seen = self._show(index, text, options.get("blocks"))
         self.posts[index] |= {"text": text, "parse": "client", **options}
         self.sent[index] = seen
         return {"channel": channel, "ts": ts}
+
+    def _show(self, index, text, blocks):
+        """Record a message's buttons, and return what it shows. Blocks hide its `text`."""
+        seen = self._visible_text(text)
+        if not blocks:
+            return seen
+        section, actions = json.loads(blocks)
+        body, buttons = section["text"], actions["elements"]
+        require(1 <= len(body["text"]) <= 3000, "invalid_blocks")
+        require(
+            len({each["action_id"] for each in buttons}) == len(buttons) <= 25, "invalid_blocks"
+        )
+        for button in buttons:
+            label, url = button["text"], button.get("url", "https://example.com")
+            require(label["type"] == "plain_text" and len(label["text"]) <= 75, "invalid_blocks")
+            require(len(button.get("value", "")) <= 2000 and len(url) <= 3000, "invalid_blocks")
+            # Slack does not document which URLs it refuses, so this is as strict as the others.
+            require(re.match(r"https?://[^/.]+\.\w", url), "invalid_blocks")
+        self.buttons[index] = [(it["text"]["text"], it.get("url") or it["value"]) for it in buttons]
+        if body["type"] == "plain_text":
+            return body["text"]
+        require(body["verbatim"], "invalid_arguments")
+        return self._visible_text(body["text"])
 
     def _visible_text(self, text):
         """Validate more strictly than Slack, which would truncate the text or ping the channel."""
@@ -198,6 +245,9 @@ class SlackEventsRig(SlackRig):
 
     def request(self, payload, secret=SECRET, age=0, **headers):
         body, timestamp = json.dumps(payload).encode(), int(time.time()) - age
+        if is_press(payload):
+            body = urlencode({"payload": body}).encode()
+            headers["Content-Type"] = "application/x-www-form-urlencoded"
         digest = hmac.new(secret.encode(), b"v0:%d:%s" % (timestamp, body), "sha256").hexdigest()
         signed = {"X-Slack-Request-Timestamp": str(timestamp), "X-Slack-Signature": f"v0={digest}"}
         headers = {"Authorization": None, **signed, **headers}
@@ -205,6 +255,7 @@ class SlackEventsRig(SlackRig):
 
     def offer(self, event):
         assert self.request(self.payload(event)).status_code == 200
+        self._record_acknowledgement(event)
 
     def offer_forged(self, event):
         return self.request(self.payload(event), secret="wrong").status_code
@@ -227,12 +278,14 @@ class SlackSocketRig(SlackRig):
     def push(self, event):
         """Send an event on the newest socket, and return the envelope's id."""
         envelope = {"envelope_id": uuid.uuid4().hex, "payload": self.payload(event)}
-        self.sockets[-1].send(json.dumps({"type": "events_api", **envelope}))
+        kind = "interactive" if is_press(event) else "events_api"
+        self.sockets[-1].send(json.dumps({"type": kind, **envelope}))
         return envelope["envelope_id"]
 
     def offer(self, event):
         envelope_id = self.push(event)
         eventually(lambda: envelope_id in self.acknowledged)
+        self._record_acknowledgement(event)
 
     def apps_connections_open(self):
         self.tickets.add(path := f"/link/?ticket={uuid.uuid4()}")

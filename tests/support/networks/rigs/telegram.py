@@ -5,7 +5,7 @@ import re
 import zlib
 
 from tests.support.networks.rig import Rig
-from tests.support.networks.telegram_server import BOT, Refusal, TelegramServer, units
+from tests.support.networks.telegram_server import BOT, Refusal, TelegramServer, is_allowed, units
 
 PERSON = {"id": 42, "is_bot": False, "first_name": "Member", "last_name": "One"}
 PRIVATE = {"id": 42, "type": "private"}
@@ -23,11 +23,18 @@ def entities_in(text):
     ]
 
 
+def user_named(name):
+    return {"id": zlib.crc32(name.encode()), "is_bot": False, "first_name": name}
+
+
 class TelegramPollingRig(Rig):
     adapter, mode = "telegram", "polling"
+    has_buttons = True
 
     def __enter__(self):
-        self.server = TelegramServer(self.sent, self.script).__enter__()
+        self.server = TelegramServer(
+            self.sent, self.script, self.buttons, self.unacknowledged
+        ).__enter__()
         self.token, self.update_ids = self.server.token, itertools.count(500_000)
         self._offered = []
         return self
@@ -49,8 +56,7 @@ class TelegramPollingRig(Rig):
         return {"update_id": next(self.update_ids), "message": message | more}
 
     def group_event(self, text, sender="Ada", *, mention=False, reply_to=None):
-        author = {"id": zlib.crc32(sender.encode()), "is_bot": False, "first_name": sender}
-        event = self.event(f"@{BOT['username']} " * mention + text, GROUP, author)
+        event = self.event(f"@{BOT['username']} " * mention + text, GROUP, user_named(sender))
         if reply_to:  # Telegram includes the quoted message, but not the one that it replies to.
             quoted = {k: v for k, v in reply_to["message"].items() if k != "reply_to_message"}
             event["message"]["reply_to_message"] = quoted
@@ -69,6 +75,19 @@ class TelegramPollingRig(Rig):
     def file(self, content, **fields):
         self.server.files[file_id := f"file-{len(self.server.files)}"] = content
         return {"file_id": file_id, **fields}
+
+    def press_event(self, data, sender=None, is_accessible=True):
+        address, update_id = self.server.last_address, next(self.update_ids)
+        chat = GROUP if address["chat_id"] == GROUP["id"] else PRIVATE
+        message = {"message_id": self.server.last_posted_id, "chat": chat, "date": 0}
+        if is_accessible:
+            message |= {"date": 1_700_000_000, "from": BOT, "text": self.sent[-1]}
+            if topic := address.get("message_thread_id"):
+                message |= {"is_topic_message": True, "message_thread_id": topic}
+        query = {"id": f"9{update_id}", "message": message, "chat_instance": "1", "data": data}
+        query["from"] = user_named(sender) if sender else PERSON
+        self.unacknowledged.add(query["id"])
+        return {"update_id": update_id, "callback_query": query}
 
     def unknown_event(self):
         return {"update_id": next(self.update_ids), "hologram": {"chat": PRIVATE}}
@@ -96,7 +115,8 @@ class TelegramWebhookRig(TelegramPollingRig):
     mode = "webhook"
 
     def offer(self, event):
-        assert self.post(event, self.server.webhook["secret_token"]) == 200
+        if is_allowed(event, self.server.webhook["allowed_updates"]):
+            assert self.post(event, self.server.webhook["secret_token"]) == 200
 
     def offer_forged(self, event):
         return self.post(event, "wrong")
