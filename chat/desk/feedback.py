@@ -10,7 +10,7 @@ from chat.models import MAX_ID_LENGTH, Feedback, Message, Session
 from chat.sessions.actions import require_active
 from chat.sessions.events import append_event
 from chat.sessions.locking import lock_session
-from chat.sessions.ratings import delete_ratings
+from chat.sessions.ratings import count_ratings, delete_ratings
 from chat.sessions.serializers import FeedbackSerializer
 from tenants.errors import Invalid, NotFound, Refusal
 from tenants.lib.text import sanitize_for_postgres
@@ -48,7 +48,7 @@ def rate_message(
             feedback.rating, feedback.comment = given
             feedback.rated_at = database_now()
             feedback.save()
-            data = dict(FeedbackSerializer(feedback).data)
+            data = {**FeedbackSerializer(feedback).data, "feedback": count_ratings(reply.id)}
             append_event(session, "feedback.created", data, about=reply.id)
         return feedback
 

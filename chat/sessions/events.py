@@ -5,7 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from bots.messages import ChatType
-from chat.models import Event, Message, Session
+from chat.models import Event, Feedback, Message, Session
 from chat.sessions.serializers import describe_message
 from pipelines.segments import ButtonsSegment, parse_segments
 from tenants.queries.compiled import insert
@@ -49,6 +49,7 @@ def append_message(session: Session, **fields: Any) -> Message:
     session.message_count += 1
     session.text_bytes += message.text_bytes
     data = {**describe_message(message), "message_id": str(message.id)}
+    data["feedback"] = dict.fromkeys(Feedback.Rating.values, 0)
     append_event(session, "message.created", data, about=message.id)
     return message
 

@@ -1,9 +1,17 @@
-"""Delete ratings of replies, for both a withdrawal and an erasure."""
+"""Count and delete ratings of replies, for both a withdrawal and an erasure."""
 
-from django.db.models import QuerySet
+from uuid import UUID
+
+from django.db.models import Count, Q, QuerySet
 
 from chat.models import Event, Feedback, Session
 from chat.sessions.events import append_event
+
+
+def count_ratings(message_id: UUID) -> dict[str, int]:
+    """Return a message's `feedback`. Each event that changes it carries its new value."""
+    counts = {rating: Count("id", filter=Q(rating=rating)) for rating in Feedback.Rating.values}
+    return Feedback.objects.filter(message_id=message_id).aggregate(**counts)
 
 
 def delete_ratings(session: Session, ratings: QuerySet[Feedback]) -> int:
@@ -25,5 +33,6 @@ def delete_ratings(session: Session, ratings: QuerySet[Feedback]) -> int:
     Feedback.objects.filter(id__in=ids).delete()
     for feedback_id, message_id, _ in found:
         data = {"id": str(feedback_id), "message_id": str(message_id)}
-        append_event(session, "feedback.deleted", data, about=message_id)
+        counts = {"feedback": count_ratings(message_id)}
+        append_event(session, "feedback.deleted", {**data, **counts}, about=message_id)
     return len(found)

@@ -111,7 +111,8 @@ class StoredMessageSerializer(serializers.ModelSerializer):
         allow_null=True, help_text="Set only on a message from another session."
     )
     feedback = RatingCountsSerializer(
-        read_only=True, help_text="The message's ratings. Only a session's transcript has this."
+        read_only=True,
+        help_text="The message's ratings. Only a session's transcript and events have this.",
     )
     optional_fields = ["feedback"]
 

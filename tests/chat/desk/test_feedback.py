@@ -4,6 +4,7 @@ from functools import partial
 
 from chat.desk.feedback import rate_message
 from chat.models import Feedback
+from tests.chat.sessions.test_replay import assert_catches_up, snapshot
 from tests.support.races import run_concurrently
 
 
@@ -23,6 +24,7 @@ def logged(tenant, session):
 
 def test_each_rater_has_one_rating_that_can_be_changed_and_withdrawn(tenant):
     session, question, reply = answered(tenant, tenant.new_bot())
+    attentive, absent = snapshot(tenant, session), snapshot(tenant, session)
     first = tenant.create(reply, rating="down", comment="Wrong parcel")
     assert tenant.create(reply, rating="down", comment="Wrong parcel") == first
     assert tenant.create(reply, rating="down") == first
@@ -35,6 +37,7 @@ def test_each_rater_has_one_rating_that_can_be_changed_and_withdrawn(tenant):
 
     run_concurrently(rate_as_ann, rate_as_ann)
     assert len(tenant.rows(Feedback)) == 2
+    assert_catches_up(tenant, session, attentive)
     for query, expected in {
         "rating=down": ["ann"],
         "has_comment=false": [None],
@@ -46,6 +49,8 @@ def test_each_rater_has_one_rating_that_can_be_changed_and_withdrawn(tenant):
     for _ in range(2):
         tenant.expect(204, "DELETE", reply)
     assert logged(tenant, session) == [("down", "Rude")]
+    for client in (attentive, absent):
+        assert_catches_up(tenant, session, client)
 
     refused = partial(tenant.expect, method="POST")
     assert refused(409, path=question, body={"rating": "up"})["error"]["code"] == "not_a_reply"

@@ -43,6 +43,8 @@ def apply(state, event):
         case ["message", "created"]:
             state["messages"][data.pop("message_id")] = data
             state["message_count"] += 1
+        case ["feedback", "created" | "deleted"]:
+            state["messages"][data["message_id"]]["feedback"] = data["feedback"]
         case ["quotes", "deleted"]:
             for index in data["indexes"]:
                 state["messages"][data["message_id"]]["segments"][index] = {
