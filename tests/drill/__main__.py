@@ -16,7 +16,7 @@ from tests.bench.fakes import serving
 from tests.drill.checker import check
 from tests.drill.client import Client
 from tests.drill.cluster import running_cluster
-from tests.drill.fakes import Callback, Model
+from tests.drill.fakes import Callback, Model, Subscriber
 from tests.drill.faults import Faults
 from tests.drill.observations import Observations
 from tests.drill.remove_safeguard import REMOVALS
@@ -26,6 +26,10 @@ from tests.drill.traffic import Traffic
 from tests.drill.waiting import Stalled, until
 
 MESSAGES_BETWEEN_BATCHES = 10
+MUST_HAPPEN = (
+    *("handoffs by command", "handoffs by tool", "messages stored for the staff"),
+    *("replies of the staff", "events received by the subscriber"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,19 +60,21 @@ def main():
 
 async def _drill(cluster, size, seed):
     seen, stalls = Observations(), []
-    model, callback = Model(seen), Callback(seen)
+    model, callback, subscriber = Model(seen), Callback(seen), Subscriber(seen)
     async with (
         _in_background(cluster.keep_running()),
         serving("/chat/completions", model.answer) as model.url,
         serving("/{bot}", callback.take) as callback.url,
+        serving("/{slug}", subscriber.take) as subscriber.url,
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
         client = Client(http, cluster.addresses, seen)
-        traffic = Traffic(client, await cluster.new_operator_key(), model, callback, seen)
-        faults = Faults(cluster, traffic, model, callback)
+        operator_key = await cluster.new_operator_key()
+        traffic = Traffic(client, operator_key, model, callback, subscriber, seen)
+        faults = Faults(cluster, traffic, model, callback, subscriber)
         await cluster.until_up(*cluster.roles["worker"], *cluster.roles["scheduler"])
         for number in range(size.workspaces):
-            await traffic.create_workspace(number, size.chats_per_bot)
+            await traffic.create_workspace(number, size.chats_per_bot, seed)
         client.counts.clear()
 
         async with _in_background(traffic.listen()):
@@ -76,9 +82,9 @@ async def _drill(cluster, size, seed):
                 await traffic.overload(cluster.addresses[0])
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(traffic.talk(seed, size.per_second))
+                    tasks.create_task(traffic.attend_handoffs())
                     await _inject_faults(faults, traffic, size, seed)
                     traffic.is_ending = True
-                await traffic.until_answered()
             with _record_stalls(stalls):
                 await until(lambda: not cluster.scratch_directories(), "scratch directories to go")
             seen.scratch_left = cluster.scratch_directories()
@@ -91,6 +97,7 @@ async def _drill(cluster, size, seed):
     missing = [f"Never happened: {kind}" for kind in KINDS if not faults.counts[kind]]
     missing += [] if cluster.scratch_seen else ["No scratch directory was made"]
     missing += [] if counts["overload: messages refused"] else ["The overload was never refused"]
+    missing += [f"There were no {what}" for what in MUST_HAPPEN if not counts.get(what)]
     verdicts = check(seen) | {"The drill runs to completion": stalls + missing}
     print(render(faults.counts, counts, verdicts), flush=True)
     return not any(verdicts.values())

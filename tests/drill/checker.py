@@ -3,10 +3,14 @@
 import json
 from collections import Counter
 
+from tests.drill import desk_checker
 from tests.drill.observations import (
+    HUMAN_COMMAND,
     MODEL_FLOODS,
     RUNNER_RAISES,
     STAGE_RAISES,
+    asks_for_person,
+    is_announcement,
     reply_to,
     workspaces_named_in,
 )
@@ -20,11 +24,13 @@ def check(seen):
 
 
 def cause_of_notice(notice, chat, forced_failures):
-    """Return the valid reason why a failure notice replaced a reply, or None if there is none."""
+    """Return the valid reason why a notice replaced a reply, or None if there is none."""
     events = _events_of(notice, chat)
     code = next((e["data"]["error_code"] for e in events if e["type"] == "attempt.failed"), "")
     runs = 1 + _workers_lost(events)
     questions = {chat.acknowledged.get(each, "") for each in notice["reply_to"]}
+    if is_announcement(notice):
+        return "a person was asked for" if any(map(asks_for_person, questions)) else None
     if code == "internal_error" and any(each.endswith(RUNNER_RAISES) for each in questions):
         return "the runner was made to raise"
     if code == "reply_too_long" and any(each.endswith(MODEL_FLOODS) for each in questions):
@@ -38,16 +44,18 @@ def cause_of_notice(notice, chat, forced_failures):
 
 def _unanswered(seen):
     for chat in seen.chats:
-        answered = set(_answered_ids(chat))
+        answered = {*_answered_ids(chat), *desk_checker.stored_for_staff(chat)}
         for message_id, text in chat.acknowledged.items():
             if message_id not in answered and not text.endswith(STAGE_RAISES):
                 yield f"{text} got no answer"
-        for answer in chat.answers:
+        for answer in _bots_answers(chat):
             question = "\n".join(chat.acknowledged.get(each, "?") for each in answer["reply_to"])
             if answer["role"] == "notice":
                 if not cause_of_notice(answer, chat, seen.forced_failures):
-                    yield f"{question!r} got a failure notice without cause"
-            elif answer["text"] != reply_to(question, [chat.workspace]):
+                    yield f"{question!r} got a notice without cause"
+            elif asks_for_person(question) or answer["text"] != reply_to(
+                question, [chat.workspace]
+            ):
                 yield f"{question!r} got the wrong reply {answer['text']!r}"
 
 
@@ -59,12 +67,17 @@ def _repeated(seen):
             i for i, _ in {(i, json.dumps(d)) for i, d in chat.callbacks}
         ):
             yield f"{chat.name}: the callback {webhook_id} came again with other content"
-        # Every question and reply has unique text, but all notices have the same text.
-        for text in _duplicates(
-            each["text"] for each in chat.transcript if each["role"] != "notice"
-        ):
+        # Every question and reply has unique text, unlike notices, commands and cut-off replies.
+        said = [
+            e["text"] for e in chat.transcript if e["role"] != "notice" and not e.get("partial")
+        ]
+        for text in _duplicates(each for each in said if each != HUMAN_COMMAND):
             yield f"{text} is stored twice"
-        for attempt_id in _duplicates(each["attempt_id"] for each in _stored_answers(chat)):
+        if said.count(HUMAN_COMMAND) > [*chat.acknowledged.values()].count(HUMAN_COMMAND):
+            yield f"{chat.name}: a command is stored twice"
+        for attempt_id in _duplicates(
+            filter(None, (e["attempt_id"] for e in _stored_answers(chat)))
+        ):
             yield f"{chat.name}: the attempt {attempt_id} has two answers in the transcript"
 
 
@@ -91,7 +104,7 @@ def _missing_from_transcript(seen):
 def _cross_workspace_leaks(seen):
     yield from seen.misrouted_callbacks
     for chat in seen.chats:
-        for place in ("callbacks", "frames", "transcript", "events"):
+        for place in ("callbacks", "frames", "transcript", "events", "webhook_events"):
             # In JSON, an escaped newline would join the name after it and hide the word boundary.
             text = json.dumps(getattr(chat, place)).replace("\\n", " ")
             for other in sorted(workspaces_named_in(text) - {chat.workspace}):
@@ -141,7 +154,7 @@ def _disturbed_neighbours(seen):
         if seconds > QUIET_ANSWER_SECONDS:
             yield f"A quiet workspace waited {seconds:.0f} s for an answer"
     for chat in seen.chats:
-        for answer in chat.answers:
+        for answer in _bots_answers(chat):
             text = chat.acknowledged.get(answer["reply_to"][0])
             if text in seen.undisturbed and _workers_lost(_events_of(answer, chat)):
                 yield f"{text} lost its lease, although no process was disturbed"
@@ -153,6 +166,11 @@ def _events_of(answer, chat):
 
 def _workers_lost(events):
     return sum(e["data"].get("text") == "The previous worker stopped responding." for e in events)
+
+
+def _bots_answers(chat):
+    """Return the callbacks without the staff's replies, which answer no message in particular."""
+    return [answer for answer in chat.answers if answer["reply_to"]]
 
 
 def _answered_ids(chat):
@@ -191,4 +209,5 @@ GUARANTEES = {
     "Overload and floods spare other workspaces": _disturbed_neighbours,
     "No scratch directory is left": lambda seen: seen.scratch_left,
     "No request is refused, except with 503": lambda seen: seen.unexpected_responses,
+    **desk_checker.GUARANTEES,
 }

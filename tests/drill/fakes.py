@@ -1,15 +1,14 @@
-"""A fake model and a fake callback that fail on demand. They run on the drill's event loop."""
+"""A fake model, callback and subscriber that fail on demand. They run on the drill's loop."""
 
 import asyncio
 import json
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from tests.drill.observations import MODEL_FLOODS, reply_to, workspaces_named_in
+from tests.drill.observations import ASKS_FOR_PERSON, MODEL_FLOODS, reply_to, workspaces_named_in
 from tests.drill.waiting import until
 from tests.support.servers import call, chunk
 
@@ -22,6 +21,8 @@ class Trap:
 
     how: str
     every_try: bool = False
+    ending: str = ""
+    """Only a question that ends with this text triggers the trap."""
     question: str = ""
     port: int = 0
     """The source port of the request that triggered the trap, or 0 until one has."""
@@ -32,7 +33,7 @@ class FakeServer:
     def __init__(self, seen):
         self.url = None
         self._seen = seen
-        self._traps = deque()
+        self._traps = []
 
     async def trap(self, how, **options):
         """Set a trap, and return it once a request has triggered it."""
@@ -41,15 +42,16 @@ class FakeServer:
         return trap
 
     def _next_trap(self, request, question=""):
-        if not (self._traps and request.transport):
+        trap = next((each for each in self._traps if question.endswith(each.ending)), None)
+        if not (trap and request.transport):
             return Trap("")
-        trap = self._traps.popleft()
+        self._traps.remove(trap)
         trap.question, trap.port = question, request.transport.get_extra_info("peername")[1]
         return trap
 
 
 class Model(FakeServer):
-    """A fake model. If it is offered tools, it first writes a file and lists the directory."""
+    """A fake model. If it is offered file tools, it first writes a file and lists the folder."""
 
     def __init__(self, seen):
         super().__init__(seen)
@@ -63,6 +65,9 @@ class Model(FakeServer):
     async def _answer(self, request, body):
         turns = body["messages"]
         question = next(turn["content"] for turn in reversed(turns) if turn["role"] == "user")
+        tools = {tool["function"]["name"] for tool in body.get("tools", ())}
+        if "request_human" in tools:  # Messages that were left to the staff share its turn.
+            question = question.rpartition("\n")[2]
         if question.endswith(MODEL_FLOODS):
             return await self._flood(request, question)
         trap = self._persistent_traps.get(question) or self._next_trap(request, question)
@@ -72,7 +77,9 @@ class Model(FakeServer):
         if trap.how == "error":
             return web.json_response({"error": {"message": "Made to fail"}}, status=500)
 
-        if "tools" in body and turns[-1]["role"] == "user":
+        if question.endswith(ASKS_FOR_PERSON):
+            first, rest = call("request_human", reason=question), b""
+        elif "write_file" in tools and turns[-1]["role"] == "user":
             path = f"{min(workspaces_named_in(question))}.txt"
             first, rest = call("write_file", path=path, content=question), call("list_files")
         else:
@@ -133,10 +140,48 @@ class Callback(FakeServer):
         return web.Response(status=204)
 
 
+class Subscriber(FakeServer):
+    """A fake receiver of event webhooks, with a separate URL for each workspace."""
+
+    def __init__(self, seen):
+        super().__init__(seen)
+        self.secrets = {}
+        self.chats = {}
+        self._is_dead = False
+
+    async def play_dead(self, seconds):
+        """Drop the next request's connection, and then every connection for this long."""
+        await self.trap("dead")
+        self._is_dead = True
+        await asyncio.sleep(seconds)
+        self._is_dead = False
+
+    async def take(self, request):
+        with suppress(ConnectionError):
+            return await self._take(request, request.match_info["slug"], await request.read())
+        return web.Response()
+
+    async def _take(self, request, slug, body):
+        try:
+            event = Webhook(self.secrets[slug]).verify(body, dict(request.headers))
+        except WebhookVerificationError:
+            self._seen.unsigned_events.append(f"{slug} could not verify {json.loads(body)}")
+            return web.Response(status=401)
+        chat = self.chats[event["data"]["bot_id"], event["data"]["chat"]["id"]]
+        if chat.workspace != slug:
+            self._seen.misrouted_callbacks.append(f"{slug} got an event of {chat.name}")
+        trap = Trap("dead") if self._is_dead else self._next_trap(request)
+        is_refused = trap.how in ("dead", "error")
+        arrivals = chat.refused_events if is_refused else chat.webhook_events
+        arrivals.append((request.headers["webhook-id"], event))
+        await _apply_trap(trap, request)
+        return web.Response(status=500 if is_refused else 204)
+
+
 async def _apply_trap(trap, request):
     if trap.how == "hold":
         await trap.released.wait()
-    elif trap.how == "cut" and request.transport:
+    elif trap.how in ("cut", "dead") and request.transport:
         request.transport.abort()
     elif trap.how == "hang":
         await until(lambda: request.transport is None, "a worker to hang up")

@@ -7,15 +7,21 @@ from contextlib import asynccontextmanager
 
 import psutil
 
-from tests.drill.observations import MODEL_FLOODS, RUNNER_RAISES, STAGE_RAISES, workspaces_named_in
+from tests.drill.observations import (
+    ASKS_FOR_PERSON,
+    MODEL_FLOODS,
+    RUNNER_RAISES,
+    STAGE_RAISES,
+    workspaces_named_in,
+)
 from tests.drill.waiting import until
 from tests.support.deployment import paused
 
 
 class Faults:
-    def __init__(self, cluster, traffic, model, callback):
+    def __init__(self, cluster, traffic, model, callback, subscriber):
         self._cluster, self._traffic = cluster, traffic
-        self._fakes = {"model": model, "callback": callback}
+        self._fakes = {"model": model, "callback": callback, "subscriber": subscriber}
         self._locks = defaultdict(asyncio.Lock)
         self.counts = Counter()
 
@@ -43,9 +49,9 @@ class Faults:
         """Kill or pause a worker in the middle of a reply. Another worker must finish it."""
         worker = None
         while worker is None:  # Another fault may already have closed the worker's connection.
-            async with self._reply_held() as trap:
+            async with self._reply_held(how) as trap:
                 worker = self._cluster.worker_at(trap.port)
-                if worker and how == "killed":
+                if worker and how.startswith("killed"):
                     await self._cluster.end(worker, signal.SIGKILL)
                     await self._until_answered(trap)
                 elif worker:
@@ -56,7 +62,7 @@ class Faults:
                         await self._until_answered(trap)
 
     async def _disrupt_workspace(self, how, fault):
-        async with self._reply_held() as trap:
+        async with self._reply_held(how) as trap:
             await self._traffic.move(min(workspaces_named_in(trap.question)))
 
     async def _disrupt_postgresql(self, how, fault):
@@ -89,9 +95,16 @@ class Faults:
     async def _disrupt_callback(self, how, fault):
         await self._fakes["callback"].trap(how)
 
+    async def _disrupt_subscriber(self, how, fault):
+        if how == "dead":
+            await self._fakes["subscriber"].play_dead(fault.pause_seconds)
+        else:
+            await self._fakes["subscriber"].trap(how)
+
     @asynccontextmanager
-    async def _reply_held(self):
-        trap = await self._fakes["model"].trap("hold")
+    async def _reply_held(self, how):
+        ending = ASKS_FOR_PERSON if how.endswith("in a handoff") else ""
+        trap = await self._fakes["model"].trap("hold", ending=ending)
         try:
             yield trap
         finally:

@@ -14,7 +14,12 @@ KINDS = (
     *("PostgreSQL restarted", "PostgreSQL halted", "PostgreSQL killed"),
     *("Valkey emptied", "Valkey killed", "workspace moved"),
     *("plugin runner raises", "plugin stage raises", "model floods"),
-    *(f"{who} {how}" for who in ("model", "callback") for how in ("error", "cut", "hang")),
+    *("worker killed in a handoff", "workspace moved in a handoff", "subscriber dead"),
+    *(
+        f"{who} {how}"
+        for who in ("model", "callback", "subscriber")
+        for how in ("error", "cut", "hang")
+    ),
 )
 AT_ONCE = 4
 # The longer pause exceeds PostgreSQL's idle transaction timeout and a heartbeat's lifetime.

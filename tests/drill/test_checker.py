@@ -7,6 +7,9 @@ import pytest
 from tests.bench.studies.overload import Offer
 from tests.drill.checker import check
 from tests.drill.observations import (
+    ANNOUNCEMENT,
+    ASKS_FOR_PERSON,
+    HUMAN_COMMAND,
     MODEL_FLOODS,
     RUNNER_RAISES,
     STAGE_RAISES,
@@ -99,6 +102,7 @@ def test_a_corrupted_chat_breaks_exactly_one_guarantee(seen, guarantee):
     ("finding", "guarantee"),
     [
         ("misrouted_callbacks", "Nothing crosses workspaces"),
+        ("unsigned_events", "Every event is validly signed"),
         ("endless_streams", "A flooding stream is cut off"),
         ("scratch_left", "No scratch directory is left"),
         ("unexpected_responses", "No request is refused, except with 503"),
@@ -183,3 +187,123 @@ def test_a_quiet_workspace_must_be_answered_soon_and_keep_its_lease(seen):
     assert broken(seen) == ""
     seen.undisturbed = set(seen.chats[0].acknowledged.values())
     assert broken(seen) == broken(slow) == "Overload and floods spare other workspaces"
+
+
+def say(chat, role, text, *, reply_to=None, **more):
+    """Store and log a message. With `reply_to`, it is delivered too."""
+    message = {"id": f"x{len(chat.transcript)}", "role": role, "text": text, "attempt_id": None}
+    chat.transcript.append(message | more)
+    log(chat, "message.created", **chat.transcript[-1])
+    if role == "user":
+        chat.acknowledged[message["id"]] = text
+    elif reply_to is not None:
+        data = message | more | {"message_id": message["id"], "reply_to": reply_to}
+        chat.callbacks.append((f"w{message['id']}", data))
+    return message["id"]
+
+
+def hand_over(chat, meanwhile=lambda chat: None, request=HUMAN_COMMAND):
+    """Add a handoff that cancels an attempt, stores a message, and gets a reply from the staff."""
+    running = say(chat, "user", f"{chat.name} says 3", attempt_id="a3")
+    asked = say(chat, "user", request)
+    log(chat, "handoff.requested", source="command")
+    say(chat, "notice", ANNOUNCEMENT, reply_to=[asked])
+    say(chat, "assistant", "Re: spa", attempt_id="a3", partial=True)
+    log(chat, "attempt.cancelled", attempt_id="a3", message_ids=[running])
+    say(chat, "user", f"{chat.name} says 4", unanswered={"stage": "takeover"})
+    meanwhile(chat)
+    chat.staff_replies[say(chat, "assistant", "Hello", reply_to=[])] = "Hello"
+    log(chat, "session.resolved")
+
+
+def deliver_partial_reply(chat):
+    partial = chat.transcript[-2]
+    chat.callbacks.append(("w9", partial | {"message_id": partial["id"], "reply_to": []}))
+
+
+def answer_last_message(chat):
+    last = chat.transcript[-2]
+    say(chat, "assistant", reply_to(last["text"], ["space-0"]), reply_to=[last["id"]])
+
+
+ANSWERED, ANNOUNCED = "Every acknowledged message is answered", "Each handoff is announced once"
+SILENT = "The bot is silent until a handoff is resolved"
+STAFF_REPLIES = "Each reply of the staff is delivered once"
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "guarantee"),
+    [
+        (lambda chat: None, ""),
+        (lambda chat: say(chat, "user", "Not marked as left to the staff"), ANSWERED),
+        (lambda chat: chat.transcript[-2].update(partial=False), ANSWERED),
+        (lambda chat: log(chat, "handoff.requested"), ANNOUNCED),
+        (lambda chat: say(chat, "notice", ANNOUNCEMENT, reply_to=[]), ANNOUNCED),
+        (lambda chat: chat.callbacks.pop(), f"{ANSWERED}; {ANNOUNCED}"),
+        (lambda chat: say(chat, "assistant", "I am still here"), SILENT),
+        (lambda chat: say(chat, "notice", "Sorry"), SILENT),
+        (lambda chat: log(chat, "attempt.queued"), SILENT),
+        (deliver_partial_reply, f"{SILENT}; {STAFF_REPLIES}"),
+    ],
+)
+def test_what_may_happen_during_a_handoff(seen, meanwhile, guarantee):
+    hand_over(seen.chats[0], meanwhile)
+    assert broken(seen) == guarantee
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "guarantee"),
+    [
+        (lambda chat: say(chat, "user", "Late", unanswered={"stage": "takeover"}), ANSWERED),
+        (answer_last_message, SILENT),
+        (lambda chat: chat.callbacks.pop(), STAFF_REPLIES),
+        (lambda chat: chat.callbacks.append(("w9", chat.callbacks[-1][1])), STAFF_REPLIES),
+    ],
+)
+def test_what_may_not_happen_after_a_handoff(seen, afterwards, guarantee):
+    hand_over(seen.chats[0])
+    afterwards(seen.chats[0])
+    assert broken(seen) == guarantee
+
+
+def test_only_a_request_for_a_person_is_answered_by_a_handoff(seen):
+    by_tool, unasked = deepcopy(seen), deepcopy(seen)
+    hand_over(by_tool.chats[0], request=f"Help{ASKS_FOR_PERSON}")
+    hand_over(unasked.chats[0], request="Help")
+    end_with(seen.chats[0], ASKS_FOR_PERSON)
+    assert [broken(each) for each in (by_tool, unasked, seen)] == ["", ANSWERED, ANSWERED]
+
+
+def repeat_event(arrivals, webhook_id, chat, **changes):
+    arrivals.append((webhook_id, chat.webhook_events[1][1] | changes))
+
+
+STABLE = "An event keeps its webhook-id"
+
+
+@pytest.mark.parametrize(
+    ("corrupt", "guarantee"),
+    [
+        (lambda chat: repeat_event(chat.webhook_events, "e1", chat), ""),
+        (lambda chat: repeat_event(chat.refused_events, "e1", chat), ""),
+        (lambda chat: chat.webhook_events.pop(0), "Every subscribed event arrives"),
+        (lambda chat: chat.webhook_events.pop(), "Every subscribed event arrives"),
+        (lambda chat: repeat_event(chat.webhook_events, "e9", chat), STABLE),
+        (lambda chat: repeat_event(chat.refused_events, "e9", chat), STABLE),
+        (lambda chat: repeat_event(chat.webhook_events, "e1", chat, timestamp="later"), STABLE),
+        (lambda chat: swap(chat.webhook_events, 1, 2), "A session's events arrive in order"),
+        (
+            lambda chat: chat.webhook_events[1][1]["data"].update(more="space-1"),
+            "Nothing crosses workspaces",
+        ),
+    ],
+)
+def test_a_subscriber_gets_each_event_in_order_under_one_id(seen, corrupt, guarantee):
+    hand_over(chat := seen.chats[0])
+    chat.session_id, chat.subscribed = "s", ("session.created", "message.created")
+    logged = [each for each in chat.events if each["type"] == "message.created"]
+    for number, event in enumerate([{"type": "session.created", "data": {}}, *logged]):
+        body = {"type": event["type"], "data": event["data"] | {"session_id": "s"}}
+        chat.webhook_events.append((f"e{number}", body))
+    corrupt(chat)
+    assert broken(seen) == guarantee

@@ -1,4 +1,4 @@
-"""Create workspaces with four bots each, and simulate the people who chat with them."""
+"""Create workspaces with five bots and a webhook each, and simulate the people who chat."""
 
 import asyncio
 import random
@@ -9,17 +9,32 @@ from functools import partial
 from tests.bench.studies.overload import send_at_rate
 from tests.drill.client import TIMEOUT_SECONDS
 from tests.drill.cluster import CELLS
-from tests.drill.observations import MODEL_FLOODS, STAGE_RAISES, Chat
+from tests.drill.desk_checker import has_all_events
+from tests.drill.observations import (
+    ASKS_FOR_PERSON,
+    HUMAN_COMMAND,
+    MODEL_FLOODS,
+    STAGE_RAISES,
+    Chat,
+)
+from tests.drill.staff import Staff
 from tests.drill.waiting import until
 
 PIPELINES = {
     "plain": {},
     "joining": {"aggregation": {"enabled": True, "delay": 1}},
     "filing": {"tools": ["write_file", "list_files"]},
+    "desk": {"tools": ["request_human"], "stages": [{"name": "commands"}]},
     "fragile": {"runner": "fragile", "stages": [{"name": "fragile"}]},
 }
 SCRIPTED_CHATS = ("plugin", "flood")
 """The fragile bot's chats. They get messages only from `converse()`."""
+DESK_ENDINGS = {"": 7, ASKS_FOR_PERSON: 2, HUMAN_COMMAND: 1}
+"""The weights of the kinds of message that the desk bot gets."""
+DESK_EVENTS = ("handoff.requested", "session.resolved")
+ALL_EVENTS = (*DESK_EVENTS, "session.created", "message.created", "attempt.failed")
+FULLY_SUBSCRIBED = ("space-1", "space-2")
+"""The other workspaces subscribe only to `DESK_EVENTS`, so that two cores can keep up."""
 OVERLOAD_PER_SECOND, OVERLOAD_SECONDS = 400, 5
 MODEL_TIMEOUT_SECONDS = 5
 MAX_UNANSWERED = 4
@@ -32,29 +47,41 @@ class Person:
     bot_id: str
     chat_id: str
     chat: Chat
+    staff: Staff | None = None
+
+    @property
+    def left_to_staff(self):
+        return self.staff.left if self.staff else set()
 
 
 class Traffic:
-    def __init__(self, client, operator_key, model, callback, seen):
+    def __init__(self, client, operator_key, model, callback, subscriber, seen):
         self._client, self._model, self._callback, self._seen = client, model, callback, seen
         self._operator = partial(client.request, operator_key)
-        self._cells, self._people, self._message_ids = {}, [], {}
-        self._scripted = {}
-        self.is_ending = False
+        self._cells, self._people, self._sent = {}, [], {}
+        self._subscriber, self._scripted = subscriber, {}
+        self.is_ending, self.has_ended = False, asyncio.Event()
 
     @property
     def acknowledged(self):
-        return len(self._message_ids)
+        return len(self._sent)
 
     def is_answered(self, text):
-        return self._message_ids.get(text) in self._callback.answered
+        """Return whether the bot has answered this message, or has left it to the staff."""
+        if text not in self._sent:
+            return False
+        person, message_id = self._sent[text]
+        return message_id in self._callback.answered or message_id in person.left_to_staff
 
-    async def create_workspace(self, number, chats_per_bot):
+    async def create_workspace(self, number, chats_per_bot, seed):
         slug = f"space-{number}"
         self._cells[slug] = CELLS[number % 2]
         workspace = {"slug": slug, "cell": self._cells[slug]}
         key = (await self._operator("/operator/workspaces", workspace))["api_key"]
         create = partial(self._client.request, key)
+        subscribed = ALL_EVENTS if slug in FULLY_SUBSCRIBED else DESK_EVENTS
+        webhook = {"url": f"{self._subscriber.url}/{slug}", "events": subscribed}
+        self._subscriber.secrets[slug] = (await create("/webhooks", webhook))["signing_secret"]
         server = {"base_url": self._model.url, "timeout_seconds": MODEL_TIMEOUT_SECONDS}
         provider = await create("/providers", {"name": "Drill", "api_key": slug, **server})
         agent = {"runner": "agent", "provider": provider["id"], "model": "m", "summarise": False}
@@ -67,9 +94,12 @@ class Traffic:
             # Every workspace uses the same names of bots, and the same ids of chats and messages.
             is_scripted = kind == "fragile"
             for chat_id in SCRIPTED_CHATS if is_scripted else map(str, range(chats_per_bot)):
-                chat = self._callback.chats[name, chat_id] = Chat(slug, f"{name}.{chat_id}")
+                chat = Chat(slug, f"{name}.{chat_id}", subscribed=subscribed)
+                self._callback.chats[name, chat_id] = chat
+                self._subscriber.chats[bot["id"], chat_id] = chat
                 self._seen.chats.append(chat)
-                self._people.append(Person(key, bot["id"], chat_id, chat))
+                staff = Staff(self._client, key, chat, seed) if kind == "desk" else None
+                self._people.append(Person(key, bot["id"], chat_id, chat, staff))
                 if is_scripted:
                     self._scripted[slug, chat_id] = self._people[-1]
                     await self._send(self._people[-1])
@@ -102,7 +132,7 @@ class Traffic:
         self._seen.overload = list(zip(offers.result(), chats, strict=True))
         accepted = [chat for offer, chat in self._seen.overload if offer.status == 202]
         await until(lambda: all(chat.callbacks for chat in accepted), "the overload's answers")
-        self._seen.undisturbed = set(self._message_ids)
+        self._seen.undisturbed = set(self._sent)
 
     async def move(self, slug):
         (cell,) = set(CELLS) - {self._cells[slug]}
@@ -117,6 +147,7 @@ class Traffic:
             for person in people:
                 rng = random.Random(f"{seed} {person.chat.name}")
                 tasks.create_task(self._talk(person, rng, pause))
+        self.has_ended.set()
 
     async def _talk(self, person, rng, mean_pause):
         while not self.is_ending:
@@ -124,12 +155,14 @@ class Traffic:
             await asyncio.sleep(rng.uniform(0, 2 * burst * mean_pause))
             for _ in range(burst):
                 waiting = person.chat.acknowledged.keys() - self._callback.answered
-                if len(waiting) < MAX_UNANSWERED and not self.is_ending:
-                    await self._send(person)
+                (ending,) = rng.choices(list(DESK_ENDINGS), list(DESK_ENDINGS.values()))
+                if len(waiting - person.left_to_staff) < MAX_UNANSWERED and not self.is_ending:
+                    await self._send(person, ending if person.staff else "")
 
     async def _send(self, person, ending=""):
         chat, number = person.chat, len(person.chat.acknowledged)
-        text = f"{chat.name} says {number}{ending}"
+        label = f"{chat.name} says {number}{ending}"
+        text = HUMAN_COMMAND if ending == HUMAN_COMMAND else label
         body = {"id": number, "chat": {"type": "person", "id": person.chat_id}, "text": text}
         path = f"/bots/{person.bot_id}/messages"
         accepted = await self._client.request(person.key, path, body, seconds=TIMEOUT_SECONDS)
@@ -137,8 +170,8 @@ class Traffic:
         chat.session_id = accepted["session_id"]
         chat.acknowledged[accepted["message_id"]] = text
         if ending != STAGE_RAISES:  # That message is stopped, so it gets no answer.
-            self._message_ids[text] = accepted["message_id"]
-        return text
+            self._sent[label] = person, accepted["message_id"]
+        return label
 
     async def listen(self):
         async def follow(person):
@@ -147,8 +180,19 @@ class Traffic:
 
         await asyncio.gather(*map(follow, self._people))
 
+    async def attend_handoffs(self):
+        """Let the staff work until every message is answered and every handoff is resolved."""
+        staff = [person.staff for person in self._people if person.staff]
+        async with asyncio.TaskGroup() as tasks:
+            working = [tasks.create_task(each.work()) for each in staff]
+            await self.has_ended.wait()
+            await self.until_answered()
+            await until(lambda: all(each.is_done for each in staff), "the last handoffs", 0.25)
+            for task in working:
+                task.cancel()
+
     async def until_answered(self):
-        await until(lambda: all(map(self.is_answered, self._message_ids)), "the last answers", 0.25)
+        await until(lambda: all(map(self.is_answered, self._sent)), "the last answers", 0.25)
 
     async def read_back(self):
         for person in self._people:
@@ -163,3 +207,4 @@ class Traffic:
             "the websockets' last events",
             0.25,
         )
+        await until(lambda: all(map(has_all_events, self._seen.chats)), "the last webhooks", 0.25)
