@@ -109,6 +109,9 @@ def _hand_over_if_asked(
     """Begin a wait if the model asked for a person. Return what that adds to the final event."""
     if (reason := state.handoff_reason) is None or not can_hand_over(session):
         return {}
+    # A lost worker's attempt can end after the handoff that cancelled it has been resolved.
+    if Handoff.objects.filter(session_id=session.id, position__gte=attempt.turn).exists():
+        return {}
     source = Handoff.Source.TOOL
     notice = begin_wait(session, reason, source, attempt.message_ids, attempt, preview_id)
     return {"notice": notice.text} if notice else {}
@@ -148,7 +151,8 @@ def finish_cancelled_attempt(session: Session, claim: Claim, attempt: Attempt, t
     """Mark the attempt as cancelled. The caller must hold the session's lock.
 
     The partial text, the attached files and the finished tool calls stay in the history, but
-    nothing is delivered. A finished request for a person still takes effect.
+    nothing is delivered. A finished request for a person still takes effect, unless a handoff or
+    a takeover has begun since the attempt did.
     """
     state = AgentState(load_steps(attempt))
     _save_outcome(

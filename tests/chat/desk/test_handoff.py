@@ -134,6 +134,26 @@ def test_a_wait_and_an_idle_takeover_go_back_to_the_bot(tenant, model, callback)
     assert ends == [("failure", "timed_out", False), ("takeover", "timed_out", True)]
 
 
+def test_a_lost_workers_request_does_not_reopen_a_resolved_handoff(
+    tenant, model, callback, monkeypatch
+):
+    def die(*_):
+        raise Fenced("The worker is gone.")
+
+    model.script.append(streams(ASKS))
+    bot = tenant.new_bot(model, callback, tools=["request_human"], stages=COMMANDS)
+    session = tenant.say(bot, "A person, please")["session_id"]
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "finish_attempt", die)
+        tenant.work()
+    tenant.say(bot, "/human")
+    assert tenant.statuses(session) == ["cancelling"]
+    tenant.expect(200, "POST", f"/sessions/{session}/resolve", {})
+    tenant.work_after(60)
+    assert (tenant.statuses(session), callback.texts) == (["cancelled"], [ANNOUNCED])
+    assert tenant.get(f"/sessions/{session}")["handling"] == "resolved"
+
+
 def test_a_session_has_one_assignee_and_goes_on_after_it_is_resolved(tenant, model, callback):
     model.script.append(streams(gate := Gate()))
     bot = tenant.new_bot(model, callback)
