@@ -15,6 +15,7 @@ from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.contacts import ContactViewSet
+from chat.api.desk import DeskViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
@@ -39,6 +40,7 @@ api.register("sessions/<uuid:session_id>/events", EventViewSet)
 api.register("sessions/<uuid:session_id>/peer-messages", PeerMessageViewSet, "peer-message")
 api.register("sessions/<uuid:session_id>/notes", NoteViewSet)
 api.register("assignees", AssigneeViewSet, "assignee")
+api.register("desk/sessions", DeskViewSet, "desk-session")
 api.register("contacts", ContactViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
 api.register("feedback", FeedbackViewSet)
@@ -59,6 +61,7 @@ urlpatterns = [
         "api/v1/sessions/<uuid:session_id>/messages/<uuid:pk>/feedback",
         RatingViewSet.as_view({"post": "rate", "delete": "withdraw"}),
     ),
+    path("api/v1/desk", DeskViewSet.as_view({"get": "summary"})),
     path("api/v1/usage", UsageViewSet.as_view({"get": "report"})),
     path("api/v1/usage.csv", UsageViewSet.as_view({"get": "spreadsheet"}), name="usage-csv"),
     path("api/v1/activity", ActivityViewSet.as_view({"get": "report"})),

@@ -2,6 +2,7 @@
 
 All data is created through the REST API, with a fake model and a fake callback. The exception is
 the dashboard's history: each hour's traffic runs now, and its counters are then moved back in time.
+So are the times at which the desk's sessions began to wait.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser import chromium
+from tests.browser.pages import send
 from tests.support.api import Api, attempt_path
 from tests.support.deployment import Deployment
 from tests.support.servers import (
@@ -36,6 +38,7 @@ from tests.support.waiting import eventually
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 WIDTH = 1280
+DESK_WIDTH = 1440
 # The number of messages in each hour of the day, from midnight UTC.
 TRAFFIC = (5, 4, 3, 3, 4, 5, 8, 12, 17, 21, 24, 22, 26, 28, 23, 20, 22, 25, 21, 18, 16, 14, 10, 7)
 # The number of model calls that fail, by how many hours ago they were made.
@@ -58,6 +61,13 @@ DOCUMENTS = {
     "Returns": "Unused helmets can be returned within 30 days, with the receipt.",
     "Service plans": "Basic costs €39, Standard €79 and Full €149. Book online or by phone.",
 }
+# The customer's question, the reason of the handoff, and the seconds spent waiting.
+WAITING = (
+    ("I was charged twice for order 4417", "Wants a double payment refunded", 437),
+    ("My frame arrived scratched", "Reports damage in transit", 252),
+    ("Can you quote for 12 bikes?", "Asks for a business discount", 96),
+    ("I want to talk to a person", "Asked for a person", 21),
+)
 SERVICE_REPLY = """\
 For daily commuting, choose the **Standard** service, twice a year.
 
@@ -102,7 +112,7 @@ class Shop:
             "provider": api.new_provider(model),
             "model": "local-8b",
             "knowledge_bases": [base],
-            "tools": ["search_knowledge", "write_file"],
+            "tools": ["search_knowledge", "write_file", "request_human"],
             "tools_needing_approval": ["write_file"],
         }
         self.support = self._add_bot("Support", "Help desk")
@@ -119,12 +129,12 @@ class Shop:
         pipeline = self.api.create("/pipelines", name=pipeline_name, **self.pipeline_settings)["id"]
         return self.api.create("/bots", name=name, adapter="http", pipeline=pipeline, config=config)
 
-    def ask(self, bot, text, customer=None):
+    def ask(self, bot, text, customer=None, **sender):
         self.sent[bot["id"]] += 1
         customer = str(customer or next(self.customers))
         body = {
             "chat": {"type": "person", "id": customer},
-            "sender": {"id": customer, "name": f"Customer {customer}"},
+            "sender": {"id": customer, "name": f"Customer {customer}", **sender},
             "text": text,
         }
         return self.api.expect(202, "POST", f"/bots/{bot['id']}/messages", body)
@@ -182,6 +192,27 @@ class Shop:
         self.ask(self.workshop, "Book a repair for Friday")
         eventually(lambda: self.api.all("/approvals"))
 
+    def add_waiting_sessions(self):
+        for question, reason, seconds in WAITING:
+            self.model.script.append(model_reply(call("request_human", reason=reason)))
+            accepted = self.ask(self.support, question)
+            self.wait_until_finished(accepted)
+            with self.deployment.database("postgres") as database:
+                database.execute(
+                    "UPDATE chat_session SET waiting_since = now() - make_interval(secs => %s)"
+                    " WHERE id = %s",
+                    [seconds, accepted["session_id"]],
+                )
+
+    def add_session_to_answer(self):
+        """Return the id of a waiting session whose contact has attributes."""
+        reason = "The motor cuts out; may be a warranty case"
+        self.model.script.append(model_reply(call("request_human", reason=reason)))
+        attributes = {"plan": "Standard service", "bike": "City e-bike", "last_order": "4302"}
+        accepted = self.ask(self.support, "My e-bike's motor cuts out", attributes=attributes)
+        self.wait_until_finished(accepted)
+        return accepted["session_id"]
+
     def add_streaming_session(self):
         """Return the id of a session whose second reply has stopped in mid-stream."""
         session = self.api.create("/sessions", pipeline=self.support["pipeline"])["id"]
@@ -212,9 +243,32 @@ def save(page, path, content=None):
     print(f"Saved {path}", file=sys.stderr)
 
 
-def take_screenshots(browser, shop, folder):
-    shop.add_history()
-    message_id = shop.add_failing_delivery()
+def answer_at_the_desk(page, shop):
+    """Take a session over, leave a note and reply with buttons, while others wait."""
+    shop.add_waiting_sessions()
+    page.set_viewport_size({"width": DESK_WIDTH, "height": 800})
+    page.goto(f"/admin/console/?session={shop.add_session_to_answer()}")
+    page.locator("#queues").get_by_text("Waiting").click()
+    page.locator("#takeover").click()
+    expect(page.locator("#handler")).to_have_text("Assigned to you")
+    page.get_by_role("button", name="Private note").click()
+    page.keyboard.type("Bought in March, so it is under warranty. Check the speed sensor first.\n")
+    expect(page.locator(".private-note")).to_be_visible()
+    page.get_by_role("button", name="Reply", exact=True).click()
+    page.get_by_label("Edit buttons").click()
+    page.locator("#button-lines").fill("Tuesday morning\nThursday afternoon")
+    page.get_by_role("button", name="Save").click()
+    send(page, "The warranty covers that. When can you bring the bike in?")
+    expect(page.locator(".turn .offered")).to_be_visible()
+    expect(page.locator("#session-list a")).to_have_count(len(WAITING))
+    expect(page.locator("#contact")).to_contain_text("City e-bike")
+    page.mouse.move(0, 0)
+
+
+def take_screenshots(browser, shop, folder, only_console):
+    if not only_console:
+        shop.add_history()
+        message_id = shop.add_failing_delivery()
     shop.add_pending_approval()
     session_id = shop.add_streaming_session()
 
@@ -232,6 +286,12 @@ def take_screenshots(browser, shop, folder):
     page.locator(".steps").evaluate("(details) => (details.open = true)")
     save(page, folder / "console.png")
 
+    answer_at_the_desk(page, shop)
+    save(page, folder / "desk.png")
+    if only_console:
+        return
+
+    page.set_viewport_size(viewport)
     page.goto("/admin/")
     page.wait_for_function("Object.keys(Chart.instances).length > 0")
     save(page, folder / "dashboard.png", ".mr-page")
@@ -245,10 +305,14 @@ def take_screenshots(browser, shop, folder):
 def main():
     parser = argparse.ArgumentParser(prog="make screenshots", description=__doc__)
     parser.add_argument("--output", type=Path, default=IMAGES, help="the folder for the images")
-    folder = parser.parse_args().output
+    parser.add_argument(
+        "--only-console", action="store_true", help="take only the console and the desk (quick)"
+    )
+    options = parser.parse_args()
     executable = chromium.find_executable() or sys.exit(chromium.NOT_FOUND)
     expect.set_options(timeout=30_000)
-    print("Running a day's traffic. This takes a few minutes.", file=sys.stderr)
+    if not options.only_console:
+        print("Running a day's traffic. This takes a few minutes.", file=sys.stderr)
     with (
         redirect_stdout(io.StringIO()),  # A deployment prints its whole log when it stops.
         ModelServer() as model,
@@ -257,7 +321,9 @@ def main():
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=executable, args=chromium.FLAGS)
-        take_screenshots(browser, Shop(deployment, model, callback), folder)
+        take_screenshots(
+            browser, Shop(deployment, model, callback), options.output, options.only_console
+        )
 
 
 if __name__ == "__main__":

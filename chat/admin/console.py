@@ -9,11 +9,13 @@ from django.contrib import admin
 from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.template.response import TemplateResponse
+from django.urls import reverse
 
 from bots.models import Bot
+from chat.desk.queues import MAX_COUNTED
 from chat.models import Session
 from pipelines.models import Pipeline
-from pipelines.segments import MAX_ATTACHMENTS
+from pipelines.segments import MAX_ATTACHMENTS, MAX_BUTTONS, MAX_LABEL_LENGTH
 from tenants.admin_base.current_workspace import in_workspace
 from tenants.admin_base.other_workspaces import look_in_other_workspaces
 from tenants.permissions import Scope
@@ -31,10 +33,15 @@ def console(request: Any) -> HttpResponse:
     pipelines = list(Pipeline.objects.order_by("name", "created_at").values("id", "name", "model"))
     setup = {
         "workspace": request.workspace.slug,
+        "userId": request.user.pk,
         "csrfToken": get_token(request),
         "pipelines": {str(pipeline["id"]): pipeline["name"] for pipeline in pipelines},
         "bots": {str(bot_id): name for bot_id, name in Bot.objects.values_list("id", "name")},
         "readOnly": Scope.SESSIONS_WRITE not in request.scopes,
+        "contactsUrl": reverse("admin:chat_contact_changelist"),
+        "maxButtons": MAX_BUTTONS,
+        "maxLabelLength": MAX_LABEL_LENGTH,
+        "maxCounted": MAX_COUNTED,
         "maxAttachments": MAX_ATTACHMENTS,
         "maxAttachmentBytes": settings.MAX_ATTACHMENT_BYTES,
     }

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db.models import OuterRef, Q, Subquery
 from django.db.models.functions import Left
@@ -20,6 +21,7 @@ from chat.admin.session_pipeline import change_pipeline
 from chat.attempts.approvals import pending_approvals
 from chat.contacts.queries import search_contacts, sessions_of, sessions_of_any
 from chat.desk import takeover
+from chat.desk.queues import assignee_name
 from chat.inspection import transcripts
 from chat.inspection.reply_status import problems_of, with_outcomes
 from chat.inspection.waiting import awaits_a_person, is_not_delivering
@@ -66,6 +68,24 @@ class StateFilter(admin.SimpleListFilter):
         return queryset.filter(_state_conditions().get(self.value() or "", Q()))
 
 
+class AssigneeFilter(admin.SimpleListFilter):
+    title, parameter_name = "assignee", "assignee"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        assigned = Session.objects.filter(assignee_id__isnull=False).values("assignee_id")
+        users = User.objects.filter(id__in=assigned).order_by("first_name", "username")
+        names = [(str(user.id), user.first_name or user.username) for user in users]
+        return [("me", "Me"), ("none", "Nobody"), *names]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if not (who := self.value()):
+            return queryset
+        named = {"me": request.user.pk, "none": None}
+        if who not in named and not (who.isdecimal() and len(who) <= 10):
+            raise IncorrectLookupParameters
+        return queryset.filter(assignee_id=named[who] if who in named else int(who))
+
+
 class ContactFilter(admin.SimpleListFilter):
     """A filter that is shown only when a link from a contact's page has set it."""
 
@@ -86,9 +106,26 @@ class ContactFilter(admin.SimpleListFilter):
 
 @admin.register(Session)
 class SessionAdmin(ChatAdmin):
-    list_display = ["name", "last_message", "chat", "bot_name", "state", "last_active"]
+    list_display = [
+        "name",
+        "last_message",
+        "chat",
+        "bot_name",
+        "state",
+        "handled_by",
+        "assignee",
+        "last_active",
+    ]
     sortable_by = ["last_active"]
-    list_filter = [ContactFilter, StateFilter, "bot", "status", "chat_type"]
+    list_filter = [
+        ContactFilter,
+        StateFilter,
+        "handling",
+        AssigneeFilter,
+        "bot",
+        "status",
+        "chat_type",
+    ]
     prefetched = ["bot"]
     ordering = ["-active_at"]
     search_fields = ["title", "chat_id", "handle_name"]
@@ -103,7 +140,11 @@ class SessionAdmin(ChatAdmin):
         last = Message.objects.filter(session=OuterRef("id")).order_by("-position")
         needs = {f"needs_{name}": condition for name, condition in _state_conditions().items()}
         words = Subquery(last.values(words=Left("text", 200))[:1])
-        return super().get_queryset(request).annotate(last_text=words, **needs)
+        return (
+            super()
+            .get_queryset(request)
+            .annotate(last_text=words, assignee_name=assignee_name(), **needs)
+        )
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         by_name, _ = super().get_search_results(request, queryset, search_term)
@@ -144,7 +185,7 @@ class SessionAdmin(ChatAdmin):
         is_active = row.status == Session.Status.ACTIVE
         return {
             "take_over": is_active and bool(row.bot_id) and not row.taken_over_by,
-            "hand_back": bool(row.taken_over_by),
+            "hand_back": row.is_bot_paused,
             "archive": is_active,
             "restore": not is_active,
             "change_pipeline": is_active and not row.bot_id,
@@ -161,6 +202,13 @@ class SessionAdmin(ChatAdmin):
     def bot_name(self, session: Session) -> str:
         return Truncator(str(session.bot or "-")).chars(24)
 
+    @admin.display(description="Handling")
+    def handled_by(self, session: Session) -> str:
+        return session.get_handling_display()
+
+    def assignee(self, session: Any) -> str:
+        return Truncator(session.assignee_name or "-").chars(20)
+
     def handle(self, session: Session) -> str:
         return session.handle_name
 
@@ -169,7 +217,7 @@ class SessionAdmin(ChatAdmin):
         return session.active_at
 
     def last_message(self, session: Any) -> str:
-        return Truncator(session.last_text or "-").chars(60)
+        return Truncator(session.last_text or "-").chars(40)
 
     @display(label=STATE_COLOURS)
     def state(self, session: Any) -> tuple[str, str]:

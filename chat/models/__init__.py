@@ -3,7 +3,7 @@
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
 from chat.models.feedback import Feedback
-from chat.models.handoffs import Handoff, Note
+from chat.models.handoffs import Handoff, Note, ReadMark
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
@@ -30,6 +30,7 @@ __all__ = [
     "OutboundMessage",
     "PeerSend",
     "QuotaWarning",
+    "ReadMark",
     "Receipt",
     "Retention",
     "Session",

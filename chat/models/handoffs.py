@@ -1,4 +1,4 @@
-"""The models for the time that a session spends with people, and for their private notes."""
+"""The models for the time that a session spends with people, their notes and read marks."""
 
 from django.db import models
 
@@ -74,3 +74,21 @@ class Note(TenantModel):
 
     def __str__(self) -> str:
         return f"Note {self.id.hex[:8]}"
+
+
+class ReadMark(TenantModel):
+    """How far one user has read a session. Only reading writes it, so a message costs nothing."""
+
+    exported = False  # In another deployment, this id is another user's.
+
+    session = TenantForeignKey(Session, related_name="+")
+    user_id = models.IntegerField()
+    position = models.PositiveBigIntegerField()
+
+    class Meta:
+        constraints = [
+            *tenant_constraints(owned_by=["session"]),
+            models.UniqueConstraint(
+                fields=["workspace", "session", "user_id"], name="one_read_mark_each"
+            ),
+        ]

@@ -44,6 +44,7 @@ API_RULES = [
     (r"POST /webhook-deliveries/{id}/retry", "operator"),
     (r"\w+ /webhooks\b.*", "admin"),
     (r"GET /feedback", "viewer"),
+    (r"\w+ /desk\b.*", "viewer"),
     (r"GET /knowledge-gaps\b.*", "viewer"),
     (r"DELETE /knowledge-gaps/{id}", "operator"),
     (r"POST /knowledge-gaps/{id}/answer", "admin"),

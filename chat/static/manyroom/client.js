@@ -39,6 +39,17 @@ export class Manyroom {
     );
   }
 
+  /** Return the rows of every page of a list. */
+  async all(path) {
+    const rows = [];
+    for (let next = path; next; ) {
+      const page = await this.request("GET", next);
+      rows.push(...page.results);
+      next = page.next;
+    }
+    return rows;
+  }
+
   upload(file) {
     const form = new FormData();
     form.append("file", file);

@@ -6,7 +6,7 @@ from uuid import uuid4
 from django.apps import apps
 
 from bots.models import Connection
-from chat.models import QuotaWarning, Webhook, WebhookDelivery
+from chat.models import QuotaWarning, ReadMark, Webhook, WebhookDelivery
 from chat.privacy.retention import start_new_retentions
 from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
 from tenants.context import COMMAND_LINE
@@ -78,6 +78,7 @@ def populate_workspace(tenant, model, callback, text="hello"):
             error=text,
         )
         QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
+        ReadMark.objects.create(session_id=own, user_id=1, position=1)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

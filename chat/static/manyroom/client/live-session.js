@@ -2,6 +2,7 @@
 
 import { Backoff, newId } from "../lib/network.js";
 import { History } from "./history.js";
+import { editMessages, groupIntoTurns } from "./messages.js";
 import { openSocket } from "./socket.js";
 
 // A connection that lasted this long resets the backoff.
@@ -10,8 +11,15 @@ const SEND_TRIES = 3;
 // An attempt's status only moves forward, so a status of a lower rank is out of date.
 const STATUS_RANK = { queued: 0, running: 1, cancelling: 2, completed: 3, failed: 3, cancelled: 3 };
 const TERMINAL_RANK = 3;
+const SETTINGS = [
+  ...["title", "status", "pipeline", "taken_over_by"],
+  ...["handling", "assignee", "waiting_since", "handoff_reason"],
+];
 
-/** Fires `change` when its state changes, and `notice` with a `message` for the user. */
+/**
+ * Fires `change` when its state changes, `notice` with a `message` for the user, `snapshot` when it
+ * has read the session afresh, and `logged` with the `frame` of each event after that.
+ */
 export class LiveSession extends EventTarget {
   session = null;
   messages = new Map();
@@ -52,22 +60,8 @@ export class LiveSession extends EventTarget {
     return Boolean(this.#history?.hasMore);
   }
 
-  /** The transcript. A reply is in its question's turn, even if other messages came between. */
   get turns() {
-    const turns = new Map();
-    const turnOf = (id, attempt = null) => {
-      const draft = this.#drafts.get(id)?.text ?? "";
-      if (!turns.has(id)) turns.set(id, { id, attempt, messages: [], draft });
-      return turns.get(id);
-    };
-    for (const message of [...this.messages.values()].sort((a, b) => a.position - b.position)) {
-      const turn = turnOf(message.attempt_id ?? message.id, this.attempts.get(message.attempt_id));
-      turn.messages.push(message);
-      if (message.role === "assistant") turn.draft = "";
-    }
-    const active = this.attempts.get(this.activeAttemptId);
-    if (active) turnOf(active.id, active);
-    return [...turns.values()];
+    return groupIntoTurns(this, this.#drafts);
   }
 
   async loadOlder() {
@@ -130,12 +124,21 @@ export class LiveSession extends EventTarget {
     this.#applyResponse(await this.#client.request("PATCH", this.#path, fields));
   }
 
-  async takeOver(name) {
-    this.#applyResponse(await this.#client.request("POST", `${this.#path}/takeover`, { name }));
+  /** This and the next three methods need `force` to act in a colleague's session. */
+  takeOver(name, { force } = {}) {
+    return this.#changeHandling("takeover", { name, force });
   }
 
-  async handBack() {
-    await this.#client.request("DELETE", `${this.#path}/takeover`);
+  assign(assignee, { force } = {}) {
+    return this.#changeHandling("assign", { assignee, force });
+  }
+
+  resolve({ force } = {}) {
+    return this.#changeHandling("resolve", { force });
+  }
+
+  async handBack({ force } = {}) {
+    await this.#client.request("DELETE", `${this.#path}/takeover${force ? "?force=true" : ""}`);
     // That response has no body. If this request fails, the event still brings the change.
     const session = await this.#client.request("GET", this.#path).catch(() => null);
     if (session) this.#applyResponse(session);
@@ -183,6 +186,10 @@ export class LiveSession extends EventTarget {
     this.#backoff.skip();
   }
 
+  async #changeHandling(action, body) {
+    this.#applyResponse(await this.#client.request("POST", `${this.#path}/${action}`, body));
+  }
+
   async #submit(path, body) {
     const accepted = await this.#client.request("POST", this.#path + path, body);
     if (accepted.attempt_id && !accepted.duplicate) this.#activate(accepted.attempt_id);
@@ -227,6 +234,7 @@ export class LiveSession extends EventTarget {
           disconnect();
         } else if (frame.seq || frame.type === "attempt.delta") {
           this.#apply(frame);
+          if (frame.seq) this.dispatchEvent(Object.assign(new Event("logged"), { frame }));
           this.#changed();
         }
       },
@@ -248,6 +256,7 @@ export class LiveSession extends EventTarget {
     this.activeAttemptId = null;
     this.#addPage(page);
     if (session.active_attempt_id) this.#activate(session.active_attempt_id);
+    this.dispatchEvent(new Event("snapshot"));
     this.#changed();
   }
 
@@ -272,8 +281,9 @@ export class LiveSession extends EventTarget {
     Object.assign(this.session, settings);
   }
 
-  #applyResponse({ last_seq: seq, title, status, pipeline, taken_over_by }) {
-    this.#applySettings(seq, { title, status, pipeline, taken_over_by });
+  #applyResponse(session) {
+    const settings = Object.fromEntries(SETTINGS.map((name) => [name, session[name]]));
+    this.#applySettings(session.last_seq, settings);
     this.#changed();
   }
 
@@ -304,23 +314,12 @@ export class LiveSession extends EventTarget {
         return this.#remove([data.attempt_id, ...data.message_ids], data.message_count);
       case "messages.deleted":
         return this.#remove(data.message_ids, data.message_count);
-      case "quotes.deleted": {
-        const segments = this.messages.get(data.message_id)?.segments ?? [];
-        return data.indexes.forEach((index) => (segments[index] = { type: "quote", text: "" }));
-      }
-      case "quotes.relinked": {
-        const segments = this.messages.get(data.message_id)?.segments ?? [];
-        const quotes = segments.filter((each) => Object.hasOwn(data.new_ids, each.message_id));
-        return quotes.forEach((quote) => (quote.message_id = data.new_ids[quote.message_id]));
-      }
-      case "messages.unanswered": {
-        const { message_ids: ids, ...unanswered } = data;
-        return ids.forEach((id) => Object.assign(this.messages.get(id) ?? {}, { unanswered }));
-      }
       case "session.updated": {
         const { session_id: _, ...changes } = data;
         return this.#applySettings(seq, changes);
       }
+      default:
+        return editMessages(this.messages, type, data);
     }
   }
 

@@ -1,7 +1,7 @@
 // The banner above the message box, which shows errors and notices.
 
 import { element } from "../lib/dom.js";
-import { byId, iconButton } from "./elements.js";
+import { byId, focusComposer, iconButton } from "./elements.js";
 import { errorMessage } from "./workspace.js";
 
 export function clearAlert() {
@@ -12,7 +12,7 @@ export function clearAlert() {
 export function showAlert(text, kind = "problem", button = null) {
   const dismiss = iconButton("close", "Dismiss", () => {
     clearAlert();
-    byId("text").focus();
+    focusComposer();
   });
   const parts = [element("span", {}, text), button, dismiss];
   byId("alert").replaceChildren(element("p", { className: `banner ${kind}` }, ...parts));

@@ -4,8 +4,10 @@ import { fitHeight, sendOnEnter } from "../lib/chat-ui.js";
 import { element, setChildren } from "../lib/dom.js";
 import { clearAlert, showAlert } from "./alerts.js";
 import { byId, icon, iconButton } from "./elements.js";
+import { buttonView } from "./parts.js";
+import { editButtons } from "./reply-buttons.js";
 import { UnsentMessage } from "./unsent.js";
-import { client, errorMessage, setup } from "./workspace.js";
+import { client, errorMessage, isBotPaused, setup } from "./workspace.js";
 
 // The server refuses a message if the session changed hands after the message was begun.
 const CHANGED_HANDS = {
@@ -25,8 +27,14 @@ export class Composer {
   #unsent;
   #live;
   #onSent;
+  #takeOver;
 
-  constructor({ onSent }) {
+  constructor({ onSent, takeOver }) {
+    this.#takeOver = takeOver;
+    byId("add-buttons").onclick = async () => {
+      await editButtons(this.#unsent.buttons, (buttons) => this.#edit({ buttons }));
+      this.#textarea.focus();
+    };
     this.#onSent = onSent;
     byId("composer").onsubmit = (event) => {
       event.preventDefault();
@@ -79,7 +87,7 @@ export class Composer {
         (event) => {
           if (!event.dataTransfer.types.includes("Files")) return;
           event.preventDefault();
-          if (byId("composer").hidden) return;
+          if (byId("composer").hidden || area.dataset.mode === "note") return;
           area.classList.toggle("dropping", event.type === "dragover");
           if (event.type === "drop") this.#attach([...event.dataTransfer.files]);
         };
@@ -139,15 +147,16 @@ export class Composer {
   /** Change the unsent message. Its first edit settles whether it is a question or a reply. */
   #edit(fields) {
     const { session } = this.#live;
-    const inPerson = this.#unsent.inPerson ?? (session && Boolean(session.taken_over_by));
+    const inPerson = this.#unsent.inPerson ?? (session && isBotPaused(session));
     this.#unsent.change({ inPerson, ...fields });
     this.#render();
   }
 
   async #send() {
     const [live, unsent] = [this.#live, this.#unsent];
-    const { text, uploads } = unsent;
+    const { text, uploads, buttons } = unsent;
     if (unsent.isEmpty) return;
+    if (buttons.length && !text.trim()) return showAlert("Write a text to go with the buttons.");
     if (unsent.sending) {
       unsent.sendNext = true;
       return;
@@ -162,8 +171,9 @@ export class Composer {
       const attachments = uploads.map((upload) => upload.attachment);
       if (!attachments.every(Boolean)) return; // The failed upload has already shown its error.
       const kind = inPerson ? { inPerson } : { unlessTakenOver: true };
-      await live.send(text, { attachments, id: unsent.idFor(text, attachments), ...kind });
-      unsent.clearSent(text, uploads);
+      const id = unsent.idFor(text, attachments, buttons);
+      await live.send(text, { attachments, buttons, id, ...kind });
+      unsent.clearSent(text, uploads, buttons);
       sent = true;
     } catch (error) {
       this.#showSendError(error, unsent);
@@ -181,6 +191,8 @@ export class Composer {
       const advice = "Send it again. It will not arrive twice.";
       return showAlert(`Your message may not have been sent. ${errorMessage(error)} ${advice}`);
     }
+    const isWaiting = error.code === "not_taken_over" && this.#live.session?.handling === "waiting";
+    if (isWaiting || error.code === "assigned_to_colleague") return this.#offerTakeover(error, unsent);
     const change = CHANGED_HANDS[error.code];
     if (!change) return showAlert(`Your message was not sent. ${errorMessage(error)}`);
     unsent.markRefused();
@@ -193,14 +205,24 @@ export class Composer {
     showAlert(change.problem, "problem", unsent === this.#unsent && button);
   }
 
+  #offerTakeover(error, unsent) {
+    unsent.markRefused();
+    const onclick = async () => (await this.#takeOver()) && unsent === this.#unsent && this.#send();
+    const button = element("button", { type: "button", className: "button", onclick }, "Take over and send");
+    const holder = error.details.assignee_name ?? "Nobody";
+    const problem = `Your reply was not sent. ${holder} has taken this session.`;
+    showAlert(problem, "problem", unsent === this.#unsent && button);
+  }
+
   #render() {
-    const { text, uploads, sending, isEmpty } = this.#unsent;
+    const { text, uploads, buttons, sending, isEmpty } = this.#unsent;
     if (this.#textarea.value !== text) this.#textarea.value = text;
     fitHeight(this.#textarea);
     setChildren(
       byId("uploads"),
       uploads.map((upload) => this.#uploadView(upload)),
     );
+    byId("reply-buttons").replaceChildren(...buttons.map(buttonView));
     byId("send").textContent = sending ? "Sending…" : "Send";
     byId("send").disabled = sending || isEmpty;
   }

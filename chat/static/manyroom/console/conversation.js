@@ -2,14 +2,18 @@
 
 import { oncePerFrame } from "../lib/chat-ui.js";
 import { setText } from "../lib/dom.js";
-import { disableBriefly } from "../lib/repeats.js";
 import { alertOnError, clearAlert, showAlert } from "./alerts.js";
+import { Annotations } from "./annotations.js";
 import { Composer } from "./composer.js";
+import { ContactPanel } from "./contact.js";
 import { confirmAction, showForm } from "./dialogs.js";
-import { byId } from "./elements.js";
+import { byId, focusComposer } from "./elements.js";
+import { HandlingBar } from "./handling.js";
+import { NoteComposer } from "./note-composer.js";
 import { handleView } from "./parts.js";
+import { ReadMarks } from "./read-marks.js";
 import { Transcript } from "./transcript.js";
-import { client, errorMessage, responderName, titleOf } from "./workspace.js";
+import { client, errorMessage, isBotPaused, isColleagues, responderName, titleOf } from "./workspace.js";
 
 const CONNECTION_LABELS = {
   connecting: "Connecting…",
@@ -39,21 +43,34 @@ export class Conversation {
       alertOnError("Your decision was not saved.", () => this.#live.decide(step, allowed)),
     onDelete: (turnId, hasAttempt) =>
       hasAttempt ? this.#deleteAttempt(turnId) : this.#deleteMessage(turnId),
+    onDeleteNote: (noteId) => this.#deleteNote(noteId),
   });
   #composer = new Composer({
     onSent: () => {
       this.#transcript.scrollToEnd();
       this.#listeners.onActivity();
     },
+    takeOver: () => this.#handling.takeOver(),
   });
+  #noteComposer = new NoteComposer({ onSaved: () => this.#transcript.scrollToEnd() });
+  #handling = new HandlingBar({
+    onTakenOver: (sessionId) => this.#composer.makeReply(sessionId),
+    onChanged: () => {
+      this.#render();
+      this.#listeners.onActivity();
+    },
+  });
+  #contact = new ContactPanel();
+  #readMarks = new ReadMarks({ onMarked: () => this.#listeners.onActivity() });
+  #annotations;
 
   constructor(listeners) {
     this.#listeners = listeners;
     byId("stop").onclick = () => {
-      byId("text").focus();
+      focusComposer();
       this.#stop();
     };
-    byId("takeover").onclick = () => this.#toggleTakeover();
+    document.addEventListener("visibilitychange", this.#scheduleRender);
     byId("rename").onclick = () => this.#rename();
     byId("archive").onclick = () =>
       this.#setStatus("archived", "The session was not archived.", "restore");
@@ -72,7 +89,8 @@ export class Conversation {
     if (sessionId !== this.#live?.id) {
       this.#live?.close();
       const live = (this.#live = sessionId ? client.open(sessionId) : null);
-      if (!live) return;
+      if (!live) return this.#contact.render(null);
+      this.#annotations = new Annotations(live, this.#scheduleRender);
       live.addEventListener("change", this.#scheduleRender);
       live.addEventListener(
         "notice",
@@ -82,6 +100,8 @@ export class Conversation {
       this.#transcript.show(live);
       byId("composer").hidden = false;
       this.#composer.show(live);
+      this.#noteComposer.show(live.id);
+      this.#handling.show(live);
     }
     this.#render();
   }
@@ -98,27 +118,29 @@ export class Conversation {
     setText(byId("connection"), CONNECTION_LABELS[connection]);
     byId("connection").dataset.state = connection;
     byId("rename").hidden = byId("archive").hidden = !usable || archived;
-    byId("takeover").hidden = !usable || archived || !(session.bot || session.taken_over_by);
-    this.#labelTakeover(!session ? "" : session.taken_over_by ? "Hand back" : "Take over");
+    this.#handling.render(usable && !archived);
+    this.#contact.render(this.#live);
+    this.#readMarks.update(this.#live);
     byId("stop-key").hidden = Boolean(session?.bot);
-    byId("text").placeholder = session?.taken_over_by ? "Write a reply" : "Write a message";
+    const isReply = Boolean(session) && isBotPaused(session);
+    byId("text").placeholder = isReply ? "Write a reply" : "Write a message";
+    setText(byId("modes").firstElementChild, isReply ? "Reply" : "Message");
+    byId("add-buttons").hidden = !isReply && !byId("reply-buttons").children.length;
+    byId("modes").hidden = archived || Boolean(error);
     byId("delete").hidden = !usable;
     byId("archived").hidden = !usable || !archived;
     // If the session is no longer available, unsent text stays visible so that it can be copied.
     byId("composer").hidden = archived || (Boolean(error) && !byId("text").value);
+    byId("note-form").hidden = archived || (Boolean(error) && !byId("note-text").value);
     byId("stop").hidden = !busy;
     const unknown = !session && error?.status === 404;
     this.#showBanner("ended", unknown ? UNKNOWN_SESSION : error && errorMessage(error));
     this.#showBanner("bot-warning", usable && !archived && this.#botWarning());
-    this.#transcript.render(archived || !usable);
+    // Yellow marks private notes, so the line above a reply must not have that colour.
+    byId("bot-warning").classList.toggle("warning", !isReply);
+    this.#transcript.render(archived || !usable, this.#annotations);
     if (session) this.#listeners.onChange(session, error?.status === 404);
     if (session && this.#targetMessageId) this.#scrollToTarget();
-  }
-
-  #labelTakeover(label) {
-    const button = byId("takeover");
-    if (button.textContent && label && label !== button.textContent) disableBriefly(button);
-    setText(button, label);
   }
 
   #showBanner(id, text) {
@@ -128,6 +150,8 @@ export class Conversation {
 
   #botWarning() {
     const { session } = this.#live;
+    if (session.handling === "waiting") return "The bot is paused. Take the session over to reply.";
+    if (isColleagues(session)) return "A colleague has this session. You can leave a private note.";
     if (session.taken_over_by) {
       return `The bot is paused. What you write goes to the chat as ${session.taken_over_by}’s reply.`;
     }
@@ -135,18 +159,6 @@ export class Conversation {
     const chat = `${session.chat.type} chat ${session.chat.id}`;
     const bot = responderName(session);
     return `This is a real conversation. If you write here, ${bot} sends its reply to ${chat}.`;
-  }
-
-  #toggleTakeover() {
-    const live = this.#live;
-    // The label is what the user saw. The session may have changed since it was rendered.
-    const takesOver = byId("takeover").textContent === "Take over";
-    byId("text").focus();
-    alertOnError(`The session was not ${takesOver ? "taken over" : "handed back"}.`, async () => {
-      await (takesOver ? live.takeOver() : live.handBack());
-      if (takesOver) this.#composer.makeReply(live.id);
-      this.#render();
-    });
   }
 
   #scrollToTarget() {
@@ -180,10 +192,10 @@ export class Conversation {
       .filter(Boolean)
       .join(" ");
     if (!consequence) {
-      byId("text").focus();
+      focusComposer();
       await alertOnError("The question was not retried.", retry);
     } else if (await confirmAction({ question: "Ask again?", consequence, verb: "Retry" }, retry)) {
-      byId("text").focus();
+      focusComposer();
     }
   }
 
@@ -194,7 +206,7 @@ export class Conversation {
       consequence: "They will be permanently removed from the transcript and the model's history.",
       verb: "Delete",
     };
-    if (await confirmAction(texts, () => deleted(live.deleteAttempt(attemptId)))) byId("text").focus();
+    if (await confirmAction(texts, () => deleted(live.deleteAttempt(attemptId)))) focusComposer();
   }
 
   async #deleteMessage(messageId) {
@@ -206,7 +218,13 @@ export class Conversation {
       .filter(Boolean)
       .join(" ");
     const texts = { question: "Delete this message?", consequence, verb: "Delete" };
-    if (await confirmAction(texts, () => deleted(live.deleteMessage(messageId)))) byId("text").focus();
+    if (await confirmAction(texts, () => deleted(live.deleteMessage(messageId)))) focusComposer();
+  }
+
+  async #deleteNote(noteId) {
+    const path = `/sessions/${this.#live.id}/notes/${noteId}`;
+    const texts = { question: "Delete this note?", consequence: "Your colleagues lose it too.", verb: "Delete" };
+    if (await confirmAction(texts, () => deleted(client.request("DELETE", path)))) focusComposer();
   }
 
   #rename() {
@@ -239,6 +257,7 @@ export class Conversation {
     const remove = () => deleted(client.request("DELETE", `/sessions/${id}`));
     if (!(await confirmAction(texts, remove))) return;
     this.#composer.discard(id);
+    this.#noteComposer.discard(id);
     this.#listeners.onDeleted(session);
   }
 }

@@ -4,6 +4,11 @@ import { element } from "../lib/dom.js";
 
 export const byId = (id) => document.getElementById(id);
 
+/** Focus the box that is shown: the one for messages, or the one for notes. */
+export function focusComposer() {
+  byId(byId("conversation").dataset.mode === "note" ? "note-text" : "text").focus();
+}
+
 export function icon(name) {
   return element("span", { className: "material-symbols-outlined", ariaHidden: "true" }, name);
 }

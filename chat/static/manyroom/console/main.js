@@ -4,11 +4,15 @@ import { newId } from "../lib/network.js";
 import { ignoreRepeatedPresses } from "../lib/repeats.js";
 import { Conversation } from "./conversation.js";
 import { showForm } from "./dialogs.js";
-import { byId } from "./elements.js";
+import { byId, focusComposer } from "./elements.js";
+import { notifyOfNews } from "./notifications.js";
+import { QueueFeed } from "./queue-feed.js";
 import { SessionList } from "./session-list.js";
 import { client } from "./workspace.js";
 
-const list = new SessionList({ onOpen: navigate });
+const feed = new QueueFeed();
+const list = new SessionList(feed, { onOpen: navigate });
+notifyOfNews(feed, { onOpen: navigate });
 const conversation = new Conversation({
   onChange: (session, isDeleted) => list.update(session, isDeleted),
   onActivity: () => list.refresh(),
@@ -27,13 +31,13 @@ function showSessionInUrl() {
   list.markOpen(sessionId);
   conversation.show(sessionId, query.get("message"));
   // On a touch screen, focusing the message box would open the keyboard over the transcript.
-  if (sessionId && matchMedia("not (pointer: coarse)").matches) byId("text").focus();
+  if (sessionId && matchMedia("not (pointer: coarse)").matches) focusComposer();
 }
 
 function navigate(search) {
   if (search !== location.search) history.pushState(null, "", location.pathname + search);
   showSessionInUrl();
-  if (!search) document.querySelector("[data-new-session]").focus();
+  if (!search) list.focus();
 }
 
 async function startSession() {

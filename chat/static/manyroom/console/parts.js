@@ -54,6 +54,24 @@ function mapLink({ latitude: mlat, longitude: mlon, name }) {
   return element("a", link, icon("location_on"), element("span", {}, name || "Open the map"));
 }
 
+/** Render a button as the customer was offered it. Staff cannot press it in their place. */
+export function buttonView({ label, value, url }) {
+  const link = { href: url, target: "_blank", rel: "noopener noreferrer" };
+  const content = /^https?:\/\//i.test(url) ? element("a", link, label, icon("open_in_new")) : label;
+  return element("li", { dir: "auto", title: url ?? value }, content);
+}
+
+export function buttonsView(segments) {
+  const buttons = segments.flatMap((each) => (each.type === "buttons" && each.buttons) || []);
+  const list = { className: "offered", ariaLabel: "Buttons" };
+  return buttons.length && element("ul", list, ...buttons.map(buttonView));
+}
+
+function pressView({ label, value }) {
+  const text = value === label ? "Pressed a button" : `Pressed a button: ${value}`;
+  return element("p", { className: "pressed" }, icon("touch_app"), text);
+}
+
 function quoteView({ text, sender_name: name, sender_id: id }) {
   return element(
     "blockquote",
@@ -90,6 +108,7 @@ export function messageView({ id, role, text, segments, sender, envelope, unansw
     ...segments.filter(({ type }) => type === "quote").map(quoteView),
     attachmentsView(segments),
     text && element("p", { className: "text", dir: "auto" }, text),
+    ...segments.filter(({ type }) => type === "button_press").map(pressView),
     note && element("p", { className: "outcome" }, note),
   );
 }

@@ -3,6 +3,7 @@
 import { AutoScroll } from "../lib/chat-ui.js";
 import { setChildren } from "../lib/dom.js";
 import { alertOnError } from "./alerts.js";
+import { noteView } from "./annotations.js";
 import { byId } from "./elements.js";
 import { awaitsAttempt, failureText, TurnView } from "./turn.js";
 import { setup } from "./workspace.js";
@@ -12,6 +13,7 @@ const MAX_PAGES_TO_SEARCH = 20;
 export class Transcript {
   #scroller = byId("transcript");
   #views = new Map();
+  #noteViews = new Map();
   #handlers;
   #live;
   #autoScroll = new AutoScroll(this.#scroller, {
@@ -35,7 +37,7 @@ export class Transcript {
     this.scrollToEnd();
   }
 
-  render(readOnly) {
+  render(readOnly, { notes, ratings }) {
     const { turns, busy, activeAttemptId, hasOlder, session } = this.#live;
     const activeIndex = turns.findIndex((turn) => turn.id === activeAttemptId);
     const views = new Map();
@@ -44,16 +46,13 @@ export class Transcript {
       const isAfterActive = activeIndex >= 0 && index > activeIndex;
       const waiting = isAfterActive && awaitsAttempt(turn);
       const active = index === activeIndex;
-      view.update(turn, { active, busy, waiting, readOnly: readOnly || setup.readOnly });
+      view.update(turn, { active, busy, waiting, ratings, readOnly: readOnly || setup.readOnly });
       views.set(turn.id, view);
     });
     this.#views = views;
-    setChildren(
-      byId("turns"),
-      [...views.values()].map((view) => view.root),
-    );
+    setChildren(byId("turns"), this.#withNotes(turns, notes, readOnly || setup.readOnly));
     byId("older").hidden = !hasOlder;
-    byId("no-messages").hidden = !session || readOnly || hasOlder || turns.length > 0;
+    byId("no-messages").hidden = !session || readOnly || hasOlder || turns.length + notes.length > 0;
     if (session) this.#announce(turns, activeAttemptId);
   }
 
@@ -77,6 +76,22 @@ export class Transcript {
     found.scrollIntoView({ block: "center" });
     this.#autoScroll.checkPosition();
     return true;
+  }
+
+  /** Return the turns' elements, with each note before the first turn that began after it. */
+  #withNotes(turns, notes, readOnly) {
+    const times = turns.map(({ messages, attempt }) => Date.parse((messages[0] ?? attempt).created_at));
+    const groups = [...turns.map(({ id }) => [this.#views.get(id).root]), [null]];
+    const views = new Map();
+    for (const note of notes) {
+      const next = times.findIndex((time) => time > Date.parse(note.created_at));
+      if (next === 0 && this.#live.hasOlder) continue; // It belongs to a page that is not loaded.
+      const key = `${note.id} ${readOnly}`;
+      views.set(key, this.#noteViews.get(key) ?? noteView(note, !readOnly && this.#handlers.onDeleteNote));
+      groups.at(next).splice(-1, 0, views.get(key));
+    }
+    this.#noteViews = views;
+    return groups.flat();
   }
 
   async #loadOlder() {

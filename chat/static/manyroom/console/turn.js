@@ -2,11 +2,13 @@
 
 import { element, setChildren, setText } from "../lib/dom.js";
 import { showAlert } from "./alerts.js";
+import { ratingView } from "./annotations.js";
 import { icon, iconButton, timestamp } from "./elements.js";
 import { renderMarkdown } from "./markdown.js";
 import {
   approvalView,
   attachmentsView,
+  buttonsView,
   isVisibleStep,
   messageView,
   showTranscripts,
@@ -67,6 +69,8 @@ export class TurnView {
   #downloads;
   #author;
   #files;
+  #buttons;
+  #ratings = element("ul", { className: "ratings", ariaLabel: "Ratings" });
   #time;
   #approval = {};
   #hasAttempt;
@@ -86,12 +90,13 @@ export class TurnView {
     this.#copy.append("Copy");
   }
 
-  update(turn, { active, busy, waiting, readOnly }) {
+  update(turn, { active, busy, waiting, readOnly, ratings }) {
     const { attempt, messages, draft } = turn;
     const reply = messages.find((message) => message.role === "assistant");
     const text = reply?.text ?? draft;
     const state = [attempt?.status, attempt?.steps.length, active, busy, waiting, readOnly];
-    state.push(...messages.map(versionOf));
+    const ownRatings = ratings.filter((each) => each.message_id === reply?.id);
+    state.push(...messages.map(versionOf), JSON.stringify(ownRatings));
     if (text === this.#text && state.join() === this.#renderedState) return;
     this.#renderedState = state.join();
 
@@ -112,6 +117,8 @@ export class TurnView {
     }
     if (reply) this.#reply.id = `message-${reply.id}`;
     if (reply?.sender) this.#author ??= element("p", { className: "sender" }, reply.sender.name);
+    this.#ratings.replaceChildren(...ownRatings.map(ratingView));
+    if (reply) this.#buttons ??= buttonsView(reply.segments);
     if (reply) this.#files ??= attachmentsView(reply.segments);
     else if (attempt?.status === "failed") this.#files ??= attachmentsView(filesOf(attempt));
     const steps = attempt?.steps.filter(isVisibleStep) ?? [];
@@ -132,6 +139,8 @@ export class TurnView {
       this.#author,
       text && this.#reply,
       this.#files,
+      this.#buttons,
+      ownRatings.length && this.#ratings,
       warnings.length && this.#warnings,
       approval && this.#approvalView(approval, readOnly),
       this.#outcome.textContent && this.#outcome,

@@ -9,6 +9,7 @@ export class UnsentMessage {
   text = "";
   /** Each has the `name` of its file and, once that is stored, its `attachment`. */
   uploads = [];
+  buttons = [];
   /** Whether it was begun as a reply in the bot's place. It is null while that is not known. */
   inPerson = null;
   sending = false;
@@ -22,6 +23,7 @@ export class UnsentMessage {
     if (!saved) return;
     this.inPerson = saved.inPerson;
     this.uploads = saved.attachments.map((attachment) => ({ name: attachment.name, attachment }));
+    this.buttons = saved.buttons ?? [];
     this.#lastTry = saved.lastTry;
   }
 
@@ -30,7 +32,7 @@ export class UnsentMessage {
   }
 
   get isEmpty() {
-    return !this.text.trim() && !this.uploads.length;
+    return !this.text.trim() && !this.uploads.length && !this.buttons.length;
   }
 
   /** Whether a send has been tried whose outcome is unknown. */
@@ -45,7 +47,7 @@ export class UnsentMessage {
     UnsentMessage.discard(this.#sessionId);
     if (this.isEmpty) return;
     const attachments = this.uploads.flatMap(({ attachment }) => attachment ?? []);
-    const details = { inPerson: this.inPerson, attachments, lastTry: this.#lastTry };
+    const details = { inPerson: this.inPerson, attachments, buttons: this.buttons, lastTry: this.#lastTry };
     try {
       sessionStorage.setItem(detailsKey(this.#sessionId), JSON.stringify(details));
       sessionStorage.setItem(textKey(this.#sessionId), this.text);
@@ -55,8 +57,8 @@ export class UnsentMessage {
   }
 
   /** Return a message id. The same content reuses its id, as a failed send may have arrived. */
-  idFor(text, attachments) {
-    const content = JSON.stringify([text, attachments.map(({ id }) => id)]);
+  idFor(text, attachments, buttons) {
+    const content = JSON.stringify([text, attachments.map(({ id }) => id), ...buttons]);
     if (content !== this.#lastTry?.content) this.#lastTry = { content, id: newId() };
     const { id } = this.#lastTry;
     this.change();
@@ -69,7 +71,8 @@ export class UnsentMessage {
     this.change();
   }
 
-  clearSent(text, uploads) {
+  clearSent(text, uploads, buttons) {
+    if (buttons === this.buttons) this.buttons = [];
     this.#lastTry = null;
     this.change({ text: this.text.startsWith(text) ? this.text.slice(text.length) : this.text });
     uploads.forEach((upload) => this.removeUpload(upload));

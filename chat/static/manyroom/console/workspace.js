@@ -15,6 +15,10 @@ export function responderName(session) {
   return session.pipeline ? (setup.pipelines[session.pipeline] ?? "Pipeline") : "Deleted pipeline";
 }
 
+export const isBotPaused = (session) => Boolean(session.taken_over_by) || session.handling === "waiting";
+
+export const isColleagues = ({ assignee }) => Boolean(assignee) && assignee !== setup.userId;
+
 export function errorMessage(error) {
   const loginChanged = error.status === 401 || error.message.startsWith("CSRF");
   return loginChanged ? "Your login has expired. Reload the page to continue." : error.message;
