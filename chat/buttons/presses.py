@@ -28,7 +28,7 @@ GROUP_LIST_LIFETIME = timedelta(minutes=10)
 _TOKEN = re.compile(r"(\d{1,17})-[\w-]{22}", re.ASCII)
 _NUMBER = re.compile(r"\s{0,9}(\d{1,2})[.)。]?\s{0,9}")
 # These stages mean "try again later", so the press that they stop does not use up the buttons.
-_TEMPORARY_STOPS = ("busy", "rate_limit", "quota")
+TEMPORARY_STOPS = ("busy", "rate_limit", "quota")
 
 
 class StaleButton(Refusal):
@@ -140,7 +140,7 @@ def _use_buttons(
     if first := Receipt.objects.filter(**key).first():
         if first.digest == digest and database_now() - first.created_at < DOUBLE_CLICK:
             raise DoubleClick(first.message_id)
-        if not Message.objects.filter(id=first.message_id, stopped_by__in=_TEMPORARY_STOPS):
+        if not Message.objects.filter(id=first.message_id, stopped_by__in=TEMPORARY_STOPS):
             raise StaleButton(session)
         first.delete()
     insert(Receipt(digest=digest, message_id=message_id, sender_id=sender_id, **key))

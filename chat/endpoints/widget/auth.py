@@ -47,12 +47,19 @@ _PREFLIGHT_HEADERS = {
 _PUBLIC_ERROR_CODES = {
     *("invalid", "malformed_json", "nested_too_deeply", "body_too_large", "method_not_allowed"),
     *("not_found", "origin_not_allowed", "unknown_visitor", "invalid_user_token", "id_reused"),
-    *("bot_disabled", "session_archived", "body_timeout"),
+    *("bot_disabled", "session_archived", "body_timeout", "stale_button", "not_a_reply"),
+    *("not_offered", "attachment_too_large", "too_many_files", "file_expired"),
 }
 
 
 class OriginNotAllowed(Forbidden):
     code = "origin_not_allowed"
+
+
+class NotOffered(Forbidden):
+    """The bot's settings do not offer this feature to this visitor."""
+
+    code = "not_offered"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,10 @@ class WidgetRequest:
     request: Request
     workspace_id: UUID
     bot: Bot
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return WidgetAdapter(self.bot).config
 
     def sender(self) -> Sender:
         """Return the person in the request's token, or raise `Unauthenticated`."""

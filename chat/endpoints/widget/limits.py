@@ -1,6 +1,6 @@
-"""The widget's limits on messages and open streams.
+"""The widget's limits on messages, files, ratings and open streams.
 
-Messages are counted in fixed windows in Valkey, or in this process while Valkey is down.
+Requests are counted in fixed windows in Valkey, or in this process while Valkey is down.
 """
 
 import math
@@ -16,6 +16,8 @@ from tenants.errors import RateLimited
 from tenants.lib.valkey import BROKER_ERRORS, valkey_client
 
 STREAM_RETRY_SECONDS = 15
+VISITOR_RATINGS_PER_MINUTE = 30
+ADDRESS_RATINGS_PER_HOUR = 600
 
 # Either every window is incremented or none is, so rejected messages do not use up the bot's limit.
 _INCREMENT_SCRIPT = """
@@ -60,8 +62,32 @@ async def check_message_limits(call: WidgetRequest, visitor: str) -> None:
         Window(_key(call, _address_of(call)), config["address_messages_per_hour"], 3600),
         Window(_key(call, "all"), config["bot_messages_per_hour"], 3600),
     ]
+    await _count(windows, "Too many messages.")
+
+
+async def check_upload_limits(call: WidgetRequest, visitor: str) -> None:
+    """Count a file against the limits of its visitor, address and bot, or raise."""
+    config = call.config
+    windows = [
+        Window(_key(call, f"files:visitor:{visitor}"), config["visitor_files_per_hour"], 3600),
+        Window(_key(call, f"files:{_address_of(call)}"), config["address_files_per_hour"], 3600),
+        Window(_key(call, "files:all"), config["bot_files_per_hour"], 3600),
+    ]
+    await _count(windows, "Too many files.")
+
+
+async def check_rating_limits(call: WidgetRequest, visitor: str) -> None:
+    """Count a rating, or raise. Each one adds an event, and may call a webhook."""
+    windows = [
+        Window(_key(call, f"ratings:visitor:{visitor}"), VISITOR_RATINGS_PER_MINUTE, 60),
+        Window(_key(call, f"ratings:{_address_of(call)}"), ADDRESS_RATINGS_PER_HOUR, 3600),
+    ]
+    await _count(windows, "Too many ratings.")
+
+
+async def _count(windows: list[Window], problem: str) -> None:
     if wait := await increment_windows(windows):
-        raise RateLimited("Too many messages.", retry_after=math.ceil(wait))
+        raise RateLimited(problem, retry_after=math.ceil(wait))
 
 
 async def increment_windows(windows: list[Window]) -> float:

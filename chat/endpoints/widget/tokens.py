@@ -60,7 +60,7 @@ _read_claims = ClaimsSerializer().run_validation
 
 
 def new_token(bot: Bot) -> str:
-    return _signer(bot).sign(f"visitor-{secrets.token_hex(16)}")
+    return signer_of(bot).sign(f"visitor-{secrets.token_hex(16)}")
 
 
 def sender_of_token(authorization: str, bot: Bot) -> Sender:
@@ -69,7 +69,7 @@ def sender_of_token(authorization: str, bot: Bot) -> Sender:
     if token.count(".") == 2:
         return _logged_in_user(token, bot)
     with suppress(BadSignature):
-        return Sender(_signer(bot).unsign(token), verified=False)
+        return Sender(signer_of(bot).unsign(token), verified=False)
     raise UnknownVisitor("Send a visitor's token as `Authorization: Bearer TOKEN`.")
 
 
@@ -98,6 +98,6 @@ def _decode(token: str, bot: Bot) -> dict[str, Any]:
     raise InvalidUserToken("The user's token is not signed with this bot's secret.")
 
 
-def _signer(bot: Bot) -> Signer:
+def signer_of(bot: Bot, purpose: str = "") -> Signer:
     key, *older = bot.secrets_at(timezone.now())
-    return Signer(key=key, fallback_keys=list(older), salt=f"widget.{bot.id}", sep=".")
+    return Signer(key=key, fallback_keys=list(older), salt=f"widget.{bot.id}{purpose}", sep=".")

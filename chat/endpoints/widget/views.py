@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 from hashlib import sha256
+from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
 from django.utils.http import content_disposition_header
 from rest_framework import serializers
 from starlette.responses import Response
@@ -17,10 +19,13 @@ from chat.api.attachments import SANDBOX_HEADERS
 from chat.attachments.storage import open_file
 from chat.attempts.actions import cancel_attempt
 from chat.endpoints.widget.auth import WidgetRequest, session_of
+from chat.endpoints.widget.desk import offers_handoff
 from chat.endpoints.widget.limits import check_message_limits
 from chat.endpoints.widget.tokens import new_token
-from chat.inbound.accept import AcceptOptions, accept_from_chat
+from chat.endpoints.widget.uploads import describe_uploads, read_file_tokens, segments_of_uploads
+from chat.inbound.accept import Accepted, AcceptOptions, accept, lock_chat_session
 from chat.models import Attachment, Message, Receipt
+from pipelines.segments import TextSegment
 from tenants.api.fields import ExternalIdField
 from tenants.api.parsers import parse_json_object
 from tenants.errors import Invalid, NotFound
@@ -33,12 +38,21 @@ CHUNK_BYTES = 2**16
 
 class SendSerializer(serializers.Serializer):
     id = ExternalIdField()
-    text = serializers.CharField()
+    text = serializers.CharField(default="", allow_blank=True)
+    files = serializers.ListField(child=serializers.CharField(max_length=200), default=list)
+    button_token = serializers.CharField(default="", max_length=200)
+
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        if bool(body["text"] or body["files"]) == bool(body["button_token"]):
+            raise serializers.ValidationError({"text": "Give text or files, or a `button_token`."})
+        return body
 
 
 async def describe(call: WidgetRequest) -> Response:
     public = ("title", "greeting", "color", "max_message_length")
-    config = {name: call.bot.config[name] for name in public}
+    more = ("logo_url", "position", "suggested_questions", "ratings")
+    config = {name: value for name, value in call.config.items() if name in (*public, *more)}
+    config |= {"handoff": offers_handoff(call), "uploads": describe_uploads(call)}
     language = call.language() or call.bot.language
     for name in ("title", "greeting"):  # Only the defaults have translations.
         if config[name] == WidgetConfig.base_fields[name].initial:
@@ -62,13 +76,32 @@ async def send(call: WidgetRequest) -> Response:
         return bool(session and Receipt.objects.filter(session=session, client_id=body["id"]))
 
     # A repeat is not rate limited, so that the client learns that its message was stored.
+    upload_ids = []
     if not await in_unit(call.workspace_id, is_repeat):
+        upload_ids = read_file_tokens(call, body["files"])
         await check_message_limits(call, visitor)
-    digest = sha256(body["text"].encode()).hexdigest()
-    inbound = Inbound(body["text"], sender=sender, id=body["id"], digest=digest)
-    chat = Chat(ChatType.PERSON, visitor)
+    text, token = body["text"], body["button_token"]
+    content = "\0".join([text, token, *body["files"]]).rstrip("\0")
+    digest = sha256(content.encode()).hexdigest()
     options = AcceptOptions(may_reject=False, language=call.language())
-    stored = await in_unit(call.workspace_id, accept_from_chat, call.bot, chat, inbound, options)
+
+    def store() -> Accepted:
+        with lock_chat_session(call.bot, Chat(ChatType.PERSON, visitor)) as session:
+            # A repeat may have overtaken this request, and used the files.
+            segments = segments_of_uploads(upload_ids) if upload_ids and not is_repeat() else []
+            if segments and text:
+                segments.insert(0, TextSegment(text))
+            inbound = Inbound(
+                text,
+                segments=segments,
+                sender=sender,
+                id=body["id"],
+                digest=digest,
+                button_token=token,
+            )
+            return accept(session, inbound, options)
+
+    stored = await in_unit(call.workspace_id, store)
     return JsonResponse({"message_id": stored.message_id, "duplicate": stored.duplicate}, 202)
 
 
@@ -88,10 +121,11 @@ async def download(call: WidgetRequest, attachment_id: UUID) -> Response:
 
     def find() -> Attachment:
         ready = Attachment.objects.filter(id=attachment_id, status=Attachment.Status.READY)
-        replies = Message.objects.filter(
-            session=session_of(call.bot, visitor), role=Message.Role.ASSISTANT
+        visible = Message.objects.filter(
+            Q(role=Message.Role.ASSISTANT) | Q(role=Message.Role.USER, sender_id=visitor),
+            session=session_of(call.bot, visitor),
         )
-        if attachment := ready.filter(message_id__in=replies.values("id")).first():
+        if attachment := ready.filter(message_id__in=visible.values("id")).first():
             return attachment
         raise NotFound("There is no such file in this conversation.")
 

@@ -6,12 +6,16 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.core.validators import URLValidator
 from django.utils.html import escape
 from django.utils.translation import gettext_noop
 
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.messages import Outbound
+from pipelines.segments import MAX_ATTACHMENTS
 from pipelines.stages.protocol import LinesField
+
+MAX_QUESTION_LENGTH = 200
 
 _LABEL = r"[a-z0-9_-]+"
 _HOST = rf"{_LABEL}(\.{_LABEL})*|\*(\.{_LABEL}){{2,}}|\[[0-9a-f:]+\]"
@@ -29,6 +33,11 @@ def _validate_origin(origin: str) -> None:
             f"“{origin:.80}” is not an origin. Give a scheme and an ASCII host without a path, "
             "such as https://example.com or https://*.example.com."
         )
+
+
+def _validate_question(question: str) -> None:
+    if len(question) > MAX_QUESTION_LENGTH:
+        raise ValidationError(f"A question can be {MAX_QUESTION_LENGTH} characters long at most.")
 
 
 class OriginsField(LinesField):
@@ -73,6 +82,54 @@ class WidgetConfig(forms.Form):
         error_messages={"invalid": "Give a colour such as #2563eb."},
         help_text="The colour of the launcher and the visitor's messages, as #rrggbb.",
     )
+    logo_url = forms.CharField(
+        label="Logo",
+        required=False,
+        initial="",
+        max_length=2000,
+        validators=[URLValidator(["https", "http"], message="Give an http or https URL.")],
+        help_text="The URL of a small square image, which is shown beside the title.",
+    )
+    position = forms.ChoiceField(
+        label="Position",
+        initial="right",
+        choices=[("right", "Bottom right"), ("left", "Bottom left")],
+        help_text="The corner of the page, in every language.",
+    )
+    suggested_questions = LinesField(
+        label="Suggested questions",
+        most=6,
+        each=_validate_question,
+        help_text="Up to 6 questions, one per line, that a visitor can send as the first message.",
+    )
+    handoff_button = forms.BooleanField(
+        label="“Talk to a person” button",
+        required=False,
+        initial=True,
+        help_text="It is shown only if the bot's pipeline has the /human command or the "
+        "request_human tool.",
+    )
+    ratings = forms.BooleanField(
+        label="Thumbs up and down",
+        required=False,
+        initial=True,
+        help_text="Visitors can rate each reply, and add a comment.",
+    )
+    uploads = forms.ChoiceField(
+        label="Who can send files",
+        initial="nobody",
+        choices=[("nobody", "Nobody"), ("users", "Logged-in users"), ("everyone", "Everyone")],
+        help_text="Files count towards the workspace's storage.",
+    )
+    max_file_mib = _limit(
+        "Largest file", 5, "In MiB. The server's limit for attachments also applies.", most=100
+    )
+    max_files = _limit("Files per message", 5, "Further files are refused.", most=MAX_ATTACHMENTS)
+    visitor_files_per_hour = _limit("Files an hour per visitor", 20, "Further files are refused.")
+    address_files_per_hour = _limit("Files an hour per address", 50, "The limit for an IP address.")
+    bot_files_per_hour = _limit(
+        "Files an hour in total", 200, "This limits the storage that visitors can fill."
+    )
     max_message_length = _limit(
         "Longest message", 4000, "The maximum length, in characters.", most=50_000
     )
@@ -96,6 +153,13 @@ class WidgetAdapter(Adapter):
     config_form = WidgetConfig
     setup_instructions = "Put this tag into each page that should show the chat."
     uses_signing_secret = False
+    has_buttons = True
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The bot's settings, with the defaults of those that are newer than the bot."""
+        defaults = {name: field.initial for name, field in WidgetConfig.base_fields.items()}
+        return {**defaults, **self.bot.config}
 
     def setup_text(self, site: str) -> str:
         script = f"{site}{settings.STATIC_URL}manyroom/widget/main.js?bot={self.bot.id}"

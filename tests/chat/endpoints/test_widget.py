@@ -89,6 +89,7 @@ def test_only_allowed_origins_are_served(live):
     assert set(visitor.ask("GET").json()) == {
         *("title", "greeting", "color", "max_message_length"),
         *("language", "direction", "texts", "plural_forms"),
+        *("logo_url", "position", "suggested_questions", "ratings", "handoff", "uploads"),
     }
     for origin in (SHOP, "https://a.b.example.com"):
         preflight = visitor.ask("OPTIONS", "/messages", headers={"Origin": origin})

@@ -3,6 +3,7 @@
 import { fetchOrThrow, IdleTimer } from "../lib/network.js";
 
 const REQUEST_TIMEOUT_MS = 20_000;
+const SLOWEST_UPLOAD_BYTES_PER_MS = 10;
 const CONNECT_TIMEOUT_MS = 10_000;
 const IDLE_TIMEOUT_MS = 50_000;
 
@@ -11,6 +12,7 @@ export class WidgetApi {
   #storage;
   #user;
   #language;
+  #newVisitor = null;
 
   /** `language` replaces the languages that the browser asks for. */
   constructor(base, storage, user, language) {
@@ -29,14 +31,39 @@ export class WidgetApi {
     return this.#json("", { token: null });
   }
 
-  /** Send a message. A visitor gets a token with the first one, so nothing is stored earlier. */
-  async send(id, text, signal) {
-    if (!this.token) {
-      const { token } = await this.#json("/visitors", { method: "POST" });
-      signal.throwIfAborted();
-      if (!this.#storage.get("token")) this.#storage.set("token", token);
-    }
-    return this.#json("/messages", { method: "POST", body: { id, text } });
+  /** Send an entry of the outbox. */
+  async send({ id, text, files = [], buttonToken }, signal) {
+    if (!this.token) await this.#becomeVisitor(signal);
+    const tokens = files.length ? files.map(({ token }) => token) : undefined;
+    const body = buttonToken ? { id, button_token: buttonToken } : { id, text, files: tokens };
+    return this.#json("/messages", { method: "POST", body });
+  }
+
+  /** Upload a file, and return the token with which a message can carry it. */
+  async upload(file, signal) {
+    if (!this.token) await this.#becomeVisitor(signal);
+    const timeoutMs = Math.ceil(REQUEST_TIMEOUT_MS + file.size / SLOWEST_UPLOAD_BYTES_PER_MS);
+    const either = AbortSignal.any([signal, AbortSignal.timeout(timeoutMs)]);
+    const path = `/files?${new URLSearchParams({ name: file.name })}`;
+    const options = { method: "POST", file, signal: either };
+    return (await this.#request(path, options, (response) => response.json())).token;
+  }
+
+  async askForPerson(signal) {
+    if (!this.token) await this.#becomeVisitor(signal);
+    return this.#json("/handoff", { method: "POST" });
+  }
+
+  rate(messageId, rating, comment) {
+    return this.#json(`/messages/${messageId}/feedback`, { method: "POST", body: { rating, comment } });
+  }
+
+  /** A visitor gets a token only when they first send something, so nothing is stored earlier. */
+  async #becomeVisitor(signal) {
+    const request = () => this.#json("/visitors", { method: "POST" });
+    const { token } = await (this.#newVisitor ??= request().finally(() => (this.#newVisitor = null)));
+    signal.throwIfAborted();
+    if (!this.#storage.get("token")) this.#storage.set("token", token);
   }
 
   stop(replyId) {
@@ -80,13 +107,14 @@ export class WidgetApi {
     return this.#request(path, { ...options, signal }, (response) => response.json());
   }
 
-  async #request(path, { token = this.token, body, ...options }, read) {
+  async #request(path, { token = this.token, body, file, ...options }, read) {
     const headers = {
       ...(token && { Authorization: `Bearer ${token}` }),
       ...(this.#language && { "Accept-Language": this.#language }),
       ...(body && { "Content-Type": "application/json" }),
     };
-    const init = { ...options, headers, body: body && JSON.stringify(body), credentials: "omit" };
+    const content = file ?? (body && JSON.stringify(body));
+    const init = { ...options, headers, body: content, credentials: "omit" };
     const isUsers = Boolean(token) && token === this.#user.token;
     try {
       return await fetchOrThrow(this.#base + path, init, read);

@@ -1,4 +1,4 @@
-// The widget's message box, with its Send and Stop buttons.
+// The widget's message box, with its files and its Send and Stop buttons.
 
 import { fitHeight, sendOnEnter } from "../lib/chat-ui.js";
 import { element, setText } from "../lib/dom.js";
@@ -10,12 +10,14 @@ export class Composer {
   #lengthError = element("div", { className: "length-error", role: "status" });
   #send = iconButton("send", t("Send"), () => this.#submit());
   #stop;
+  #tray;
   #maxLength;
   #onSend;
   #onEdit;
 
   /** `edit` is called with the box's text whenever that changes. */
-  constructor(maxLength, { send, stop, edit }) {
+  constructor(maxLength, tray, { send, stop, edit }) {
+    this.#tray = tray;
     this.#maxLength = maxLength;
     this.#onSend = send;
     this.#onEdit = edit;
@@ -23,8 +25,8 @@ export class Composer {
     Object.assign(this.#textarea, { ariaLabel: t("Message"), enterKeyHint: "send" });
     this.#textarea.oninput = () => this.#update();
     sendOnEnter(this.#textarea, () => this.#submit());
-    const box = element("div", { className: "box" }, this.#textarea, this.#stop, this.#send);
-    this.node = element("div", { className: "composer" }, this.#lengthError, box);
+    const box = element("div", { className: "box" }, this.#textarea, tray.button, this.#stop, this.#send);
+    this.node = element("div", { className: "composer" }, this.#lengthError, tray.node, box);
     this.#send.disabled = this.#stop.hidden = true;
   }
 
@@ -41,19 +43,25 @@ export class Composer {
     this.#update();
   }
 
+  renderFiles() {
+    this.#tray.render();
+    this.#updateSendButton();
+  }
+
   set busy(isBusy) {
     if (!isBusy && this.#stop.matches(":focus")) this.focus();
     this.#stop.hidden = !isBusy;
   }
 
   #submit() {
-    if (this.#send.disabled) return;
+    this.#updateSendButton();
+    if (this.#send.disabled) return this.#tray.explainWait();
     this.#onSend(this.#textarea.value.trim());
     this.text = "";
     this.focus();
   }
 
-  #update() {
+  #updateSendButton() {
     const { length } = [...this.#textarea.value.trim()];
     const isTooLong = length > this.#maxLength;
     const limit = tn(
@@ -62,7 +70,11 @@ export class Composer {
       this.#maxLength,
     );
     setText(this.#lengthError, isTooLong ? limit : "");
-    this.#send.disabled = !length || isTooLong;
+    this.#send.disabled = !(length || this.#tray.hasFiles) || isTooLong || !this.#tray.isReady;
+  }
+
+  #update() {
+    this.#updateSendButton();
     fitHeight(this.#textarea);
     this.#onEdit(this.text);
   }

@@ -2,6 +2,7 @@
 
 import { Backoff, backoffMs } from "../lib/network.js";
 import { Outbox } from "./outbox.js";
+import { Uploads } from "./uploads.js";
 
 // A stream that has not shown a stored message after this long is taken for dead.
 const ECHO_TIMEOUT_MS = 3000;
@@ -19,6 +20,15 @@ export class Conversation extends EventTarget {
   draft = "";
   /** One of "", "reconnecting", "unavailable" and "expired". */
   connectionProblem = "";
+  /** One of "bot", "waiting", "human" and "resolved". `staffName` is the person who answers. */
+  handling = "bot";
+  staffName = "";
+  /** The visitor's ratings by message id, each with `rating` and `has_comment`. */
+  ratings = {};
+  #staleButtons = new Set();
+  /** It is aborted when the person changes, so that a late response is not shown to the next. */
+  #person = new AbortController();
+  #savedUploads = null;
   #storage;
   #tabStorage;
   #user;
@@ -29,19 +39,23 @@ export class Conversation extends EventTarget {
   #backoff = new Backoff();
 
   /** `storage` is shared by all tabs. `tabStorage` keeps this tab's unsent text. */
-  constructor(api, user, { storage, tabStorage }) {
+  constructor(api, user, { storage, tabStorage, uploadLimits }) {
     super();
     this.api = api;
     this.#storage = storage;
     this.#tabStorage = tabStorage;
     this.#user = user;
     this.outbox = new Outbox(api, (entry) => this.#onOutboxChange(entry));
+    this.uploads = new Uploads(uploadLimits, {
+      upload: (file, signal) => this.#asKnownVisitor(() => api.upload(file, signal), signal),
+      onChange: () => this.#changed(),
+    });
     storage.watch("token", () => this.isAnonymous && this.#restart());
     for (const name of ["read", "user-read"]) storage.watch(name, () => this.#changed());
     user.addEventListener("change", () => {
       // A user who logs out leaves no text behind for the next person at this browser.
       if (this.#owner !== null) {
-        for (const name of ["typed", "outbox"]) tabStorage.set(this.#ownKey(name), null);
+        for (const name of ["typed", "outbox", "files"]) tabStorage.set(this.#ownKey(name), null);
       }
       this.#load();
     });
@@ -63,9 +77,48 @@ export class Conversation extends EventTarget {
     this.#tabStorage.set(this.#ownKey("typed"), text || null);
   }
 
-  send(text) {
-    this.outbox.add(text);
+  /** `more` has the other fields of an outbox entry. */
+  send(text, more) {
+    this.outbox.add(text, more);
     this.#backoff.skip();
+  }
+
+  press(message, { label, token }) {
+    if (!this.buttonState(message)) this.send(label, { buttonToken: token, offerId: message.id });
+  }
+
+  /** Return "used" or "stale" if the message's buttons cannot be pressed, or else "". */
+  buttonState({ id }) {
+    const isPressed = this.outbox.entries.some(({ offerId }) => offerId === id);
+    if (isPressed || this.messages.some((each) => each.uses_buttons_of === id)) return "used";
+    return this.#staleButtons.has(id) ? "stale" : "";
+  }
+
+  /** Store a rating, or withdraw it with null. */
+  async rate(messageId, rating, comment) {
+    const { signal } = this.#person;
+    const stored = await this.api.rate(messageId, rating, comment);
+    if (signal.aborted) return;
+    this.ratings[messageId] = stored;
+    this.#changed();
+  }
+
+  async askForPerson() {
+    const { signal } = this.#person;
+    await this.#asKnownVisitor(() => this.api.askForPerson(signal), signal);
+    if (!signal.aborted) this.#connect(); // This may have created the session.
+  }
+
+  /** Make a request. If the visitor's token has expired, repeat it as a new visitor. */
+  async #asKnownVisitor(request, signal) {
+    const { token } = this.api;
+    try {
+      return await request();
+    } catch (error) {
+      if (error.code !== "unknown_visitor" || signal.aborted) throw error;
+      if (token === this.api.token) this.#forgetVisitor();
+      return request();
+    }
   }
 
   get isAnonymous() {
@@ -76,13 +129,15 @@ export class Conversation extends EventTarget {
     return this.isAnonymous ? "read" : "user-read";
   }
 
-  get hasUnread() {
-    const last = this.messages.at(-1);
-    return Boolean(last && last.role !== "user" && last.id !== this.#storage.get(this.#readKey));
+  /** The number of messages after the last one that the visitor has read or written. */
+  get unreadCount() {
+    const readId = this.#storage.get(this.#readKey);
+    const last = this.messages.findLastIndex(({ id, role }) => id === readId || role === "user");
+    return this.messages.length - 1 - last;
   }
 
   markRead() {
-    if (!this.hasUnread) return;
+    if (!this.unreadCount) return;
     this.#storage.set(this.#readKey, this.messages.at(-1).id);
     this.#changed();
   }
@@ -97,6 +152,7 @@ export class Conversation extends EventTarget {
     for (const entry of this.outbox.entries) this.outbox.remove(entry);
     this.#forgetVisitor();
     this.#restart();
+    this.uploads.sendAgain(); // An upload belongs to its visitor.
   }
 
   discard(entry) {
@@ -111,6 +167,10 @@ export class Conversation extends EventTarget {
   /** Load the current person's conversation, with what they have not sent from this tab. */
   #load() {
     this.#owner = this.#user.id;
+    this.#person.abort();
+    this.#person = new AbortController();
+    this.#savedUploads = this.#tabStorage.get(this.#ownKey("files"));
+    this.uploads.restore(this.#savedUploads);
     this.#backoff = new Backoff();
     this.#savedOutbox = this.#tabStorage.get(this.#ownKey("outbox"));
     this.outbox.restore(this.#savedOutbox);
@@ -120,6 +180,7 @@ export class Conversation extends EventTarget {
 
   #clear() {
     Object.assign(this, { messages: [], replyId: null, draft: "", connectionProblem: "" });
+    Object.assign(this, { handling: "bot", staffName: "", ratings: {} });
   }
 
   #forgetVisitor() {
@@ -143,6 +204,10 @@ export class Conversation extends EventTarget {
   }
 
   #onOutboxChange(entry) {
+    if (entry.error?.code === "stale_button") {
+      this.#staleButtons.add(entry.offerId);
+      return this.discard(entry);
+    }
     if (entry.error?.code === "unknown_visitor" && !entry.wasResent) {
       entry.wasResent = true;
       this.#forgetVisitor();
@@ -210,6 +275,10 @@ export class Conversation extends EventTarget {
           if (message.role === "user" && !known.has(message.id)) this.outbox.acknowledge(message);
         }
         this.messages = frame.messages;
+        // During an upgrade, an older server may send a snapshot without these.
+        const { handling = "bot", name: staffName = "", ratings = {} } = frame;
+        Object.assign(this, { handling, staffName, ratings });
+        for (const id of frame.stale_buttons ?? []) this.#staleButtons.add(id);
         this.connectionProblem = "";
         this.outbox.retryNow();
         if (frame.reply_id !== this.replyId) this.#setReply(frame.reply_id);
@@ -217,6 +286,10 @@ export class Conversation extends EventTarget {
       }
       case "message":
         this.#add(frame.message);
+        break;
+      case "handling":
+        this.handling = frame.handling ?? this.handling;
+        this.staffName = frame.name ?? this.staffName;
         break;
       case "busy":
         this.#setReply(frame.reply_id);
@@ -252,6 +325,9 @@ export class Conversation extends EventTarget {
     const unsent = this.outbox.serialize();
     if (unsent !== this.#savedOutbox) this.#tabStorage.set(this.#ownKey("outbox"), unsent);
     this.#savedOutbox = unsent;
+    const files = this.uploads.serialize();
+    if (files !== this.#savedUploads) this.#tabStorage.set(this.#ownKey("files"), files);
+    this.#savedUploads = files;
     this.dispatchEvent(new Event("change"));
   }
 }

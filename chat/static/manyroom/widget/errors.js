@@ -17,7 +17,28 @@ export function describeProblem({ error, delayedBy, mayBeStored }, isAnonymous) 
   return `${outcome} ${cause(error)} ${advice(error, isAnonymous)}`.trim();
 }
 
+/** Return why a request failed, and when to try again. */
+export function describeError(error, isAnonymous) {
+  const retryAt = error.retryAt ?? Date.now() + 1000 * error.retryAfter;
+  const { status, code, details } = error;
+  const reason = code === "rate_limited" && !details?.reason ? t("A limit has been reached.") : cause(error);
+  return `${reason} ${advice({ status, code, details, retryAt }, isAnonymous)}`.trim();
+}
+
+/** Return why a file cannot be sent. */
+export function describeFileError(error, limits) {
+  switch (error.code) {
+    case "empty":
+      return t("The file is empty.");
+    case "attachment_too_large":
+      return t("The file is larger than {size} MB.", { size: limits.max_bytes / 2 ** 20 });
+    default:
+      return describeError(error, false);
+  }
+}
+
 function cause(error) {
+  if (error.code === "file_expired") return t("Please attach the file again.");
   if (isUnreachable(error)) {
     return navigator.onLine ? t("The chat cannot be reached.") : t("You are offline.");
   }
@@ -32,6 +53,10 @@ function cause(error) {
       return t("This conversation has ended.");
     case "invalid_user_token":
       return CONNECTION_PROBLEMS.expired();
+    case "not_offered":
+      return t("This is not available in this chat.");
+    case "too_many_files":
+      return t("Files per message: {count} at most.", { count: error.details.limit });
     case "invalid":
       // The server's errors are always in English.
       return language === "en" ? error.message : t("The message is too long, or is not valid.");

@@ -1,6 +1,6 @@
 // The script that a host page embeds. It shows the launcher button, which loads the panel.
 
-import { element } from "../lib/dom.js";
+import { element, setText } from "../lib/dom.js";
 import { Backoff, fetchOrThrow } from "../lib/network.js";
 import { ignoreRepeatedPresses } from "../lib/repeats.js";
 import { WidgetApi } from "./api.js";
@@ -12,10 +12,36 @@ import { User } from "./user.js";
 
 // A refused origin looks like an outage to the page, so starting is not tried for ever.
 const START_TRIES = 10;
-const STYLE_SHEETS = ["frame.css", "transcript.css"];
+const STYLE_SHEETS = ["frame.css", "transcript.css", "controls.css"];
 
 const bot = new URL(import.meta.url).searchParams.get("bot");
 const user = new User(bot);
+const storage = new VisitorStorage(bot, "localStorage");
+const tabStorage = new VisitorStorage(bot, "sessionStorage");
+user.addEventListener("reset", ({ detail }) => {
+  storage.clear({ onlyInMemory: detail.isFromOtherTab });
+  tabStorage.clear();
+});
+
+/** Whether the page last asked for the panel to be open or closed, or null if it never asked. */
+let wantsOpen = null;
+/** This does nothing until the widget has started, which then follows `wantsOpen`. */
+let followPage = () => {};
+
+export function open() {
+  wantsOpen = true;
+  followPage();
+}
+
+export function close() {
+  wantsOpen = false;
+  followPage();
+}
+
+/** Log the user out, and forget the anonymous visitor and everything unsent, in every tab. */
+export function reset() {
+  user.reset();
+}
 
 /** Identify the site's logged-in user by a token that its server signed. Pass null to log out. */
 export function identify(token) {
@@ -25,19 +51,38 @@ export function identify(token) {
 const tag = [...document.scripts].find(({ src }) => src === import.meta.url);
 identify(tag?.dataset.userToken);
 
+takeOverQueue();
 start().catch(warnOfFailure);
 
+/** Run the calls that the page has put in `manyroomWidget`, and run later ones at once. */
+function takeOverQueue() {
+  const queue = (window.manyroomWidget ??= []);
+  if (!Array.isArray(queue) || queue.identify) return; // Another widget of this page has it.
+  const methods = { open, close, identify, reset };
+  const run = (call) => {
+    try {
+      if (!Object.hasOwn(methods, call[0])) throw new TypeError("There is no such method.");
+      methods[call[0]](call[1]);
+    } catch (error) {
+      console.warn(`Manyroom's widget takes ["open"], ["close"], ["identify", token] and ["reset"].`, error);
+    }
+  };
+  Object.assign(queue, methods, { push: (...calls) => calls.forEach(run) });
+  queue.splice(0).forEach(run);
+}
+
 async function start() {
-  const storage = new VisitorStorage(bot, "localStorage");
-  const tabStorage = new VisitorStorage(bot, "sessionStorage");
   const base = new URL(`/widget/${bot}`, import.meta.url);
   const api = new WidgetApi(base, storage, user, chosenLanguage());
   const load = () => Promise.all([api.config(), ...STYLE_SHEETS.map(loadStyles)]);
   const [config, ...sheets] = await withRetries(load, START_TRIES, warnOfFailure);
   useTexts(config);
-  const conversation = new Conversation(api, user, { storage, tabStorage });
-  const launcher = element("button", { type: "button", className: "launcher" }, icon("chat"));
-  const root = element("div", { className: "root", popover: "manual" }, launcher);
+  const conversation = new Conversation(api, user, { storage, tabStorage, uploadLimits: config.uploads });
+  const badge = element("span", { className: "badge", ariaHidden: "true" });
+  const launcher = element("button", { type: "button", className: "launcher" }, icon("chat"), badge);
+  const announcer = element("div", { className: "visually-hidden", ariaLive: "polite" });
+  const root = element("div", { className: "root", popover: "manual" }, launcher, announcer);
+  root.classList.toggle("left", config.position === "left");
   Object.assign(root, { lang: language, dir: direction });
   root.style.setProperty("--accent", config.color);
   root.style.setProperty("--on-accent", isLight(config.color) ? "#000" : "#fff");
@@ -53,7 +98,7 @@ async function start() {
     return (panel ??= new Panel({ root, launcher, config, conversation, tabStorage }));
   };
   launcher.ariaHasPopup = "dialog";
-  launcher.onclick = async () => {
+  const openPanel = async (opener) => {
     if (launcher.ariaBusy) return;
     if (!panel) {
       // A browser never repeats a failed import, so this waits until the server answers.
@@ -62,13 +107,18 @@ async function start() {
       Object.assign(launcher, { ariaBusy: null, title: "" });
     }
     raise(root);
-    (await loadPanel()).open();
+    await loadPanel();
+    if (wantsOpen) panel.open(opener);
   };
+  launcher.onclick = () => ((wantsOpen = true), openPanel(null));
   const showUnread = () => {
-    launcher.classList.toggle("unread", conversation.hasUnread);
-    launcher.ariaLabel = conversation.hasUnread
-      ? t("Open {title}, new message", config)
-      : t("Open {title}", config);
+    const [count, { title }] = [conversation.unreadCount, config];
+    badge.hidden = !count;
+    setText(badge, count > 9 ? `${(9).toLocaleString(language)}+` : count.toLocaleString(language));
+    if (count > 1) launcher.ariaLabel = t("Open {title}, new messages: {count}", { title, count });
+    else launcher.ariaLabel = count ? t("Open {title}, new message", config) : t("Open {title}", config);
+    // An open panel announces each reply itself.
+    setText(announcer, count && !launcher.hidden ? launcher.ariaLabel : "");
   };
   conversation.addEventListener("change", showUnread);
   showUnread();
@@ -83,7 +133,14 @@ async function start() {
     if (panel || tabStorage.get("open")) (await loadPanel()).restore();
   };
   addEventListener("pageshow", ({ persisted }) => persisted && restorePanel());
+  user.addEventListener("reset", () => close());
   await restorePanel();
+  followPage = () => {
+    if (!wantsOpen) return panel?.close();
+    const focused = document.activeElement;
+    openPanel([host, document.body].includes(focused) ? null : focused).catch(warnOfFailure);
+  };
+  if (wantsOpen !== null) followPage();
 }
 
 /** Return the tag's `data-language`, which overrides the browser's languages, if it is valid. */

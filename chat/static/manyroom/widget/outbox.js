@@ -7,6 +7,8 @@ const SERVER_ERROR_TRIES = 4;
 export class Outbox {
   /**
    * An entry has `id` and `text`, and may have:
+   * - `files`, each with a `name` and the `token` of its upload;
+   * - `buttonToken` and `offerId`, if it is the press of a button of that message;
    * - `messageId`, once the server has confirmed it;
    * - `delayedBy`, the error after which it is still being tried;
    * - `error`, after which it waits for the visitor;
@@ -25,8 +27,8 @@ export class Outbox {
     this.#onChange = onChange;
   }
 
-  add(text) {
-    this.entries.push({ id: newId(), text, controller: new AbortController() });
+  add(text, more) {
+    this.entries.push({ id: newId(), text, ...more, controller: new AbortController() });
     this.send(this.entries.at(-1));
   }
 
@@ -63,11 +65,13 @@ export class Outbox {
   /** Return the unconfirmed entries as JSON for `restore()`, or null if there are none. */
   serialize() {
     const unconfirmed = this.entries.filter((entry) => !entry.messageId);
-    const saved = unconfirmed.map(({ id, text, error, mayBeStored }) => {
+    const saved = unconfirmed.map(({ id, text, files, buttonToken, offerId, error, mayBeStored }) => {
+      const uploads = files?.map(({ name, token }) => ({ name, token }));
+      const content = { id, text, files: uploads, buttonToken, offerId };
       // The next page brings a new user token, so a message that the old one failed is sent then.
-      if (!error || error.code === "invalid_user_token") return { id, text, mayBeStored: true };
+      if (!error || error.code === "invalid_user_token") return { ...content, mayBeStored: true };
       const { status, code, message, details, retryAt } = error;
-      return { id, text, mayBeStored, error: { status, code, message, details, retryAt } };
+      return { ...content, mayBeStored, error: { status, code, message, details, retryAt } };
     });
     return saved.length ? JSON.stringify(saved) : null;
   }
@@ -90,7 +94,7 @@ export class Outbox {
     this.#backoff.failures = 0;
     for (let serverErrors = 0; !signal.aborted && !entry.messageId && !entry.error; ) {
       try {
-        entry.messageId = (await this.#api.send(entry.id, entry.text, signal)).message_id;
+        entry.messageId = (await this.#api.send(entry, signal)).message_id;
       } catch (error) {
         if (signal.aborted) return;
         entry.mayBeStored = mayBeStoredAfter(error, entry.mayBeStored);
@@ -114,7 +118,8 @@ export function isUnreachable({ status, code }) {
 }
 
 function mayBeStoredAfter(error, before) {
-  if (error.code === "rate_limited") return false; // A stored message's repeat is never limited.
+  // The repeat of a stored message never gets these errors.
+  if (["rate_limited", "file_expired"].includes(error.code)) return false;
   if (error.details?.reason === "busy") return before;
   return before || !error.status || error.status >= 500;
 }

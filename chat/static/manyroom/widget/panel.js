@@ -4,6 +4,8 @@ import { oncePerFrame } from "../lib/chat-ui.js";
 import { element, setText } from "../lib/dom.js";
 import { Composer } from "./composer.js";
 import { CONNECTION_PROBLEMS } from "./errors.js";
+import { FileTray } from "./files.js";
+import { HandoffBar } from "./handoff.js";
 import { iconButton, textButton } from "./icons.js";
 import { t } from "./texts.js";
 import { Transcript } from "./transcript.js";
@@ -23,19 +25,26 @@ export class Panel {
   #tabStorage;
   #transcript;
   #composer;
+  #handoff;
+  /** The host page's element that had the focus when its script opened the panel. */
+  #opener = null;
 
   constructor({ root, launcher, config, conversation, tabStorage }) {
     this.#launcher = launcher;
     this.#conversation = conversation;
     this.#tabStorage = tabStorage;
-    this.#transcript = new Transcript(conversation, config.greeting, {
-      onError: (message) => this.#showError(message),
+    const onError = (message) => this.#showError(message);
+    const releaseFocus = () => this.#focus();
+    this.#handoff = new HandoffBar(conversation, config.handoff, { onError, releaseFocus });
+    const tray = new FileTray(conversation, this.#dialog, { onError, releaseFocus });
+    this.#transcript = new Transcript(conversation, config, {
+      onError,
       onEdit: (entries) => this.#returnToComposer(entries),
-      releaseFocus: () => this.#composer.focus(),
+      releaseFocus,
     });
-    this.#composer = new Composer(config.max_message_length, {
+    this.#composer = new Composer(config.max_message_length, tray, {
       send: (text) => {
-        conversation.send(text);
+        conversation.send(text, { files: conversation.uploads.takeAll() });
         this.#transcript.scrollToEnd();
       },
       edit: (text) => (conversation.typedText = text),
@@ -46,16 +55,27 @@ export class Panel {
     const close = iconButton("close", t("Close"), () => this.#close());
     this.#dialog.ariaLabel = config.title;
     this.#dialog.append(
-      element("div", { className: "header" }, title, this.#newConversation, close),
-      ...[this.#confirmation, this.#transcript.node, this.#status, this.#composer.node],
-      this.#announcer,
+      element("div", { className: "header" }, logo(config), title, this.#newConversation, close),
+      ...[this.#confirmation, this.#transcript.node, this.#handoff.node, this.#status],
+      ...[this.#composer.node, this.#announcer],
     );
     root.append(this.#dialog);
     this.#listen();
   }
 
-  open() {
+  open(opener = this.#opener) {
+    this.#opener = opener;
     this.#show();
+    this.#focus();
+  }
+
+  /** Close the panel. The focus moves only if it is inside. */
+  close() {
+    if (this.#dialog.matches(":focus-within")) this.#close();
+    else this.#hide();
+  }
+
+  #focus() {
     // On a touch screen, focusing the message box would open the keyboard over the messages.
     if (matchMedia("(pointer: coarse)").matches) this.#transcript.node.focus();
     else this.#composer.focus();
@@ -108,6 +128,9 @@ export class Panel {
       this.#composer.text = this.#conversation.typedText;
       this.#announcer.replaceChildren();
       this.#confirmation.hidden = true;
+      setText(this.#status, (this.#error = "")); // An error may name a file.
+      this.#composer.renderFiles();
+      this.#handoff.render();
       this.#transcript.render(); // A closed panel must not keep the previous person's messages.
     });
     this.#dialog.onclose = () => this.#dialog.open || (this.#launcher.hidden && this.#close());
@@ -134,11 +157,16 @@ export class Panel {
   #close() {
     this.#hide();
     this.#launcher.focus();
+    this.#opener?.focus(); // This does nothing if that element is gone or hidden.
   }
 
   /** Move outbox entries to the message box, ahead of what it holds. */
   #returnToComposer(entries) {
-    const texts = [...entries.map(({ text }) => text), this.#composer.text];
+    const written = entries.filter(({ buttonToken }) => !buttonToken);
+    for (const { files = [], error } of written) {
+      this.#conversation.uploads.putBack(files, { areExpired: error?.code === "file_expired" });
+    }
+    const texts = [...written.map(({ text }) => text), this.#composer.text];
     this.#composer.text = texts.filter(Boolean).join("\n\n");
     for (const entry of entries) this.#conversation.discard(entry);
   }
@@ -177,7 +205,15 @@ export class Panel {
     this.#newConversation.hidden = !isAnonymous || (!messages.length && !outbox.entries.length);
     this.#composer.busy = Boolean(replyId);
     setText(this.#status, this.#error || CONNECTION_PROBLEMS[connectionProblem]?.() || "");
+    this.#composer.renderFiles();
+    this.#handoff.render();
     this.#transcript.render();
     this.#conversation.markRead();
   }
+}
+
+/** Return the logo. It disappears if it cannot be loaded, as under a strict `img-src` policy. */
+function logo({ logo_url: src }) {
+  const properties = { className: "logo", alt: "", referrerPolicy: "no-referrer" };
+  return src && element("img", { ...properties, onerror: ({ target }) => target.remove(), src });
 }

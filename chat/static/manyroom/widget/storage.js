@@ -31,6 +31,18 @@ export class VisitorStorage {
     }
   }
 
+  /** Forget every value of this bot. `onlyInMemory` leaves those that other tabs can see. */
+  clear({ onlyInMemory = false } = {}) {
+    this.#fallback.clear();
+    if (onlyInMemory) return;
+    try {
+      const keys = Object.keys(window[this.#area]).filter((key) => key.startsWith(this.#prefix));
+      for (const key of keys) window[this.#area].removeItem(key);
+    } catch {
+      // A blocked storage holds nothing.
+    }
+  }
+
   /** Call `listener` when another tab changes the value. */
   watch(name, listener) {
     addEventListener("storage", ({ key }) => {

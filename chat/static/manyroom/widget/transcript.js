@@ -4,7 +4,9 @@ import { AutoScroll } from "../lib/chat-ui.js";
 import { element, setChildren } from "../lib/dom.js";
 import { MarkdownRenderer } from "../lib/markdown.js";
 import { describeProblem } from "./errors.js";
-import { icon, textButton } from "./icons.js";
+import { fileButton } from "./files.js";
+import { textButton } from "./icons.js";
+import { choice, Rating, ReplyButtons } from "./reply-controls.js";
 import { t } from "./texts.js";
 
 const markdown = new MarkdownRenderer({
@@ -21,7 +23,11 @@ export class Transcript {
   #onEdit;
   #releaseFocus;
   #greeting;
+  #suggestions;
+  #hasRatings;
   #rows = new Map();
+  /** The buttons and the rating of each row, which change while the row stays. */
+  #controls = new WeakMap();
   #draft = element("div", { className: "bubble markdown" });
   #dots = element("div", { className: "bubble dots", role: "img", ariaLabel: t("Writing a reply") });
   #reply = element("div", { className: "row assistant" });
@@ -32,14 +38,20 @@ export class Transcript {
    * `onError` shows an error. `onEdit` moves outbox entries to the message box. `releaseFocus` is
    * called before a focused row is removed.
    */
-  constructor(conversation, greeting, { onError, onEdit, releaseFocus }) {
+  constructor(conversation, config, { onError, onEdit, releaseFocus }) {
+    const { greeting, suggested_questions: questions = [] } = config;
+    this.#hasRatings = config.ratings;
     this.#conversation = conversation;
     this.#onError = onError;
     this.#onEdit = onEdit;
     this.#releaseFocus = releaseFocus;
     this.#greeting = greeting && this.#message({ role: "assistant", text: greeting, files: [] });
+    const ask = (question) => choice(question, () => (releaseFocus(), conversation.send(question)));
+    const group = { className: "choices", role: "group", ariaLabel: t("Suggested questions") };
+    this.#suggestions = questions.length && element("div", group, ...questions.map(ask));
     this.#dots.append(element("i"), element("i"), element("i"));
     this.node.ariaLabel = t("Messages");
+    this.node.addEventListener("preview", () => this.#autoScroll.enabled && this.scrollToEnd());
   }
 
   scrollToEnd() {
@@ -58,7 +70,8 @@ export class Transcript {
     this.#rows = rows;
     if (draft !== this.#draftText) markdown.render(this.#draft, (this.#draftText = draft));
     setChildren(this.#reply, [draft.trim() ? this.#draft : this.#dots]);
-    setChildren(this.node, [this.#greeting, ...rows.values()]);
+    setChildren(this.node, [this.#greeting, !rows.size && this.#suggestions, ...rows.values()]);
+    for (const row of rows.values()) this.#controls.get(row)?.forEach((each) => each.render());
     if (this.#autoScroll.enabled) this.scrollToEnd();
   }
 
@@ -67,7 +80,8 @@ export class Transcript {
     return this.#rows.get(message.id)?.innerText ?? "";
   }
 
-  #message({ role, name, text, partial, files, created_at: sentAt }) {
+  #message(message) {
+    const { id, role, name, text, partial, files, buttons, created_at: sentAt } = message;
     const bubble = element("div", { className: "bubble", dir: "auto" });
     if (sentAt) bubble.title = new Date(sentAt).toLocaleString();
     // A reply with a name was typed by a person, so it is not Markdown.
@@ -77,21 +91,31 @@ export class Transcript {
     } else bubble.append(text);
     const speakers = { user: t("You"), assistant: t("Assistant"), notice: t("Notice") };
     const speaker = name || speakers[role];
-    return element(
+    const isReply = id && role === "assistant";
+    const controls = [
+      buttons?.length && new ReplyButtons(this.#conversation, message, this.#releaseFocus),
+      isReply && this.#hasRatings && new Rating(this.#conversation, id),
+    ].filter(Boolean);
+    const row = element(
       "div",
       { className: `row ${role}` },
-      element("div", { className: name ? "caption" : "visually-hidden" }, speaker),
+      element("div", { className: name ? "caption" : "visually-hidden", dir: "auto" }, speaker),
       text.trim() && bubble,
-      ...files.map((file) => this.#file(file)),
+      ...files.map((file) => fileButton(this.#conversation.api, file, this.#onError)),
       partial && element("div", { className: "caption" }, t("This reply is incomplete.")),
+      ...controls.map(({ node }) => node),
     );
+    this.#controls.set(row, controls);
+    return row;
   }
 
   #unsent(entry) {
-    const row = this.#message({ role: "user", text: entry.text, files: [] });
+    const row = this.#message({ role: "user", text: entry.text, files: entry.files ?? [] });
     row.classList.add("unsent");
     const problem = describeProblem(entry, this.#conversation.isAnonymous);
     if (!problem) return row;
+    // An edited message gets a new id, so one that may be stored could arrive twice.
+    const isEditable = entry.error && !entry.mayBeStored && !entry.buttonToken;
     const action = (label, act) => textButton(label, () => (this.#releaseFocus(), act()));
     row.append(
       element("div", { className: "caption", role: "alert" }, problem),
@@ -99,26 +123,10 @@ export class Transcript {
         "div",
         {},
         entry.error && action(t("Try again"), () => this.#conversation.outbox.send(entry)),
-        // An edited message gets a new id, so one that may be stored could arrive twice.
-        entry.error && !entry.mayBeStored && action(t("Edit"), () => this.#onEdit([entry])),
+        isEditable && action(t("Edit"), () => this.#onEdit([entry])),
         action(t("Discard"), () => this.#conversation.discard(entry)),
       ),
     );
     return row;
-  }
-
-  #file({ id, name }) {
-    const download = async () => {
-      try {
-        const href = URL.createObjectURL(await this.#conversation.api.file(id));
-        element("a", { href, download: name }).click();
-        setTimeout(() => URL.revokeObjectURL(href), 60_000);
-      } catch {
-        this.#onError(t("{name} could not be downloaded.", { name }));
-      }
-    };
-    const ariaLabel = t("Download {name}", { name });
-    const properties = { className: "file", ariaLabel, onclick: download };
-    return element("button", properties, icon("file"), element("span", {}, name || t("File")));
   }
 }

@@ -1,6 +1,9 @@
 // The site's logged-in user. The token is kept only in memory, so it never outlives the page.
 
-/** Fires `change` when the user changes, and `renew` when the same user gets a new token. */
+/**
+ * Fires `change` when the user changes, and `renew` when the same user gets a new token. `reset`
+ * comes before the `change` of a reset, and its `detail` says whether another tab began that.
+ */
 export class User extends EventTarget {
   token = null;
   /** The token's `sub`, which only the server verifies. It is null for an anonymous visitor. */
@@ -13,7 +16,10 @@ export class User extends EventTarget {
     super();
     this.#bot = bot;
     this.#logouts = new BroadcastChannel(`manyroom:${bot}:logouts`);
-    this.#logouts.onmessage = ({ data }) => data === this.id && this.#set(null);
+    this.#logouts.onmessage = ({ data }) => {
+      if (data.reset) this.#reset({ isFromOtherTab: true });
+      else if (data === this.id) this.#set(null);
+    };
   }
 
   /** Set the token, or null after a logout. The previous user is logged out in other tabs too. */
@@ -22,6 +28,18 @@ export class User extends EventTarget {
     const previous = this.id;
     this.#set(token || null);
     if (previous !== null && previous !== this.id) this.#logouts.postMessage(previous);
+  }
+
+  /** Forget whoever has used this browser, in all of its tabs. */
+  reset() {
+    this.#reset({ isFromOtherTab: false });
+    this.#logouts.postMessage({ reset: true });
+  }
+
+  #reset(detail) {
+    Object.assign(this, { token: null, id: null });
+    this.dispatchEvent(new CustomEvent("reset", { detail }));
+    this.dispatchEvent(new Event("change"));
   }
 
   /** Tell the page, once for each token, that the server refused it. */
