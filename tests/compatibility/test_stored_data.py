@@ -37,7 +37,12 @@ class Release:
 
     @cached_property
     def rows(self):
-        return json.loads(gzip.decompress((self.folder / "rows.json.gz").read_bytes()))
+        """The released rows. An upgrade queues each document to be read again, and no more."""
+        rows = json.loads(gzip.decompress((self.folder / "rows.json.gz").read_bytes()))
+        rows["research_document"] = [
+            without(row, "due_at") | {"stage": "read"} for row in rows["research_document"]
+        ]
+        return rows
 
     def exported_rows(self):
         """The rows that an import should yield, less the values that an import resets."""
