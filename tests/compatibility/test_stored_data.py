@@ -149,7 +149,8 @@ def check_workspace(deployment, release, expected_rows, outside):
         assert {each["human_command"] for each in api.all("/pipelines")} == {False}
         handled = {(bool(each["taken_over_by"]), each["handling"]) for each in api.all("/sessions")}
         assert handled == {(False, "bot"), (True, "human")}
-        assert all(row["due_at"] for row in database.rows("research_document"))
+        queued = {row["id"] for row in database.rows("research_document") if row["due_at"]}
+        assert queued >= {row["id"] for row in expected_rows["research_document"]}
         assert stored_files(api) == facts["files"]
         contacts = [(c["bot"], c["external_id"], c["name"]) for c in api.all("/contacts")]
         assert contacts and sorted(contacts) == release.senders()
@@ -191,16 +192,9 @@ def differences(expected_rows, database):
             if (now := found.get(row[key])) is None:
                 yield f"{table} has lost the row {row[key]}"
                 continue
-            for column, value in as_upgraded(table, row).items():
+            for column, value in row.items():
                 if (actual := now.get(column, "no such column")) != value:
                     yield f"{table}.{column} of {row[key]} was {value!r}, and is {actual!r}"
-
-
-def as_upgraded(table, row):
-    """An upgrade queues each stored document to be read again, at a time that is not known here."""
-    if table == "research_document" and row["stage"] != "fetch":
-        return without(row, "due_at") | {"stage": "read", "tries": 0}
-    return row
 
 
 def stored_files(api):
