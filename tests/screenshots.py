@@ -281,7 +281,7 @@ def take_screenshots(browser, shop, folder, only_console):
 
     page.goto(f"/admin/console/?session={session_id}")
     expect(page.locator('#connection[data-state="live"]')).to_be_visible()
-    expect(page.locator(".reply").last).to_contain_text("ready by")
+    expect(page.locator(".reply").last).to_contain_text("will be ready")
     expect(page.locator("#session-list [aria-current]")).to_be_visible()
     page.locator(".steps").evaluate("(details) => (details.open = true)")
     save(page, folder / "console.png")

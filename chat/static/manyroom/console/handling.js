@@ -104,6 +104,9 @@ export class HandlingBar {
     const live = this.#live;
     await alertOnError("The list of colleagues could not be loaded.", async () => {
       const members = await client.all("/assignees?limit=200");
+      if (!members.length && !live.session.taken_over_by) {
+        return showAlert("This workspace has no member who may answer. Invite one first.", "");
+      }
       const option = (value, label) => element("option", { value }, label);
       byId("assignee").replaceChildren(
         ...members.map(({ id, name }) => option(id, id === setup.userId ? `${name} (you)` : name)),
