@@ -10,6 +10,7 @@ from bots.models import Connection
 from chat.attachments import downloads
 from chat.attempts import claim, finish, run
 from chat.attempts.finish import FAILURE_NOTICE
+from chat.desk import handoff
 from chat.gateway import connections
 from chat.inbound import aggregation
 from chat.models import (
@@ -17,6 +18,7 @@ from chat.models import (
     Attempt,
     Buffer,
     Delivery,
+    Handoff,
     OutboundMessage,
     PeerSend,
     Retention,
@@ -173,6 +175,17 @@ def peer_wait(tenant, callback, breaks):
     assert audited(tenant, "peer_wait.failed") == {"session_id": source, "error": REASON}
 
 
+def handoff_timeout(tenant, callback, breaks):
+    session = tenant.say(tenant.new_bot(callback=callback), "hi", respond=False)["session_id"]
+    tenant.expect(200, "POST", f"/sessions/{session}/handoff", {})
+    breaks(handoff, "append_message")
+    with tenant.unit() as unit:
+        Handoff.objects.update(due_at=unit.now)
+    yield
+    assert audited(tenant, "handoff_timeout.failed") == {"session_id": session, "error": REASON}
+    assert tenant.get(f"/sessions/{session}")["handling"] == "waiting"
+
+
 def retention_round(tenant, callback, breaks):
     bad, _ = sorted(tenant.new_session() for _ in range(2))
     age(tenant, 10)
@@ -195,6 +208,7 @@ CASES = {
     Connection: bot_connection,
     OutboundMessage: scheduled_message,
     PeerSend: peer_wait,
+    Handoff: handoff_timeout,
     Retention: retention_round,
 }
 
