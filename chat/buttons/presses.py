@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import timedelta
 from uuid import UUID
 
-from bots.buttons import buttons_of, is_shown_natively
+from bots.adapters.buttons import buttons_of, is_shown_natively
 from bots.messages import ChatType, Inbound
 from chat.models import Message, Receipt, Session
 from chat.sessions.notices import notice_text

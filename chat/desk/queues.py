@@ -65,9 +65,10 @@ def assignee_name() -> Subquery:
 def with_desk_state(sessions: QuerySet[Session], user_id: int | None) -> QuerySet[Any]:
     """Annotate each session with `assignee_name`, `awaits_approval` and `unread_position`."""
     approvals = pending_approvals().filter(attempt__session_id=OuterRef("id"))
-    return _with_unread(sessions, user_id).annotate(
+    annotated: QuerySet[Any] = _with_unread(sessions, user_id).annotate(
         assignee_name=assignee_name(), awaits_approval=Exists(approvals)
     )
+    return annotated
 
 
 def summarize(user_id: int | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from uuid import UUID
 
-from bots.buttons import buttons_of, with_numbered_list
+from bots.adapters.buttons import buttons_of, with_numbered_list
 from bots.messages import Inbound, Segment
 from chat.attempts.finish import FAILURE_NOTICE
 from chat.inbound.accept import Accepted, AcceptOptions, accept

@@ -11,8 +11,8 @@ from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 
 from bots.actions import record_connection_error
+from bots.adapters.buttons import present_buttons
 from bots.adapters.protocol import Adapter, SendFailed
-from bots.buttons import present_buttons
 from bots.messages import Chat, Outbound, OutboundFile, Progress
 from chat.models import Delivery, Message, Session, WebhookEvent
 from chat.models.messages import attachment_path

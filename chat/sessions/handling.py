@@ -87,9 +87,9 @@ def erase_reasons(session: Session, handoffs: QuerySet[Handoff]) -> None:
 
 def pipeline_of(session: Session) -> Pipeline | None:
     """Return the pipeline whose handoff settings apply: the one that would answer the session."""
-    if session.bot and not (session.bot.has_rules and session.pipeline_id):
-        return session.bot.pipeline
-    return session.pipeline
+    is_routed = session.bot and session.bot.has_rules and session.pipeline_id
+    pipeline: Pipeline | None = (session if is_routed else session.bot or session).pipeline
+    return pipeline
 
 
 def timeout_of(session: Session, pipeline: Pipeline) -> timedelta | None:

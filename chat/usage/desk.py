@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from django.db import connection
 
@@ -88,7 +89,11 @@ class DeskFigures:
 
 
 def read_desk_figures(since: datetime) -> DeskFigures:
-    parameters = {"workspace": current_workspace_id(), "since": since, "rows": MAX_ROWS}
+    parameters: dict[str, Any] = {
+        "workspace": current_workspace_id(),
+        "since": since,
+        "rows": MAX_ROWS,
+    }
     with connection.cursor() as cursor:
         cursor.execute(_START, parameters)
         (start,) = cursor.fetchone()

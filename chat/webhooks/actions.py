@@ -6,6 +6,7 @@ The lock order is webhook, session, delivery. So nothing that waits for a webhoo
 from datetime import timedelta
 from itertools import count
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
@@ -34,7 +35,7 @@ class WebhookDisabled(Refusal):
         super().__init__("This webhook is disabled. Enable it first.")
 
 
-def lock_webhook(webhook_id: object) -> Webhook | None:
+def lock_webhook(webhook_id: UUID) -> Webhook | None:
     """Lock and return a webhook. Events can still be queued for it."""
     return Webhook.objects.select_for_update(no_key=True).filter(pk=webhook_id).first()
 

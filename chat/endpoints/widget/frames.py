@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bots.buttons import buttons_of
+from bots.adapters.buttons import buttons_of
 from chat.buttons.presses import BUTTON_LIFETIME, TEMPORARY_STOPS
 from chat.models import Feedback, Message, Session
 from chat.realtime.feed import Frame

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from bots.adapters.buttons import with_numbered_list
 from bots.adapters.pacing import Pace, PacedRequest
 from bots.adapters.protocol import Adapter, SendFailed
 from bots.adapters.routes import Route
-from bots.buttons import with_numbered_list
 from bots.markup import Dialect, Part, split
 from bots.messages import Button, Chat, ChatType, Inbound, Outbound, OutboundFile, Segment
 from pipelines.segments import AudioSegment, FileSegment, ImageSegment, MentionSegment

@@ -10,9 +10,9 @@ from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
+from bots.adapters.buttons import present_buttons, with_numbered_list
 from bots.adapters.http import HttpAdapter
 from bots.adapters.matrix.dialect import MATRIX
-from bots.buttons import present_buttons, with_numbered_list
 from bots.markup import split
 from bots.markup.blocks import text_of
 from bots.markup.parsing import parse

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from bots.adapters import ADAPTERS, network
+from bots.adapters.buttons import present_buttons
 from bots.adapters.network import SendOptions, commit_and_acknowledge
 from bots.adapters.protocol import SendFailed
 from bots.adapters.slack.buttons import read_press
-from bots.buttons import present_buttons
 from bots.markup import Part
 from bots.messages import Button, Chat, Outbound, OutboundFile, Progress
 from bots.models import validate_config
