@@ -36,7 +36,7 @@ from chat.sessions.actions import (
     set_title,
 )
 from chat.sessions.events import append_message, next_seq
-from chat.sessions.handling import set_handling
+from chat.sessions.handling import pipeline_of, set_handling
 from chat.sessions.locking import lock_session, lock_session_row, saving_changes
 from chat.sessions.notices import notice_text
 from chat.usage import quotas
@@ -233,8 +233,7 @@ def accept_from_peer(session: Session, fields: dict[str, Any], within_quotas: bo
     require_answerable(session)
     require_enabled(session.bot)
     # A bot with rules keeps the last message's pipeline, which may be waiting for this reply.
-    is_routed = session.bot and session.bot.has_rules and session.pipeline_id
-    pipeline: Any = (session if is_routed else session.bot or session).pipeline
+    pipeline: Any = pipeline_of(session)
     if within_quotas:
         with counting_refusal(session.bot_id):
             quotas.admit_message(session, len(fields["text"].encode()), answers=1)

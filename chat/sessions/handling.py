@@ -86,7 +86,7 @@ def erase_reasons(session: Session, handoffs: QuerySet[Handoff]) -> None:
 
 
 def pipeline_of(session: Session) -> Pipeline | None:
-    """Return the pipeline whose handoff settings apply: the one that would answer the session."""
+    """Return the pipeline that would answer the session without a new message to route."""
     is_routed = session.bot and session.bot.has_rules and session.pipeline_id
     pipeline: Pipeline | None = (session if is_routed else session.bot or session).pipeline
     return pipeline

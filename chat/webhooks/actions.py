@@ -40,7 +40,7 @@ def lock_webhook(webhook_id: UUID) -> Webhook | None:
     return Webhook.objects.select_for_update(no_key=True).filter(pk=webhook_id).first()
 
 
-def lock_enabled_webhook(webhook_id: object) -> Webhook:
+def lock_enabled_webhook(webhook_id: UUID) -> Webhook:
     if (webhook := lock_webhook(webhook_id)) is None:
         raise NotFound("This webhook was deleted.")
     if not webhook.enabled:
