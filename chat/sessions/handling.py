@@ -86,10 +86,10 @@ def erase_reasons(session: Session, handoffs: QuerySet[Handoff]) -> None:
 
 
 def pipeline_of(session: Session) -> Pipeline | None:
-    """Return the pipeline whose handoff settings apply: the one that would answer the session."""
-    if session.bot and not (session.bot.has_rules and session.pipeline_id):
-        return session.bot.pipeline
-    return session.pipeline
+    """Return the pipeline that would answer the session without a new message to route."""
+    is_routed = session.bot and session.bot.has_rules and session.pipeline_id
+    pipeline: Pipeline | None = (session if is_routed else session.bot or session).pipeline
+    return pipeline
 
 
 def timeout_of(session: Session, pipeline: Pipeline) -> timedelta | None:

@@ -37,7 +37,12 @@ class Release:
 
     @cached_property
     def rows(self):
-        return json.loads(gzip.decompress((self.folder / "rows.json.gz").read_bytes()))
+        """The released rows. An upgrade queues each document to be read again, and no more."""
+        rows = json.loads(gzip.decompress((self.folder / "rows.json.gz").read_bytes()))
+        rows["research_document"] = [
+            without(row, "due_at") | {"stage": "read"} for row in rows["research_document"]
+        ]
+        return rows
 
     def exported_rows(self):
         """The rows that an import should yield, less the values that an import resets."""
@@ -149,6 +154,8 @@ def check_workspace(deployment, release, expected_rows, outside):
             assert first["settings"]["fallbacks"] == pipeline["fallbacks"]
         handled = {(bool(each["taken_over_by"]), each["handling"]) for each in api.all("/sessions")}
         assert handled == {(False, "bot"), (True, "human")}
+        queued = {row["id"] for row in database.rows("research_document") if row["due_at"]}
+        assert queued >= {row["id"] for row in expected_rows["research_document"]}
         assert stored_files(api) == facts["files"]
         contacts = [(c["bot"], c["external_id"], c["name"]) for c in api.all("/contacts")]
         assert contacts and sorted(contacts) == release.senders()

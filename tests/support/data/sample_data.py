@@ -7,7 +7,7 @@ from uuid import uuid4
 from django.apps import apps
 
 from bots.models import Connection
-from chat.models import QuotaWarning, Webhook, WebhookDelivery
+from chat.models import QuotaWarning, ReadMark, Webhook, WebhookDelivery
 from chat.privacy.retention import start_new_retentions
 from chat.usage.costs import record_charges
 from providers.costs.charges import Charge
@@ -84,6 +84,7 @@ def populate_workspace(tenant, model, callback, text="hello"):
             [Charge("embedding", text[:200], text[:200], cost=Decimal("1234.000000000001"))]
         )
         QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
+        ReadMark.objects.create(session_id=own, user_id=1, position=1)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)
