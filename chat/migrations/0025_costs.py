@@ -12,7 +12,7 @@ import tenants.unit_of_work
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0023_revisions"),
+        ("chat", "0024_revisions"),
         ("tenants", "0018_monthly_cost"),
     ]
 

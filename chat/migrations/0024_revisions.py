@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0022_webhooks"),
+        ("chat", "0023_read_marks"),
     ]
 
     operations = [
