@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 from cryptography.fernet import Fernet
 
+from config.account_settings import *  # noqa: F403
+from config.account_settings import ALLAUTH_APPS, ALLAUTH_MIDDLEWARE, OIDC_ISSUER
 from config.admin_theme import FORMAT_MODULE_PATH, UNFOLD  # noqa: F401
 from config.environment import env_list, env_value, positive_int
 from config.observability.logging import (
@@ -144,6 +146,9 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
+if OIDC_ISSUER:
+    INSTALLED_APPS[:0] = ALLAUTH_APPS  # They go first, so that `tenants` can remove their pages.
+    MIDDLEWARE.append(ALLAUTH_MIDDLEWARE)
 
 TEMPLATES = [
     {

@@ -21,6 +21,7 @@ from research.api.knowledge_bases import KnowledgeBaseViewSet
 from research.api.reports import ReportViewSet
 from research.api.search_engines import SearchEngineViewSet
 from research.api.sources import SiteSourceViewSet
+from tenants.admin import account, openid
 from tenants.admin.cells import cells_page, drain_page
 from tenants.admin.invitation import invitation_page
 from tenants.admin.preferences import time_zone_page
@@ -61,6 +62,15 @@ urlpatterns = [
     path("api/v1/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("invitations/<token>", invitation_page, name="invitation"),
+    path("accounts/email/", account.email_page, name="email"),
+    path("accounts/email/<token>/", account.confirm_email_page, name="confirm-email"),
+    path("accounts/reset/", account.forgotten_password_page, name="admin_password_reset"),
+    path(
+        "accounts/reset/<uidb64>/<token>/", account.NewPasswordView.as_view(), name="new-password"
+    ),
+    path("accounts/openid/", openid.single_sign_on_page, name="single-sign-on"),
+    path("accounts/openid/login/", openid.start_sign_in, name="openid-login"),
+    path("accounts/openid/callback/", openid.finish_sign_in, name="openid-callback"),
     path("readyz", health.ready),
     path("metrics", metrics),
     path("favicon.ico", RedirectView.as_view(url="/static/manyroom/icon.svg")),

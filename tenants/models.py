@@ -219,6 +219,40 @@ class Preferences(models.Model):
         return f"The preferences of {self.user}"
 
 
+class VerifiedEmail(models.Model):
+    """An address whose mail the user has proved to read. It counts while it is `User.email`."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    address = models.EmailField()
+
+    def __str__(self) -> str:
+        return self.address
+
+
+class Identity(models.Model):
+    """A person at an OpenID provider, who may sign in as `user`."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    issuer = models.TextField()
+    subject = models.CharField(max_length=255)
+    created_at = models.DateTimeField(db_default=Now(), editable=False)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_per_identity"),
+            models.UniqueConstraint(fields=["issuer", "user"], name="one_identity_per_user"),
+        ]
+
+
+class MailCounter(models.Model):
+    """How many mails one rate limit has allowed in the hour since `created_at`."""
+
+    key = models.CharField(primary_key=True, max_length=64)
+    count = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(db_default=Now(), db_index=True)
+
+
 class EndedMembership(models.Model):
     """A membership whose end its user has not been told of yet. It outlives the workspace."""
 
@@ -240,6 +274,9 @@ class Invitation(TenantModel):
 
     role = models.CharField(max_length=20, choices=Role)
     note = models.CharField(max_length=200, blank=True, help_text="Who the invitation is for.")
+    email = models.EmailField(
+        "email address", blank=True, db_default="", default="", help_text="The link is mailed here."
+    )
     digest = models.CharField(max_length=64, editable=False)
     expires_at = models.DateTimeField("expires", editable=False)
     made_by = models.CharField(max_length=60, blank=True, editable=False)

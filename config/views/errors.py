@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 from tenants.errors import Refusal
 from tenants.lib.asgi import error_headers, error_response
 
-_PAGE_PATHS = ("/admin/", "/invitations/")
+_PAGE_PATHS = ("/admin/", "/invitations/", "/accounts/")
 _REFUSAL_PAGES = {
     408: ("The form did not arrive in time", "Check your connection, go back, and send it again."),
     413: ("The form is too large", "Go back, and send less at once."),

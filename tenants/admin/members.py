@@ -1,7 +1,7 @@
 """The admin pages for users, members and invitations."""
 
 from collections.abc import Sequence, Set
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 from uuid import UUID
 
@@ -11,19 +11,21 @@ from django.contrib.auth import admin as auth_admin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
+from django.urls import URLPattern, reverse
 from django.utils.html import escape
 from unfold import forms as unfold_forms
 from unfold.admin import ModelAdmin
 from unfold.widgets import UnfoldAdminCheckboxSelectMultipleWidget, UnfoldBooleanSwitchWidget
 
 from tenants.admin_base.changelist import Button, RowButtonsMixin
-from tenants.admin_base.current_workspace import admin_url, request_scopes
+from tenants.admin_base.current_workspace import View, admin_url, request_scopes
 from tenants.admin_base.form_page import show_form
 from tenants.admin_base.model_admin import ConfigurationAdmin, NonAtomicAdminMixin, show_secret
 from tenants.admin_base.own_scopes import WithinOwnScopesMixin
 from tenants.auth import members
+from tenants.auth.emails import mail_invitation
 from tenants.auth.keys import lock_members
+from tenants.auth.mail import can_send_mail
 from tenants.auth.members import invitation_url
 from tenants.auth.users import change_user, save_user
 from tenants.context import Actor
@@ -136,6 +138,7 @@ class UserAdmin(RowButtonsMixin, NonAtomicAdminMixin, auth_admin.UserAdmin, Mode
     def get_form(self, *args: Any, **options: Any) -> Any:
         options["labels"] = {"is_superuser": "Operator"}
         options["help_texts"] = {
+            "email": "Whoever reads this address's mail can reset this person's password.",
             "is_active": "Clear this box to stop this person from logging in.",
             "is_superuser": "An operator runs the deployment, and may enter every workspace.",
         }
@@ -253,9 +256,35 @@ class InvitationAdmin(_RoleAdmin):
     fields = ["role", "note"]
     list_display = ["__str__", "role", "expires_at"]
     delete_warning = "The invitation's link stops working."
-    empty_list_text = (
-        "An invitation is a link that lets one person join. You send it to them yourself."
-    )
+    empty_list_text = "An invitation is a link that lets one person join."
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        has_email = obj.email if obj else can_send_mail()
+        return ["role", "email", "note"] if has_email else self.fields
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = super().get_urls()
+        for url in urls:
+            if url.name == "tenants_invitation_add":
+                url.callback = self._mail_after_commit(url.callback)
+        return urls
+
+    def _mail_after_commit(self, add_view: View) -> View:
+        """Wrap the page's unit of work, so that the mail is sent outside it."""
+
+        @wraps(add_view)
+        def view(request: Any, *args: Any, **kwargs: Any) -> HttpResponse:
+            response: Any = add_view(request, *args, **kwargs)
+            invitation = getattr(response, "invitation", None)
+            if invitation and invitation.email:
+                if error := mail_invitation(invitation, request.token, request.workspace):
+                    messages.error(request, f"No mail was sent. {error} Pass the link on yourself.")
+                else:
+                    messages.success(request, f"The invitation was mailed to {invitation.email}.")
+                response.content = response.rendered_content
+            return response  # type: ignore[no-any-return]
+
+        return view
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
         return {"role": Role.VIEWER}  # Otherwise the first choice, owner, is the default.
@@ -264,11 +293,13 @@ class InvitationAdmin(_RoleAdmin):
         return False
 
     def save_model(self, request: Any, obj: Invitation, form: Any, change: bool) -> None:
-        request.new_secret = invitation_url(request, members.invite(obj, request.scopes))
+        request.token = members.invite(obj, request.scopes)
 
     def delete_model(self, request: Any, obj: Invitation) -> None:
         members.withdraw_invitation(obj, request.scopes)
 
     def response_add(self, request: Any, obj: Invitation, *args: Any) -> HttpResponse:
         title = f"This link lets one person join as {obj.role}, within 7 days"
-        return show_secret(self, request, title, request.new_secret)
+        response = show_secret(self, request, title, invitation_url(request, request.token))
+        response.invitation = obj  # type: ignore[attr-defined]
+        return response

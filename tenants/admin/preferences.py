@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin, messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
@@ -12,6 +13,7 @@ from unfold.widgets import UnfoldAdminSelectWidget
 
 from tenants.admin_base.form_page import show_form
 from tenants.admin_base.time_zones import browser_zone, chosen_zone
+from tenants.auth.mail import can_send_mail
 from tenants.lib.time_zones import time_zone_names
 from tenants.models import Preferences
 
@@ -50,4 +52,8 @@ def account_links(request: Any) -> list[dict[str, Any]]:
     pages = {f"Time zone: {timezone.get_current_timezone_name()}": "time-zone"}
     if request.user.has_usable_password():
         pages["Change password"] = "admin:password_change"
+    if can_send_mail():
+        pages["Email address"] = "email"
+    if settings.OIDC_ISSUER:
+        pages["Single sign-on"] = "single-sign-on"
     return [{"title": title, "link": reverse(name)} for title, name in pages.items()]

@@ -10,9 +10,11 @@ from rest_framework.response import Response
 
 from tenants.api.viewsets import TenantViewSet
 from tenants.auth import members
+from tenants.auth.emails import mail_invitation
 from tenants.auth.members import invitation_url
 from tenants.models import Invitation, Member
 from tenants.permissions import Scope
+from tenants.unit_of_work import unit_of_work
 
 
 class MemberSerializer(serializers.ModelSerializer):
@@ -42,14 +44,20 @@ class InvitationSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Invitation
-        fields = ["id", "role", "note", "expires_in", "expires_at", "created_at"]
+        fields = ["id", "role", "note", "email", "expires_in", "expires_at", "created_at"]
 
 
 class NewInvitationSerializer(InvitationSerializer):
     url = serializers.URLField(read_only=True, help_text="Shown only in this response.")
+    mailed = serializers.BooleanField(
+        read_only=True, help_text="Whether the mail server accepted a mail to `email`."
+    )
+    mail_error = serializers.CharField(
+        read_only=True, help_text="Why the mail was not sent, or else empty."
+    )
 
     class Meta(InvitationSerializer.Meta):
-        fields = [*InvitationSerializer.Meta.fields, "url"]
+        fields = [*InvitationSerializer.Meta.fields, "url", "mailed", "mail_error"]
 
 
 class _MembershipViewSet(
@@ -87,13 +95,19 @@ class InvitationViewSet(_MembershipViewSet):
 
     queryset = Invitation.objects.all()
     serializer_class = InvitationSerializer
+    non_atomic_actions = ["create"]
 
     @extend_schema(responses={201: NewInvitationSerializer})
     def create(self, request: Request) -> Response:
         body = InvitationSerializer().run_validation(request.data)
-        lasts, invitation = timedelta(seconds=body.pop("expires_in")), Invitation(**body)
-        url = invitation_url(request, members.invite(invitation, self.caller_scopes, lasts))
-        return Response({**InvitationSerializer(invitation).data, "url": url}, 201)
+        lasts = timedelta(seconds=body.pop("expires_in"))
+        with unit_of_work(self.access.workspace_id, actor=self.actor):
+            invitation = Invitation(**body)
+            token = members.invite(invitation, self.caller_scopes, lasts)
+            workspace, shown = invitation.workspace, InvitationSerializer(invitation).data
+        error = mail_invitation(invitation, token, workspace) if invitation.email else ""
+        mail = {"mailed": bool(invitation.email and not error), "mail_error": error}
+        return Response({**shown, "url": invitation_url(request, token), **mail}, 201)
 
     def perform_destroy(self, instance: Invitation) -> None:
         members.withdraw_invitation(instance, self.caller_scopes)

@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 from django.urls import reverse
@@ -197,4 +198,4 @@ def _active_owners() -> list[int]:
 
 def invitation_url(request: HttpRequest, token: str) -> str:
     """Return the absolute URL of the invitation that has this token."""
-    return request.build_absolute_uri(reverse("invitation", args=[token]))
+    return request.build_absolute_uri(settings.PUBLIC_URL + reverse("invitation", args=[token]))

@@ -210,6 +210,16 @@ def test_routes_outside_the_schema_are_the_known_public_ones():
     documented = {re.sub("{.*?}", "*", path) for path in schema()["paths"]}
     others = {re.sub("<.*?>", "*", route) for route in all_routes() if "/admin/" not in route}
     public = {"/", "/admin", "/favicon.ico", "/readyz", "/invitations/*"}
+    accounts = (
+        "email",
+        "email/*",
+        "reset",
+        "reset/*/*",
+        "openid",
+        "openid/login",
+        "openid/callback",
+    )
+    public |= {f"/accounts/{page}/" for page in accounts}
     assert others - documented == {*public, "/api/v1/schema", "/api/v1/docs", "/metrics"}
 
 

@@ -14,6 +14,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 FOLDER = CHECKOUT / ".peers"
 LLAMA_CPP = "llama.cpp * cpu*"
 NANOBOT = "nanobot-ai[api]==0.3.5"
+OIDC_PROVIDER = "oidc-provider@9.16.1"
 WHISPER_PACKAGES = ["torch==2.13.0", "transformers", "av"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
@@ -39,6 +40,10 @@ def ocr_python():
     if find_spec("rapidocr"):
         return sys.executable
     return _made_once("ocr", _install_ocr) / "bin" / "python"
+
+
+def oidc_provider_folder():
+    return _made_once("oidc-provider", _install_oidc_provider)
 
 
 def server_programs():
@@ -105,6 +110,12 @@ def _install_ocr(folder):
 
 def _install_llama_cpp(folder):
     _run(sys.executable, "-m", __name__, folder, LLAMA_CPP)
+
+
+def _install_oidc_provider(folder):
+    _run(sys.executable, "-m", __name__, folder, "nodejs 22.*")
+    npm = [folder / "bin" / "node", folder / "bin" / "npm"]
+    _run(*npm, "install", "--prefix", folder, "--no-audit", "--no-fund", OIDC_PROVIDER)
 
 
 def _install_servers(folder):

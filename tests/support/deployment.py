@@ -23,7 +23,9 @@ from tests.support.database_template import copy_migrated_database
 from tests.support.waiting import eventually
 
 # These variables from a developer's shell must not affect a test.
-IGNORED_ENVIRONMENT = re.compile(r"MANYROOM_(?!CACHE_DIR)|DATABASE_URL|REDIS_URL|OPENAI_API_KEY")
+IGNORED_ENVIRONMENT = re.compile(
+    r"MANYROOM_(?!CACHE_DIR)|DATABASE_URL|REDIS_URL|OPENAI_API_KEY|EMAIL_|DEFAULT_FROM_EMAIL"
+)
 
 
 def new_folder():

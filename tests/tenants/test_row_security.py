@@ -15,6 +15,9 @@ SHARED_TABLES = {
         "total",
         "formsubmission",
         "endedmembership",
+        "identity",
+        "mailcounter",
+        "verifiedemail",
         "preferences",
     )
 } | {"providers_sharedprovider"}

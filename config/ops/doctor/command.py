@@ -53,11 +53,13 @@ def _run_checks(findings: Report, data_dir: DataDir, stack: ExitStack) -> None:
 
     # Django starts only now, because the settings contain the private server's socket path.
     django.setup()
-    from config.ops.doctor import services
+    from config.ops.doctor import accounts, services
 
     findings.check("keys", services.check_keys)
     findings.check("storage", services.check_storage)
     findings.check("https", services.check_https)
+    findings.check("mail", accounts.check_mail)
+    findings.check("openid", accounts.check_openid)
     if is_stopped and not os.environ.get("REDIS_URL"):
         findings.skip("broker", why="`serve` starts a private one. Other roles need REDIS_URL.")
     else:

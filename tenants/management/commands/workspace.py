@@ -10,6 +10,8 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.urls import reverse
 
+from tenants.auth.emails import mail_invitation
+from tenants.auth.mail import MailNotSent
 from tenants.auth.members import invite
 from tenants.context import COMMAND_LINE
 from tenants.jobs.heartbeats import live_cells
@@ -52,6 +54,7 @@ class Command(BaseCommand):
         inviting.add_argument("--role", choices=Role.values, default=Role.OWNER.value)
         site = settings.PUBLIC_URL or "http://127.0.0.1:8000"
         inviting.add_argument("--address", default=site, help=f"default: {site}")
+        inviting.add_argument("--email", default="", help="also mail the link to this address")
         quotas = action("quotas", "Show or set a workspace's limits. `none` removes a limit.")
         for name in Quotas._fields:
             kind = dollars if name == "monthly_cost" else limit
@@ -83,10 +86,14 @@ class Command(BaseCommand):
                 for workspace in Workspace.objects.all():
                     self.show(workspace)
             case "invite":
-                with unit_of_work(get_workspace_by_slug(slug).id):
-                    token = invite(Invitation(role=options["role"]), ALL_SCOPES)
+                workspace = get_workspace_by_slug(slug)
+                with unit_of_work(workspace.id):
+                    invitation = Invitation(role=options["role"], email=options["email"])
+                    token = invite(invitation, ALL_SCOPES)
                 url = options["address"].rstrip("/") + reverse("invitation", args=[token])
                 self.report({"url": url}, url)
+                if invitation.email and (error := mail_invitation(invitation, token, workspace)):
+                    raise MailNotSent(f"The link works, but no mail was sent. {error}")
             case "quotas":
                 changes = {name: options[name] for name in Quotas._fields if name in options}
                 workspace = change_workspace(
