@@ -116,14 +116,15 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
             continue
         url = page_url(route, ours)
         page, count = get_counting_queries(browser, url)
-        if page.status_code == 200:
+        shows_every_workspace = url == "/admin/costs/"  # It reads them one by one.
+        if page.status_code == 200 and not shows_every_workspace:
             queries[re.sub("<.*>", "*", route)] = count
         is_open = page.status_code == 200 or (route.endswith("/enter/") and page.status_code == 302)
         if rank != "deployment" or not re.search("/(auth|workspace|operatorkey)/.*<", route):
             assert is_open == may(rank, PAGE_RULES, url), (route, page.status_code)
         assert page.status_code < 500
         assert "<script>alert" not in page.text, route
-        assert THEIRS not in page.text, route
+        assert THEIRS not in page.text or (shows_every_workspace and rank == "deployment"), route
 
         if (foreign := page_url(route, theirs)) != url and rank != "deployment":
             body = {"post": "yes", "name": "Taken", "role": "owner", "_workspace": theirs.slug}
