@@ -27,6 +27,7 @@ usage: manyroom COMMAND [--help]
   doctor           check this set-up and report any problems
   backup, restore  write the whole deployment to one file, or restore it
   workspace        create, manage, export, import and delete workspaces
+  config           dump a workspace's configuration as YAML, or apply such a file
   knowledge        fill a knowledge base from a folder
   cell             list the cells, or drain one
   provider         define a model provider once, and grant it to workspaces
@@ -48,6 +49,7 @@ _ONE_OFF_COMMANDS = {
     "backup",
     "cell",
     "changepassword",
+    "config",
     "createsuperuser",
     "dbshell",
     "flush",

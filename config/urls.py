@@ -7,6 +7,8 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 from rest_framework.routers import SimpleRouter
 
 from bots.api import BotViewSet
+from config.declarative.admin import configuration_page, starter_page
+from config.declarative.api import ConfigurationFileViewSet
 from config.observability import health
 from config.observability.metrics import metrics
 from config.views.errors import disabled_view
@@ -59,6 +61,8 @@ urlpatterns = [
     path("", include("chat.urls")),
     path("api/v1/", include(api.urls)),
     path("api/v1/workspace", own_workspace),
+    path("api/v1/configuration", ConfigurationFileViewSet.as_view({"get": "retrieve"})),
+    path("api/v1/configuration/apply", ConfigurationFileViewSet.as_view({"post": "apply"})),
     path("api/v1/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/v1/docs", SpectacularSwaggerView.as_view(), name="docs"),
     path("invitations/<token>", invitation_page, name="invitation"),
@@ -78,6 +82,8 @@ urlpatterns = [
     path("admin/search/", search_pages),
     path("admin/cells/", cells_page, name="cells"),
     path("admin/cells/<name>/drain/", drain_page, name="drain"),
+    path("admin/configuration/", configuration_page, name="configuration"),
+    path("admin/configuration/templates/<slug:starter>/", starter_page, name="starter"),
     path("admin/settings/", settings_page, name="settings"),
     path("admin/time-zone/", time_zone_page, name="time-zone"),
     # These admin views are disabled, because they would query outside a unit of work.

@@ -123,6 +123,7 @@ def unit_of_work(
     even_if_suspended: bool = False,
     even_if_unfinished: bool = False,
     actor: Actor | None = None,
+    first: Callable[[], object] | None = None,
 ) -> Iterator[UnitOfWork]:
     """Open a transaction that sees one workspace, whose placement cannot change until it ends.
 
@@ -132,6 +133,8 @@ def unit_of_work(
 
     A workspace that is being imported or deleted counts as suspended. It also rejects exclusive
     units of work, so that it cannot be resumed.
+
+    `first` runs in the transaction before it enters the workspace, so it can insert the workspace.
     """
     workspace_id = scope if isinstance(scope, UUID) else scope.workspace_id
     outer = _this_thread.unit
@@ -139,7 +142,9 @@ def unit_of_work(
         raise WrongWorkspace("A unit of work cannot be nested in another workspace's.")
 
     with borrowed_connection(), transaction.atomic(durable=outer is None):
-        unit = _enter(workspace_id, exclusive, begins=outer is None)
+        if first:
+            first()
+        unit = _enter(workspace_id, exclusive, begins=outer is None and not first)
         if isinstance(scope, ExecutionContext):
             if (scope.cell, scope.generation) != (unit.context.cell, unit.context.generation):
                 raise StalePlacement("The workspace has moved since this work began.")

@@ -19,6 +19,7 @@ from chat.models import Delivery
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
 from chat.usage.desk import DeskFigures, read_desk_figures
 from chat.webhooks.actions import failing_webhooks
+from config.declarative.admin import STARTERS
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace
@@ -66,6 +67,7 @@ def _dashboard(request: Any) -> HttpResponse:
         **admin.site.each_context(request),
         "title": "Home",
         "steps": [] if all(step.is_done for step in steps) else steps,
+        "starters": [] if bots else STARTERS,
         "has_failed_attempts": bool(total.failed_attempts),
         "may_configure": Scope.CONFIG_WRITE in request.scopes,
         "has_activity": bool(bots or total.messages or total.refused_messages),

@@ -67,6 +67,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
             "Links": "chat.link",
             "Audit log": "tenants.auditentry",
             "Erase a person": ("erase", Scope.DATA_ERASE),
+            "Configuration": ("configuration", Scope.CONFIG_READ),
             "Settings": ("settings", Scope.WORKSPACE_MANAGE),
             "API docs": ("docs", Scope.CONFIG_READ),
         },

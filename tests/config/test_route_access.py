@@ -30,6 +30,8 @@ from tests.config.access_helpers import (
 API_RULES = [
     (r"\w+ /operator/.*", "deployment"),
     (r"PATCH /workspace", "owner"),
+    (r"GET /configuration", "viewer"),
+    (r"POST /configuration/apply", "admin"),
     (r"GET /assignees", "operator"),
     (r"GET /contacts\b.*", "viewer"),
     (r"(POST|PATCH) /contacts\b.*", "operator"),

@@ -41,6 +41,8 @@ PAGE_RULES = [
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/research/knowledgegap/.*(add|delete)/", None),
     (r"/admin/research/knowledgegap/.*/answer/", "admin"),
+    (r"/admin/configuration/", "viewer"),
+    (r"/admin/configuration/templates/.*", "admin"),
     (r"/admin/settings/", "owner"),
     (
         r"/admin/(tenants|erase)/.*"
@@ -76,7 +78,7 @@ def page_url(route, tenant):
     owners = {"<uuid:message_id>": Message, "<uuid:bot_id>": Bot}
     for placeholder, kind in owners.items():
         route = route.replace(placeholder, str(tenant.first[kind].id))
-    return route.replace("<name>", "default")
+    return route.replace("<name>", "default").replace("<slug:starter>", "support")
 
 
 def pinned_queries(rank):
