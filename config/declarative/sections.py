@@ -15,7 +15,7 @@ from config.declarative.errors import invalid, suggest
 from config.declarative.settings import SIGNING_SECRET, Setting, Type, settings_of
 from pipelines.api import PipelineViewSet
 from providers.api import ProviderViewSet
-from providers.profiles import PROFILES
+from providers.profiles import with_preset
 from research.api.knowledge_bases import KnowledgeBaseViewSet
 from research.api.search_engines import SearchEngineViewSet
 from research.api.sources import SiteSourceViewSet
@@ -85,8 +85,8 @@ def is_shared(row: Any) -> bool:
 
 
 def _provider_presets(values: Mapping[str, Any]) -> dict[str, Any]:
-    preset = PROFILES.get(values.get("profile", ""))
-    return {"base_url": preset.base_url, "kind": str(preset.kind)} if preset else {}
+    preset = with_preset({"profile": values.get("profile", "")})
+    return {name: str(value) for name, value in preset.items() if name != "profile"}
 
 
 _SOURCES = Section("sources", SiteSourceViewSet, "url", url_key, is_pruned_first=True)

@@ -93,7 +93,9 @@ def is_authorized(client, method, path, ours, theirs):
     url += "?q=text+script" if path.endswith("/search") else ""
     response = ask(client, method, url)
     if is_harmless and response.status_code not in (401, 403):
-        assert response.status_code < 300 or b"no such workspace" in response.content, url
+        # The sample data has two pipelines of one name, so its configuration cannot be dumped.
+        expected = b"are named" if path == "/configuration" else b"no such workspace"
+        assert response.status_code < 300 or expected in response.content, url
         assert THEIRS.encode() not in response.getvalue()
     return (
         response.status_code not in (401, 403) and b"no such workspace" not in response.getvalue()

@@ -4,7 +4,6 @@ const form = document.getElementById("configuration");
 
 form?.addEventListener("submit", async (event) => {
   event.preventDefault();
-  event.stopPropagation();
   if (form.ariaBusy) return;
   const result = document.getElementById("result");
   const body = new FormData(form, event.submitter);

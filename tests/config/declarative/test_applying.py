@@ -22,10 +22,11 @@ from pipelines.settings_forms import SecretField, ServerField
 from pipelines.stages import STAGES
 from providers.models import Provider
 from tenants.api.ignored_fields import known_fields
+from tenants.api.keys import KeyViewSet
 from tenants.api.viewsets import ConfigurationViewSet
-from tenants.models import Workspace
+from tenants.models import ApiKey, Workspace
 from tenants.signing import new_signing_secret
-from tests.config.access_helpers import snapshot
+from tests.config import access_helpers
 from tests.support.races import run_concurrently
 from toolbox.models import HttpTool
 
@@ -47,6 +48,10 @@ def refused(tenant, text, **options):
 
 def changed(result):
     return [(each["action"], each["name"]) for each in result["changes"]]
+
+
+def snapshot(tenant):
+    return access_helpers.snapshot(tenant) | {ApiKey: None}  # A key records its last use.
 
 
 def dump(tenant):
@@ -130,7 +135,7 @@ def test_changes_keep_secrets_with_their_servers_and_are_all_or_nothing(tenant):
 def test_every_writable_field_of_the_api_is_in_the_file(tenant):
     sections = [*SECTIONS, *(each.child for each in SECTIONS if each.child)]
     viewsets = {each for _, each, _ in api.registry if issubclass(each, ConfigurationViewSet)}
-    assert viewsets - {each.viewset for each in sections} == set()
+    assert viewsets - {each.viewset for each in sections} == {KeyViewSet}
 
     def assert_covers(values, known):
         for value in values if isinstance(values, list) else [values]:
@@ -194,8 +199,9 @@ def test_a_name_that_two_rows_share_is_refused(tenant):
 
 def test_a_shared_provider_is_used_but_never_changed(tenant):
     name = f"shared-{tenant.slug}"
-    options = ["--base-url", "http://127.0.0.1:9/v1", "--model", "m", "--grant", tenant.slug]
+    options = ["--base-url", "http://127.0.0.1:9/v1", "--model", "m"]
     call_command("provider", "create", name, *options, stdout=io.StringIO())
+    call_command("provider", "grant", name, tenant.slug, stdout=io.StringIO())
     text = f"pipelines:\n  P:\n    provider: {name}\n    model: m\n"
     assert changed(apply(tenant, text, prune=True)) == [("create", "P")]
     assert dump(tenant) == text

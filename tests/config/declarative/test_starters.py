@@ -4,8 +4,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from bots.models import Bot
 from pipelines.models import Pipeline
+from research import subprocesses
+from research.sites import crawl
 from tests.support.services.search_servers import SearxngServer
-from tests.support.services.site_server import SiteServer
+from tests.support.services.site_server import SiteServer, html
 
 PAGE = "/admin/configuration/"
 
@@ -21,7 +23,13 @@ def use_starter(tenant, browser, name, **form):
     return bot
 
 
-def test_each_starter_gives_a_bot_that_answers(tenant, model):
+def test_each_starter_gives_a_bot_that_answers(tenant, model, monkeypatch):
+    async def in_this_process(work, *arguments):
+        return work(*arguments)
+
+    for pool in (subprocesses.indexing_pool, subprocesses.answering_pool):
+        monkeypatch.setattr(pool, "call", in_this_process)
+    monkeypatch.setattr(crawl, "DELAY_SECONDS", 0)
     browser = tenant.browser("admin")
     assert f"{PAGE}templates/research/" in browser.get("/admin/").text
 
@@ -30,12 +38,15 @@ def test_each_starter_gives_a_bot_that_answers(tenant, model):
         return tenant.ask(session, "When do otters sleep?")
 
     with SiteServer() as site, SearxngServer() as engine:
+        site.pages = {"/": html("Otters sleep at noon.")}
         form = {"company": "Acme", "website": "https://example.com", "help_url": site.address}
         support = use_starter(
             tenant, browser, "support", base_url=model.url, api_key=model.key, **form
         )
+        tenant.work()
         assert "When do otters sleep?" in answer(support)
-        assert "customers of Acme" in str(model.requests[-1])
+        assert "customers of Acme" in str(model.prompts[-1])
+        assert "Otters sleep at noon." in str(model.prompts[-1])
         assert "/templates/research/" not in browser.get("/admin/").text
 
         # The other two would call public services, so they are redirected before any work runs.
@@ -52,6 +63,7 @@ def test_each_starter_gives_a_bot_that_answers(tenant, model):
             "title": "Otters",
             "content": "Otters sleep afloat.",
         }
+        site.pages["/otters"] = html("Otters sleep afloat.")
         engine.results = lambda query: [found]
         assert "Otters sleep afloat." in answer(research)
 
