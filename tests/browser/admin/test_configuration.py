@@ -13,10 +13,7 @@ def test_a_preview_keeps_the_secret_for_the_apply(visit, model):
     page.fill("#id_secrets", f"KEY={model.key}")
     page.get_by_role("button", name="Preview").click()
     expect(page.get_by_text("+ api_key: (new secret)")).to_be_visible()
-    page.screenshot(path="/tmp/cfg1.png", full_page=True)  # SHOT
     page.get_by_role("button", name="Apply", exact=True).click()
     expect(page.get_by_text("1 created.")).to_be_visible()
     (provider,) = (each for each in visit.api.all("/providers") if each["name"] == "Pasted")
     assert provider["has_api_key"]
-    page.goto("/admin/configuration/templates/support/")  # SHOT
-    page.screenshot(path="/tmp/cfg2.png", full_page=True)  # SHOT
