@@ -69,6 +69,7 @@ def test_staff_sign_in_after_openid_is_switched_on_in_an_existing_database(ports
     site, issuer = (f"http://127.0.0.1:{port}" for port in ports)
     smtp, login = SmtpServer(), f"{site}/admin/login/?next=/admin/"
     deployment = Deployment(
+        MANYROOM_HEARTBEAT_SECONDS="1",
         MANYROOM_PUBLIC_URL=site,
         MANYROOM_OIDC_ISSUER=issuer,
         MANYROOM_OIDC_CLIENT_ID="manyroom",
@@ -90,7 +91,7 @@ def test_staff_sign_in_after_openid_is_switched_on_in_an_existing_database(ports
         cookie = {"Cookie": f"sessionid={browser.cookies['sessionid']}"}
         url = f"{site.replace('http', 'ws')}/ws/v1/sessions/{session['id']}"
         with connect(url, origin=site, additional_headers=cookie, proxy=None) as socket:
-            assert "snapshot" in json.loads(socket.recv(30))["type"]
+            assert json.loads(socket.recv(30))["type"] == "heartbeat"  # The login was accepted.
 
         api.create("/invitations", role="viewer", email="member@example.com")
         browser = Browser()
