@@ -155,7 +155,8 @@ def test_warnings_and_estimates_are_counted(tenant, script, operator, settings):
     accepted, attempt = answer(tenant)
 
     assert attempt["usage_estimated"] is True
-    assert "11 tokens in, 22 out (estimated)" in [e["detail"] for e in trace_of(tenant, accepted)]
+    details = [each["detail"] for each in trace_of(tenant, accepted)]
+    assert "11 tokens in, 22 out (estimated)\nCost: Unknown" in details
     total = tenant.get("/activity")["total"]
     assert (total["attempts_with_warnings"], total["estimated_attempts"]) == (1, 1)
     assert read_metrics()[series] == before + 1
