@@ -6,12 +6,25 @@ from typing import IO, Any
 from uuid import UUID
 
 from django.apps import apps
+from django.core.exceptions import ValidationError
 
 from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
 from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
-from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session, Webhook, WebhookEvent
+from chat.evaluation.cases import CaseData, clean_case
+from chat.models import (
+    Attachment,
+    Attempt,
+    Contact,
+    Handoff,
+    Note,
+    Session,
+    TestCase,
+    TestResult,
+    Webhook,
+    WebhookEvent,
+)
 from chat.webhooks.actions import update_subscribed_events
 from providers.costs.charges import is_charge
 from tenants.archive.format import DamagedArchive
@@ -104,3 +117,16 @@ class Webhooks(Table, of=Webhook):
 
     def after_import(self) -> None:
         update_subscribed_events()
+
+
+class Cases(Table, of=TestCase):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        content = {name: row[name] for name in ("question", "history", "checks")}
+        try:
+            clean_case(CaseData(**content))
+        except (ValidationError, ValueError, LookupError, TypeError, AttributeError):
+            raise DamagedArchive("a test case is not valid.") from None
+
+
+class Results(Cases, of=TestResult):
+    pass

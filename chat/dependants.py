@@ -6,11 +6,12 @@ from functools import partial
 from django.db.models import QuerySet
 
 from bots.models import Bot
-from chat.models import Attempt, Contact, Delivery, OutboundMessage, Session, Step
+from chat.models import Attempt, Contact, Delivery, OutboundMessage, Session, Step, TestSet
 from chat.sessions.locking import lock_session_row
 from chat.sessions.pipelines import sessions_answered_by, sessions_waiting_for
 from pipelines.models import Pipeline
 from pipelines.runners.agent_state import parse_tool_plan
+from providers.models import Provider
 from tenants.dependants import Dependants, dependants_of
 from tenants.jobs.wakeups import wake
 from tenants.models import ApiKey
@@ -57,6 +58,17 @@ def _dependants_of_pipeline(pipeline: Pipeline) -> Iterator[Dependants]:
     yield Dependants(_sessions_of(waiting), effect, prepare=partial(_stop_waiting, waiting))
     effect = "may lose the reply that is being written"
     yield Dependants(_sessions_of(running.filter(awaited_step_id=None)), effect)
+
+
+@dependants_of(Pipeline)
+def _test_sets_of_pipeline(pipeline: Pipeline) -> Iterator[Dependants]:
+    yield Dependants(TestSet.objects.filter(pipeline=pipeline), "will need another pipeline")
+
+
+@dependants_of(Provider)
+def _test_sets_of_provider(provider: Provider) -> Iterator[Dependants]:
+    sets = TestSet.objects.filter(judge_provider=provider)
+    yield Dependants(sets, "will be judged by the pipeline's own model")
 
 
 def _sessions_of(attempts: QuerySet[Attempt]) -> QuerySet[Session]:

@@ -7,6 +7,7 @@ from bots.models import Connection
 from chat.attachments import downloads
 from chat.attempts import finish, run
 from chat.desk import handoff
+from chat.evaluation import worker
 from chat.gateway import connections
 from chat.inbound import aggregation
 from chat.models import (
@@ -18,6 +19,7 @@ from chat.models import (
     OutboundMessage,
     PeerSend,
     Retention,
+    TestResult,
     WebhookDelivery,
 )
 from chat.outbound import deliveries, scheduled
@@ -40,6 +42,9 @@ deliver_webhook = task_for(
     WebhookDelivery,
     partial(claim_and_run, WebhookDelivery, sending.claim_webhook_job),
     sending.give_up_webhook_delivery,
+)
+run_test_case = task_for(
+    TestResult, partial(claim_and_run, TestResult, worker.claim_case_job), worker.give_up_case
 )
 process_attachment = task_for(
     Attachment,

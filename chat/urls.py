@@ -6,6 +6,7 @@ from rest_framework.routers import SimpleRouter
 from chat.admin.approvals import approvals_page
 from chat.admin.console import console
 from chat.admin.erasure import erasure_page
+from chat.admin.evaluation.cases import save_turn_page
 from chat.admin.trace import trace_page
 from chat.admin.try_bot import try_bot
 from chat.admin.usage import operator_usage_page, usage_page
@@ -17,6 +18,8 @@ from chat.api.bot_messages import BotMessageViewSet
 from chat.api.contacts import ContactViewSet
 from chat.api.desk import DeskViewSet
 from chat.api.erasures import ErasureViewSet
+from chat.api.evaluation.runs import TestRunViewSet
+from chat.api.evaluation.sets import TestCaseViewSet, TestSetViewSet
 from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
 from chat.api.operator_usage import OperatorUsageViewSet
@@ -51,6 +54,9 @@ api.register("attachments", AttachmentViewSet)
 api.register("deliveries", DeliveryViewSet)
 api.register("webhooks", WebhookViewSet)
 api.register("webhook-deliveries", WebhookDeliveryViewSet)
+api.register("test-sets", TestSetViewSet)
+api.register("test-sets/<uuid:set_id>/cases", TestCaseViewSet)
+api.register("test-runs", TestRunViewSet)
 api.register("erasures", ErasureViewSet, "erasure")
 
 takeover = TakeoverViewSet.as_view({"post": "take_over", "delete": "hand_back"})
@@ -74,6 +80,7 @@ urlpatterns = [
     path("api/v1/activity", ActivityViewSet.as_view({"get": "report"})),
     path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
+    path("admin/trace/<uuid:message_id>/test-case/", save_turn_page, name="save-turn"),
     path("admin/approvals/", approvals_page, name="approvals"),
     path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),
     path("admin/console/", console, name="console"),

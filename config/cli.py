@@ -29,6 +29,7 @@ usage: manyroom COMMAND [--help]
   workspace        create, manage, export, import and delete workspaces
   config           dump a workspace's configuration as YAML, or apply such a file
   knowledge        fill a knowledge base from a folder
+  evaluate         run a test set, and exit with an error if a case fails
   cell             list the cells, or drain one
   provider         define a model provider once, and grant it to workspaces
   operator_key     create a key for the operator API
@@ -52,6 +53,7 @@ _ONE_OFF_COMMANDS = {
     "config",
     "createsuperuser",
     "dbshell",
+    "evaluate",
     "flush",
     "flush_buffers",
     "knowledge",
@@ -109,7 +111,7 @@ def _prepare_for(arguments: list[str], stack: ExitStack) -> None:
     data_dir, command = DataDir.from_environment(), arguments[0]
     is_import = arguments[:2] == ["workspace", "import"]
     # These commands must clean up after SIGTERM as they do after Ctrl-C.
-    if command in ("workspace", "backup", "restore"):
+    if command in ("workspace", "backup", "restore", "evaluate"):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     if command in ROLES:
         django.setup()

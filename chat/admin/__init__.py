@@ -1,3 +1,3 @@
 """The admin site's pages for the chat app."""
 
-from chat.admin import contacts, feedback, inbox, records, webhooks  # noqa: F401
+from chat.admin import contacts, evaluation, feedback, inbox, records, webhooks  # noqa: F401

@@ -45,6 +45,8 @@ def show_trace(request: Any, message_id: Any) -> HttpResponse:
         # A page that keeps reloading is hard to read, so do not reload during a long wait.
         "is_under_way": last.state == WAITING and not last.blocked_by,
         "may_write": may_write,
+        "may_save_case": Scope.CONFIG_WRITE in request.scopes
+        and bool(message.attempt_id or message.role == Message.Role.USER),
         "pipeline_id": message.attempt.pipeline_id if message.attempt else message.pipeline_id,
     }
     return TemplateResponse(request, "chat/trace.html", context)

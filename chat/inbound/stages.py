@@ -36,6 +36,10 @@ from tenants.unit_of_work import database_now
 logger = logging.getLogger(__name__)
 
 
+class StageCrashed(Stop):
+    """Stops a message because a stage raised an unexpected error."""
+
+
 @dataclass(frozen=True, slots=True)
 class StageResult:
     """The message as the stages left it, with its route and the reason for stopping it, if any."""
@@ -69,7 +73,8 @@ def _stop_after_crash(stage: str, error: BaseException) -> Stop:
     if isinstance(error, Fenced) or is_outage(error):
         raise error
     logger.error("The stage %s crashed, so a message was stopped", stage, exc_info=error)
-    return Stop(f"The stage crashed with {type(error).__name__}. See the server log for the cause.")
+    name = type(error).__name__
+    return StageCrashed(f"The stage crashed with {name}. See the server log for the cause.")
 
 
 def _run_stages(session: Session, inbound: Inbound, respond: bool) -> StageResult:
@@ -109,6 +114,13 @@ def run_remaining_stages(session: Session, pipeline: Pipeline, stopped: Message)
         for stage in _screening(pipeline.stages[first:]):
             result = _pass_through(session, result, [stage])
     return result.inbound
+
+
+def run_stages_for_test(session: Session, pipeline: Pipeline, text: str) -> StageResult:
+    """Run a test's message through all stages but the trigger. The session may be unsaved."""
+    stages = [each for each in pipeline.stages if each["name"] != "trigger"]
+    with time_limit():
+        return _pass_through(session, StageResult(Inbound(text), Route(pipeline)), stages)
 
 
 def is_sender_blocked(session: Session, sender: Sender) -> bool:

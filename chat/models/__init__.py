@@ -2,6 +2,7 @@
 
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
+from chat.models.evaluation import TestCase, TestResult, TestRun, TestSet
 from chat.models.feedback import Feedback
 from chat.models.handoffs import Handoff, Note, ReadMark
 from chat.models.messages import Attachment, Buffer, Delivery, Message
@@ -36,6 +37,10 @@ __all__ = [
     "Retention",
     "Session",
     "Step",
+    "TestCase",
+    "TestResult",
+    "TestRun",
+    "TestSet",
     "Ticket",
     "Webhook",
     "WebhookDelivery",

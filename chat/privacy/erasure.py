@@ -7,6 +7,7 @@ from uuid import UUID
 from bots.messages import ChatType
 from bots.models import Bot
 from chat.attempts.actions import delete_messages
+from chat.evaluation.runs import erase_cases
 from chat.models import Buffer, Contact, Feedback, Handoff, Message, Note, Receipt, Session
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
@@ -37,7 +38,9 @@ def erase_sender(workspace_id: UUID, actor: Actor, sender_id: str, bot: Bot | No
         raise ValueError("An empty id would match every message that has no sender.")
     unit = unit_of_work(workspace_id, even_if_suspended=True, actor=actor)
     erased = Erased()
-    for session_id in unit(_find_sessions)(sender_id, bot):
+    session_ids = unit(_find_sessions)(sender_id, bot)
+    erased.found = unit(erase_cases)(sender_id, bot, session_ids) > 0
+    for session_id in session_ids:
         with suppress(SessionGone):
             while unit(_erase_batch)(session_id, sender_id, erased):
                 pass
@@ -46,6 +49,8 @@ def erase_sender(workspace_id: UUID, actor: Actor, sender_id: str, bot: Bot | No
         with suppress(SessionGone):
             while unit(_erase_quotes_batch)(session_id, sender_id, erased):
                 pass
+    # A turn may have been saved as a test case while its message was still there.
+    erased.found |= unit(erase_cases)(sender_id, bot, session_ids) > 0
     # The contact goes last, so that an interrupted erasure can be repeated from its page.
     unit(_delete_contacts_and_audit)(sender_id, bot, erased)
     return erased

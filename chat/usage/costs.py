@@ -45,18 +45,20 @@ ADD_COSTS = """
 """
 
 
-def final_costs(attempt: Attempt, usage: Usage) -> dict[str, Any]:
-    """Return the values of an ended attempt's cost fields.
-
-    A runner may report the tokens of calls that it made with its own client. Those have no price.
-    """
-    charges = [Charge.from_json(each) for each in attempt.charges]
+def with_unpriced_usage(charges: list[Charge], usage: Usage, model: str = "") -> list[Charge]:
+    """Add the tokens of calls that a runner made with its own client. Those have no price."""
     chats = [each for each in charges if each.kind == CHAT]
     read = max(0, usage.input_tokens - sum(each.input_tokens for each in chats))
     written = max(0, usage.output_tokens - sum(each.output_tokens for each in chats))
-    if read or written:
-        model = usage.model or attempt.model
-        charges.append(Charge(CHAT, model, input_tokens=read, output_tokens=written))
+    if not (read or written):
+        return charges
+    return [*charges, Charge(CHAT, usage.model or model, input_tokens=read, output_tokens=written)]
+
+
+def final_costs(attempt: Attempt, usage: Usage) -> dict[str, Any]:
+    """Return the values of an ended attempt's cost fields."""
+    stored = [Charge.from_json(each) for each in attempt.charges]
+    charges = with_unpriced_usage(stored, usage, attempt.model)
     return {
         "charges": [each.to_json() for each in charges],
         "cost": total_cost(charges),

@@ -10,6 +10,7 @@ from chat.models import Attempt, Session
 from chat.usage.activity import ADD_ACTIVITY, activity_of
 from chat.usage.costs import ADD_COSTS
 from chat.usage.reports import COST_COLUMNS, TOKEN_COLUMNS, Totals, read_totals
+from providers.costs.charges import CHAT, Charge
 from tenants.db import prepared
 from tenants.lib import csv as lib_csv
 from tenants.unit_of_work import current_unit
@@ -22,15 +23,15 @@ _ADD = """
     INSERT INTO chat_dailyusage AS usage (id, workspace_id, created_at, day, bot_id, bot_name,
         model, shard, attempts, input_tokens, output_tokens, estimated_attempts,
         attempts_with_costs)
-    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, 1, %s, %s, %s, 1)
-    ON CONFLICT ON CONSTRAINT one_usage_row DO UPDATE SET attempts = usage.attempts + 1,
+    VALUES (%s, %s, now(), %s, %s, %s, %s, %s, {attempts}, %s, %s, %s, {attempts})
+    ON CONFLICT ON CONSTRAINT one_usage_row DO UPDATE SET attempts = usage.attempts + {attempts},
         input_tokens = usage.input_tokens + excluded.input_tokens,
         output_tokens = usage.output_tokens + excluded.output_tokens,
         estimated_attempts = usage.estimated_attempts + excluded.estimated_attempts,
-        attempts_with_costs = usage.attempts_with_costs + 1
+        attempts_with_costs = usage.attempts_with_costs + {attempts}
 """
 # The three inserts share one statement, because every reply runs them.
-_ADD_ALL = f"WITH _ AS ({_ADD}), __ AS ({ADD_COSTS}) {ADD_ACTIVITY}"
+_ADD_ALL = f"WITH _ AS ({_ADD.format(attempts=1)}), __ AS ({ADD_COSTS}) {ADD_ACTIVITY}"
 
 
 def count_attempt(session: Session, attempt: Attempt, has_reply: bool = True) -> None:
@@ -46,6 +47,16 @@ def count_attempt(session: Session, attempt: Attempt, has_reply: bool = True) ->
     usage = [uuid.uuid4(), *where, attempt.model, session.id.int % SHARDS, *tokens]
     costs = [*where, session.id.int % SHARDS, json.dumps(attempt.charges)]
     prepared.defer(_ADD_ALL, usage + costs + activity_of(session, attempt, has_reply))
+
+
+def count_other_tokens(charges: list[Charge]) -> None:
+    """Add the chat tokens of a test run to the daily usage, without counting an attempt."""
+    unit = current_unit()
+    for charge in sorted(charges, key=lambda each: each.model):  # The order prevents a deadlock.
+        if charge.kind == CHAT:
+            row = [uuid.uuid4(), unit.context.workspace_id, unit.now.date(), None, "", charge.model]
+            counts = [charge.input_tokens, charge.output_tokens, 0]
+            prepared.defer(_ADD.format(attempts=0), [*row, 0, *counts])
 
 
 def read_days(

@@ -32,6 +32,11 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
     ("Bots", "smart_toy", {"Bots": "bots.bot"}),
     ("Webhooks", "webhook", {"Webhooks": "chat.webhook", "Log": "chat.webhookdelivery"}),
     ("Pipelines", "conversion_path", {"Pipelines": "pipelines.pipeline"}),
+    (
+        "Tests",
+        "fact_check",
+        {"Sets": "chat.testset", "Cases": "chat.testcase", "Runs": "chat.testrun"},
+    ),
     ("Providers", "neurology", {"Providers": "providers.provider"}),
     ("Tools", "handyman", {"HTTP tools": "toolbox.httptool", "MCP servers": "toolbox.mcpserver"}),
     (

@@ -11,6 +11,7 @@ from django.urls import URLPattern, path, reverse
 
 from pipelines.actions import save_pipeline
 from pipelines.admin_form import pipeline_form_class, runner_fields, runner_input_name
+from pipelines.admin_preview import PreviewMixin, requested_preview
 from pipelines.admin_stages import stage_fields
 from pipelines.admin_tools import TOOL_LISTS, with_mcp_listings
 from pipelines.connection_check import prepare_check, prepare_provider_checks, uses_setting
@@ -97,7 +98,7 @@ class FallbackInline(SetUpInline):
 
 
 @admin.register(Pipeline)
-class PipelineAdmin(SetUpAdmin):
+class PipelineAdmin(PreviewMixin, SetUpAdmin):
     inlines = [FallbackInline]
     list_display = ["name", "runner", "provider", "model"]
     list_select_related = ["provider"]
@@ -153,6 +154,8 @@ class PipelineAdmin(SetUpAdmin):
         return super().render_change_form(request, context, **options)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if change and requested_preview(request):
+            return
         save_pipeline(obj, form.disabled_settings)
         for server, listing in form.mcp_listings.items():
             if not listing.ok:

@@ -82,6 +82,8 @@ class Toolbox:
         # A tenant's schema could hang the worker. An HTTP tool checks its own, under limits.
         if tool.name in TOOLS:
             _validate(arguments, tool.parameters)
+        if self._caller.simulate and (simulated := self._caller.simulate(tool, arguments)):
+            return simulated
         try:
             async with (
                 asyncio.timeout(CALL_SECONDS) as deadline,

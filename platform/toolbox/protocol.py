@@ -1,6 +1,6 @@
 """The tool interface. A tool takes a model's arguments and returns text for the model."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -71,6 +71,15 @@ class Caller:
     """How often the session's scratch directory was emptied without a reset."""
     offer_buttons: Callable[[list[dict[str, str]]], Awaitable[None]] | None = None
     """Sets the reply's buttons, in the place of any earlier ones. It may raise `ToolError`."""
+    simulate: "Callable[[Tool, dict[str, Any]], str | None] | None" = None
+    """Set only in a test run. It returns a call's simulated result, or None to run the tool."""
+    knowledge_bases: Sequence[UUID] | None = None
+    """If set, these replace the saved pipeline's knowledge bases."""
+
+    @property
+    def is_test(self) -> bool:
+        """Whether this is a test run, which has no session or attempt and must change nothing."""
+        return self.simulate is not None
 
     @property
     def scratch_epoch(self) -> int:
@@ -93,6 +102,8 @@ class Tool:
     parameters: dict[str, Any]
     """A JSON Schema of the arguments."""
     run: Callable[[Call], Awaitable[str]]
+    read_only: bool = False
+    """Whether a call changes nothing anywhere. A test run simulates every other tool."""
 
 
 class SharedSchema(dict[str, Any]):

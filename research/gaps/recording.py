@@ -29,7 +29,7 @@ async def record_gap(prompt: Prompt, subject: str = "") -> None:
     stored, because erasing its message would not remove it from this row.
     """
     question = " ".join(question_text(prompt.question).split())
-    if is_small_talk(question):
+    if prompt.caller.is_test or is_small_talk(question):
         return
     question = (f"{subject[:100]}: {question}" if subject else question)[:MAX_QUESTION_LENGTH]
     claim = prompt.caller.claim

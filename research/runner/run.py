@@ -76,6 +76,7 @@ RESEARCH = Runner(
     run,
     problems_with=_validate_pipeline,
     when_busy=WhenBusy.REJECT,
+    is_external=False,
     reads=(
         *(*MODEL_SETTINGS, "knowledge_bases", "search_engines", "no_evidence_reply"),
         *("research_mode", "research_rounds", "research_seconds", "research_tokens"),

@@ -142,9 +142,7 @@ class ConfigurationAdmin(TenantAdmin):
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
         formset.save(commit=False)
-        kept = [each for each in formset if each.cleaned_data and each not in formset.deleted_forms]
-        rows = [each.instance for each in sorted(kept, key=_place_in_list)]
-        replace_list(form.instance, formset.fk.remote_field.related_name, rows)
+        replace_list(form.instance, formset.fk.remote_field.related_name, rows_in_order(formset))
 
     def delete_model(self, request: HttpRequest, obj: Any) -> None:
         delete_configuration(obj)
@@ -152,6 +150,12 @@ class ConfigurationAdmin(TenantAdmin):
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         for row in queryset:
             self.delete_model(request, row)
+
+
+def rows_in_order(formset: Any) -> list[Any]:
+    """Return the rows that a valid `ListInline` keeps, in their new order."""
+    kept = [each for each in formset if each.cleaned_data and each not in formset.deleted_forms]
+    return [each.instance for each in sorted(kept, key=_place_in_list)]
 
 
 def _place_in_list(form: Any) -> tuple[float, int]:

@@ -16,5 +16,13 @@ def as_csv(columns: list[str], rows: Iterable[Iterable[Any]]) -> Iterator[str]:
 
 def _escape_formula(value: Any) -> Any:
     """Prefix a quote to text that a spreadsheet would otherwise treat as a formula."""
-    is_risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))  # noqa: RUF001
-    return f"'{value}" if is_risky else value
+    return f"'{value}" if isinstance(value, str) and _looks_like_formula(value) else value
+
+
+def unescape_formula(cell: str) -> str:
+    """Remove the quote that `as_csv()` puts before text that looks like a formula."""
+    return cell[1:] if cell.startswith("'") and _looks_like_formula(cell[1:]) else cell
+
+
+def _looks_like_formula(text: str) -> bool:
+    return text.lstrip().startswith(tuple("=+-@＝＋－＠"))  # noqa: RUF001

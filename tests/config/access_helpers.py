@@ -9,7 +9,7 @@ from django.urls import URLResolver, get_resolver, resolve
 from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
-from chat.models import Session
+from chat.models import Session, TestSet
 from pipelines.models import Pipeline
 from providers.models import SharedProvider
 from research.models import KnowledgeBase
@@ -74,6 +74,7 @@ def filled(path, tenant, **others):
         view = resolve("/api/v1" + sample).func.cls
         owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
         owners["pipeline_id"] = Pipeline
+        owners["set_id"] = TestSet
         kind = owners.get(match[1]) or view.queryset.model
         if kind is SharedProvider:
             return str(shared_provider().id)

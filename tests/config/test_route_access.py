@@ -45,6 +45,8 @@ API_RULES = [
     (r"GET /(webhooks|webhook-deliveries)\b.*", "viewer"),
     (r"POST /webhook-deliveries/{id}/retry", "operator"),
     (r"\w+ /webhooks\b.*", "admin"),
+    (r"GET /test-(sets|runs)\b.*", "viewer"),
+    (r"\w+ /test-(sets|runs)\b.*", "admin"),
     (r"GET /feedback", "viewer"),
     (r"\w+ /desk\b.*", "viewer"),
     (r"GET /knowledge-gaps\b.*", "viewer"),

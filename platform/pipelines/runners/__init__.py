@@ -12,6 +12,7 @@ RUNNERS: dict[str, Runner] = {
         needs=("provider", "model"),
         reads=(*MODEL_SETTINGS, *_TOOL_SETTINGS, "summarise"),
         supports_response_format=True,
+        is_external=False,
     ),
     "webhook": Runner(
         "Webhook: ask your own service",
@@ -19,7 +20,7 @@ RUNNERS: dict[str, Runner] = {
         needs=("webhook_url",),
         reads=("webhook_url", *FILE_SETTINGS),
     ),
-    "echo": Runner("Echo: repeat the message", echo.run, reads=()),
+    "echo": Runner("Echo: repeat the message", echo.run, reads=(), is_external=False),
 }
 
 

@@ -180,6 +180,10 @@ class Runner:
     """
     supports_response_format: bool = False
     """Whether the runner follows `Prompt.response_format`. If not, the attempt gets a warning."""
+    is_external: bool = True
+    """Whether the runner may have effects other than through its tools. A test run starts such a
+    runner only if its set allows that.
+    """
 
 
 FILE_SETTINGS = ("transcription_provider", "transcription_model")

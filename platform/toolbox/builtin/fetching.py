@@ -84,4 +84,5 @@ FETCH_URL = Tool(
     "Fetch a public web page, or a text or JSON document, and return its text.",
     object_schema(url="An http:// or https:// URL."),
     _fetch_url,
+    read_only=True,
 )

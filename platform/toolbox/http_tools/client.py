@@ -54,7 +54,8 @@ class Exchange:
 
 
 def as_tool(tool: "HttpTool") -> Tool:
-    return Tool(tool.name, tool.description, tool.parameters, partial(_run, tool))
+    run = partial(_run, tool)
+    return Tool(tool.name, tool.description, tool.parameters, run, read_only=tool.method == "GET")
 
 
 async def _run(tool: "HttpTool", call: Call) -> str:

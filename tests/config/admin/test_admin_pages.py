@@ -37,6 +37,8 @@ PAGE_RULES = [
     (r"/admin/try/.*", None),  # This view accepts only POST.
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),
+    (r"/admin/chat/testrun/add/", None),
+    (r"/admin/chat/test.*/(add|delete|import)/|/admin/trace/.*/test-case/", "admin"),
     (r"/admin/chat/(link|webhook)/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/research/knowledgegap/.*(add|delete)/", None),
@@ -125,8 +127,8 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
         if rank != "deployment" or not re.search("/(auth|workspace|operatorkey)/.*<", route):
             assert is_open == may(rank, PAGE_RULES, url), (route, page.status_code)
         assert page.status_code < 500
-        assert "<script>alert" not in page.text, route
         assert THEIRS not in page.text or (shows_every_workspace and rank == "deployment"), route
+        assert "<script>alert" not in page.text or "text/csv" in page["Content-Type"], route
 
         if (foreign := page_url(route, theirs)) != url and rank != "deployment":
             body = {"post": "yes", "name": "Taken", "role": "owner", "_workspace": theirs.slug}

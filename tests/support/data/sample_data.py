@@ -48,6 +48,10 @@ def populate_workspace(tenant, model, callback, text="hello"):
     embedding = {"embedding_provider": fallback["provider"], "embedding_model": "e"}
     base = tenant.create("/knowledge-bases", name=text, **embedding)["id"]
     tenant.add_document(base, text, title=text)
+    test_set = tenant.create("/test-sets", name=text, pipeline=tenant.new_pipeline()["id"])["id"]
+    checks = [{"type": "not_contains", "value": text}]
+    tenant.create(f"/test-sets/{test_set}/cases", question=text, checks=checks)
+    tenant.expect(202, "POST", "/test-runs", {"test_set": test_set})
     tenant.work()
     messages = f"/sessions/{accepted['session_id']}/messages"
     reply = next(each for each in tenant.all(messages) if each["role"] == "assistant")

@@ -1,0 +1,1 @@
+"""The REST endpoints for test sets and test runs."""

@@ -1,0 +1,1 @@
+"""Test sets: questions with checks, which a pipeline answers before customers see a change."""
