@@ -64,7 +64,7 @@ def read_file(
     entries = {each.name: reader.entries(each, root.value.get(each.name)) for each in SECTIONS}
     if problems := reader.problems or reader.variables.unused():
         raise InvalidFile(*problems)
-    return ConfigurationFile(entries, reader.secrets)
+    return ConfigurationFile(entries, reader.secrets | reader.variables.used_secrets)
 
 
 def join(path: str, key: object) -> str:

@@ -65,6 +65,11 @@ def parse(source: str | bytes) -> Node:
         where = f" ({error.context} on line {start.line + 1})" if start and error.context else ""
         message = f"This is not valid YAML: {error.problem}{where}."
         hint = "Indent with spaces, and put text with special characters in quotes."
+        if content.lstrip().startswith(b"```"):
+            hint = "Remove the code fence (```) around the file."
+        elif found := re.search(rb"(?m)(^ *|:)\xc2\xa0", content):
+            line = content.count(b"\n", 0, found.end()) + 1
+            hint = f"Replace the no-break space on line {line} with an ordinary space."
         raise invalid(mark.line + 1 if mark else None, f"{message} {hint}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1

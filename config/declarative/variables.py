@@ -64,6 +64,7 @@ class Variables:
         self._values = {**defaults, **given}
         self._used: set[str] = set()
         self._size = root.size
+        self.used_secrets: set[str] = set()
 
     def fill(self, node: Node, *, may_be_secret: bool = False) -> Filled:
         filled = Filled()
@@ -83,6 +84,7 @@ class Variables:
                 filled.has_secret = True
                 if not (value := self._secrets.get(name, "")).strip():
                     filled.unset.append(name)
+                self.used_secrets.add(value.strip())
             else:
                 problem = "This setting is not secret, so it cannot come from the environment."
                 raise invalid(line, f"{problem} Use a variable, such as ${{{name.lower()}}}.")

@@ -24,6 +24,8 @@ def pipeline(text, **variables):
     ("text", "line", "words"),
     [
         (PIPELINE + "\tmodel: sk-hidden", 4, "not valid YAML"),
+        (f"```yaml\n{PIPELINE}```", 1, "code fence"),
+        (PIPELINE + "    model:\xa0m\n    summarise: true", 5, "no-break space on line 4"),
         (PIPELINE + "    modle: m", 4, "Did you mean “model”"),
         (PIPELINE + "    runner: agent", 4, "already on line 3"),
         (PIPELINE + "    summarise: maybe", 4, "true or false"),
