@@ -17,6 +17,7 @@ from chat.models import (
     Attachment,
     Attempt,
     Contact,
+    Delivery,
     Handoff,
     Note,
     Session,
@@ -58,6 +59,15 @@ class Contacts(Table, of=Contact):
 
 class Sessions(Table, of=Session):
     local_columns = ("assignee_id",)  # In another deployment, this id is another user's.
+
+
+class Deliveries(Table, of=Delivery):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        types = {"part": int, "error": str, "window_closed": bool}
+        if (report := row.get("reported_failure")) is not None and not (
+            isinstance(report, dict) and {key: type(report[key]) for key in report} == types
+        ):
+            raise DamagedArchive("a delivery's reported failure is not valid.")
 
 
 class Handoffs(Table, of=Handoff):

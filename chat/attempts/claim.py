@@ -22,6 +22,7 @@ from chat.attempts.system_prompt import needs_contact
 from chat.contacts.actions import contact_info
 from chat.models import Attempt, Session
 from chat.models.sessions import adapter_of
+from chat.outbound.reply_context import reply_context_of
 from chat.sessions.actions import is_disabled
 from chat.sessions.events import next_seq
 from chat.sessions.locking import lock_session
@@ -145,6 +146,7 @@ def _begin_run(
         response_format=session.response_format,
         network=adapter if isinstance(adapter := adapter_of(session), Network) else None,
         external_id=messages[-1].outside_id,
+        reply_context=reply_context_of(session),
         contact=contact_info(session, sender["id"]) if needs_contact(attempt.pipeline) else None,
     )
 

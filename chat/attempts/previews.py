@@ -62,11 +62,15 @@ async def mark_if_cancelled(run: Run, text: str) -> None:
     has_reply = text.strip() or AgentState(run.steps).file_ids
     is_silent = attempt.status == Attempt.Status.COMPLETED and not has_reply
     if is_silent or attempt.status == Attempt.Status.CANCELLED:
-        chat = Chat(**run.origin["chat"])
+        chat = _chat_of(run)
         part = await _first_part(network, _preview_text(network, text) + _stopped_mark(run))
         edit = partial(network.edit, chat, attempt.preview_id, part)
         with suppress(SendFailed):
             await network.paced(chat, PacedRequest(edit, is_edit=True))
+
+
+def _chat_of(run: Run) -> Chat:
+    return Chat(**run.origin["chat"], reply_context=run.reply_context)
 
 
 def _stopped_mark(run: Run) -> str:
@@ -78,7 +82,7 @@ def _stopped_mark(run: Run) -> str:
 class _Preview:
     def __init__(self, run: Run, network: Network, draft: Draft) -> None:
         self._run, self._network, self._draft = run, network, draft
-        self._chat, self._shown = Chat(**run.origin["chat"]), ""
+        self._chat, self._shown = _chat_of(run), ""
         self._may_lack_edits = False
         self.request_lock = asyncio.Lock()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bots.adapters.network import Network
+from bots.messages import ReplyContext
 from bots.notices import Wording
 from chat.models import Attachment, Attempt
 from pipelines.runners.protocol import RunFailed, Step, Wait
@@ -56,6 +57,7 @@ class Run:
     """The network on which to show the typing indicator and the preview, if any."""
     external_id: str = ""
     """The external id of the last message being answered, which a preview can quote."""
+    reply_context: ReplyContext = field(default_factory=ReplyContext)
     response_format: dict[str, Any] | None = None
     is_history_cut: bool = False
     contact: ContactInfo | None = None

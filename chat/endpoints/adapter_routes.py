@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.urls import is_valid_path, path
 from starlette.requests import Request
@@ -106,7 +107,7 @@ async def _find_bot(route: Route, bot_id: UUID, kind: RequestKind) -> tuple[UUID
 
 async def _handle_request(route: HttpRoute, request: Request, bot_id: UUID) -> Response:
     require_method(request, *route.methods)
-    request = limit_body(request)
+    request = limit_body(request, route.max_body_bytes or settings.MAX_BODY_BYTES)
     await request.body()
     kind = RequestKind.MESSAGE if request.method == "POST" else RequestKind.ORDINARY
     workspace_id, bot, network = await _find_bot(route, bot_id, kind)

@@ -20,6 +20,7 @@ from django.db.models.functions import Cast
 
 from bots.actions import record_connection_error
 from bots.adapters.network import Ingress, Network
+from bots.adapters.protocol import SendFailed
 from bots.messages import Chat, Inbound, Quoted, is_plain, text_of
 from bots.models import Bot, Connection, webhook_url_of
 from chat.buttons.notices import send_stale_notice
@@ -35,6 +36,8 @@ from chat.inbound.aggregation import LONG_TEXT
 from chat.inbound.quota_notices import NOTICE_INTERVAL, send_quota_notice
 from chat.inbound.stages import is_sender_blocked
 from chat.models import MAX_ID_LENGTH, Message
+from chat.outbound.deliveries import report_failure
+from chat.outbound.reply_context import record_reply_context
 from chat.sessions.actions import SessionArchived
 from chat.sessions.events import append_message
 from chat.usage import quotas
@@ -88,6 +91,7 @@ def accept_from_network(bot_id: UUID, chat: Chat, inbound: Inbound, over_quota: 
     if not inbound.album and _may_be_split(bot, inbound):
         inbound = replace(inbound, album=LONG_TEXT)
     try:
+        _open_reply_window(bot, _repair_chat(chat), inbound)
         options = replace(_NETWORK_OPTIONS, over_quota=over_quota)
         _accept_or_stop(bot, _repair_chat(chat), inbound, options)
     except SessionArchived:
@@ -100,6 +104,13 @@ def accept_from_network(bot_id: UUID, chat: Chat, inbound: Inbound, over_quota: 
         # The callers would take any other error for a malformed event, and blame the network.
         logger.exception("Bot %s could not store a message", bot.id)
         raise Unavailable(_describe_crash(error)) from error
+
+
+def _open_reply_window(bot: Bot, chat: Chat, inbound: Inbound) -> None:
+    """Lock the session and store the message's reply context, if the adapter needs it."""
+    if bot.get_adapter().needs_reply_context:
+        with lock_chat_session(bot, chat) as session:
+            record_reply_context(session, inbound)
 
 
 def _accept_or_stop(bot: Bot, chat: Chat, inbound: Inbound, options: AcceptOptions) -> None:
@@ -210,6 +221,9 @@ class WebhookIngress(Ingress):
     async def record_error(self, error: str) -> None:
         await self._commit(lambda: record_connection_error(self._connection.bot, error))
 
+    async def report_failure(self, key: str, failure: SendFailed) -> None:
+        await self._commit(partial(report_failure, self._connection.bot_id, key, failure))
+
     async def _commit_message(
         self, chat: Chat, inbound: Inbound, state: dict[str, Any], over_quota: str = ""
     ) -> None:
@@ -233,7 +247,12 @@ class WebhookIngress(Ingress):
         comes_again = isinstance(network, Network) and network.redelivers
         is_answered_soon = comes_again and refusal.quota not in LASTING_QUOTAS
         if refusal.sender_waits and not (is_answered_soon or _notified_chats.get(chat_key)):
-            await self._commit(partial(send_quota_notice, bot, chat))
+
+            def notify() -> None:
+                _open_reply_window(bot, chat, _repair(inbound))
+                send_quota_notice(bot, chat)
+
+            await self._commit(notify)
             _notified_chats.set(chat_key, True, NOTICE_INTERVAL.total_seconds())
 
     async def _commit(self, write: Callable[[], object]) -> None:

@@ -225,6 +225,8 @@ class Delivery(OutboxWork):
     """The index of each part that was sent, by its id on the network."""
     preview_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
     """The external id of the preview message, which the delivery's first part replaces."""
+    reported_failure: "models.JSONField[Any]" = models.JSONField(null=True)
+    """A failure that the network reported while the delivery was still pending."""
 
     class Meta:
         verbose_name_plural = "deliveries"

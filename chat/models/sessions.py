@@ -75,6 +75,10 @@ class Session(TenantModel):
     """The last turn that the summary covers."""
     buttons_position = models.PositiveBigIntegerField(default=0, db_default=0)
     """The position of the message whose buttons a number can now choose from, or 0."""
+    last_inbound_at = models.DateTimeField(null=True)
+    """When the reply window opened, if the adapter sets `needs_reply_context`."""
+    reply_handle: "models.JSONField[Any]" = models.JSONField(null=True)
+    """The adapter's data for replying to this chat, as `handle`, and the `sender_id` it is from."""
 
     unsaved_events: list["Event"]
     """The events that are not inserted yet. This exists only while the session is locked."""

@@ -1,8 +1,9 @@
 """Send each reply to its network through the outbox, in order within its session."""
 
 import logging
+import re
 from asyncio import to_thread
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -11,15 +12,17 @@ from django.core.files.storage import default_storage
 from django.db.models import QuerySet
 
 from bots.actions import record_connection_error
+from bots.adapters import ADAPTERS
 from bots.adapters.buttons import present_buttons
-from bots.adapters.protocol import Adapter, SendFailed
+from bots.adapters.protocol import Adapter, SendFailed, WindowClosed
 from bots.messages import Chat, Outbound, OutboundFile, Progress
 from chat.models import Delivery, Message, Session, WebhookEvent
 from chat.models.messages import attachment_path
 from chat.models.sessions import adapter_of
 from chat.outbound.outbox import Outbox
+from chat.outbound.reply_context import close_reply_window, reply_context_of
 from chat.sessions.actions import require_bot_may_reply
-from chat.sessions.locking import lock_session
+from chat.sessions.locking import SessionGone, lock_session
 from chat.sessions.webhook_events import emit_event
 from chat.usage.activity import Outcome, count_activity
 from chat.usage.metrics import record_delivery_metrics
@@ -29,12 +32,16 @@ from tenants.jobs.executor import Job, has_capacity, run_claimed, run_in_transac
 from tenants.jobs.failures import lock_unclaimed
 from tenants.jobs.leases import Claim, is_due
 from tenants.jobs.wakeups import wake
-from tenants.lib.text import sanitize_json_for_postgres
+from tenants.lib.text import sanitize_for_postgres, sanitize_json_for_postgres
 from tenants.queries.compiled import CompiledQuery, insert
 from tenants.unit_of_work import current_unit, current_workspace_id, database_now
 
 logger = logging.getLogger(__name__)
 
+_PART_KEY = re.compile(
+    r"(?P<delivery>[0-9a-f]{32})(?P<resend>[0-9]{15})-(?P<index>[0-9]{1,6})(?:-[0-9]+)?"
+)
+"""The form of `Outbound.part_key()`. A part that was split again has one more number."""
 _LOCKED = CompiledQuery(
     Delivery.objects.select_for_update(of=["self"], no_key=True).select_related(
         "message", "session__bot"
@@ -53,19 +60,17 @@ class _ReplyOutbox(Outbox[Delivery, Session]):
         return _sent_parts(row)
 
     def after_try(self, owner: Session, row: Delivery, failure: SendFailed | None) -> None:
-        if failure is None:
-            record_delivery_metrics(row, "delivered")
-            return
-        count_activity(owner, Outcome.UNDELIVERED)
         if row.status == Delivery.Status.PENDING:
+            count_activity(owner, Outcome.UNDELIVERED)
             record_delivery_metrics(row, "retrying")
             return
-        record_delivery_metrics(row, "failed")
-        if owner.bot:
-            record_connection_error(owner.bot, f"A reply was not delivered. {failure}")
-        ids = {"delivery_id": str(row.id), "message_id": str(row.message_id)}
-        data = {**ids, "tries": row.tries, "error": str(failure)}
-        emit_event(WebhookEvent.DELIVERY_FAILED, data, owner.id)
+        reported = _with_early_report(owner, row)
+        if failure:
+            _announce_failure(owner, row, str(failure))
+        elif not reported:
+            record_delivery_metrics(row, "delivered")
+        if reported:
+            _apply_report(owner, reported)
 
 
 _outbox = _ReplyOutbox(Delivery, "reply")
@@ -154,9 +159,75 @@ def give_up_delivery(delivery_id: UUID, reason: str) -> None:
             _outbox.give_up(session, delivery, reason)
 
 
+def report_failure(bot_id: UUID, key: str, failure: SendFailed) -> None:
+    """Record that the network could not deliver a part which it had accepted.
+
+    This function locks the session and then the delivery. A pending delivery keeps the report
+    until its try ends, because the report can arrive before the send is recorded.
+    """
+    if not (part := _PART_KEY.fullmatch(key)):
+        return
+    delivery_id = UUID(part["delivery"])
+    with suppress(SessionGone), lock_session(bot_id=bot_id, deliveries__id=delivery_id) as session:
+        delivery = _LOCKED.find(id=delivery_id)
+        if delivery is None or _resend_key(delivery) != part["resend"]:
+            return  # The reply was deleted, or has been sent again since.
+        report = {"part": int(part["index"]), "error": sanitize_for_postgres(str(failure))}
+        report["window_closed"] = isinstance(failure, WindowClosed)
+        earlier = delivery.reported_failure
+        if earlier is None or report["part"] < earlier["part"]:
+            delivery.reported_failure = report
+        if delivery.status == Delivery.Status.PENDING:
+            delivery.save(update_fields=["reported_failure"])
+        else:
+            _apply_report(session, delivery)
+
+
+def _with_early_report(session: Session, delivery: Delivery) -> Delivery | None:
+    """Return the delivery as it is stored, if a failure was reported while it was pending."""
+    adapter = ADAPTERS.get(session.bot.adapter) if session.bot else None
+    if not (adapter and adapter.reports_failures):
+        return None
+    return Delivery.objects.filter(id=delivery.id, reported_failure__isnull=False).first()
+
+
+def _apply_report(session: Session, delivery: Delivery) -> None:
+    """Fail a finished delivery, or send it again. The caller must hold the session's lock."""
+    report, delivery.reported_failure = delivery.reported_failure, None
+    if report["window_closed"]:
+        close_reply_window(session, delivery.tried_at)
+        # The reports of a reply's parts come in any order, so all the parts are sent again.
+        delivery.parts_sent, delivery.preview_id = 0, ""
+        _outbox.send_again(delivery)
+        return
+    if delivery.status == Delivery.Status.DELIVERED:
+        delivery.status, delivery.delivered_at = Delivery.Status.FAILED, None
+        delivery.error, delivery.parts_sent = report["error"], report["part"]
+        _announce_failure(session, delivery, delivery.error)
+    delivery.parts_sent = min(delivery.parts_sent, report["part"])
+    delivery.save()
+
+
+def _announce_failure(session: Session, delivery: Delivery, error: str) -> None:
+    """Show a delivery's final failure in the metrics, the bot's status and the webhooks."""
+    count_activity(session, Outcome.UNDELIVERED)
+    record_delivery_metrics(delivery, "failed")
+    if session.bot:
+        record_connection_error(session.bot, f"A reply was not delivered. {error}")
+    ids = {"delivery_id": str(delivery.id), "message_id": str(delivery.message_id)}
+    data = {**ids, "tries": delivery.tries, "error": error}
+    emit_event(WebhookEvent.DELIVERY_FAILED, data, session.id)
+
+
+def _resend_key(delivery: Delivery) -> str:
+    return f"{delivery.queued_at:%j%H%M%S%f}"
+
+
 def _claim(delivery: Delivery) -> Job:
     adapter = adapter_of(delivery.session)
-    send = partial(_send, delivery, adapter, _external_ids(delivery, adapter))
+    session = delivery.session
+    chat = Chat(session.chat_type, session.chat_id, reply_context_of(session))
+    send = partial(_send, delivery, adapter, chat, _external_ids(delivery, adapter))
     return _outbox.claim(delivery, send)
 
 
@@ -180,11 +251,11 @@ def delete_deliveries(session: Session, message_ids: list[UUID]) -> None:
 
 
 async def _send(
-    delivery: Delivery, adapter: Adapter | None, external_ids: list[str], claim: Claim
+    delivery: Delivery, adapter: Adapter | None, chat: Chat, external_ids: list[str], claim: Claim
 ) -> None:
     if adapter is None:
         raise SendFailed("The bot was deleted, or has nowhere to send to.", retryable=False)
-    await adapter.send(_build_outbound(claim, delivery, adapter, external_ids))
+    await adapter.send(_build_outbound(claim, delivery, adapter, chat, external_ids))
 
 
 def _sent_parts(delivery: Delivery) -> dict[str, Any]:
@@ -193,7 +264,7 @@ def _sent_parts(delivery: Delivery) -> dict[str, Any]:
 
 
 def _build_outbound(
-    claim: Claim, delivery: Delivery, adapter: Adapter, external_ids: list[str]
+    claim: Claim, delivery: Delivery, adapter: Adapter, chat: Chat, external_ids: list[str]
 ) -> Outbound:
     """Build the message for the adapter, with a callback that saves how many parts were sent."""
 
@@ -206,7 +277,7 @@ def _build_outbound(
     text, buttons = present_buttons(adapter, message.text, segments, message.is_staff_reply)
     return Outbound(
         delivery_id=delivery.id,
-        chat=Chat(session.chat_type, session.chat_id),
+        chat=chat,
         session_id=session.id,
         attempt_id=message.attempt_id,
         message_id=message.id,
@@ -224,7 +295,7 @@ def _build_outbound(
             delivery.parts_sent,
             delivery.preview_id,
             save_progress,
-            f"{delivery.queued_at:%j%H%M%S%f}",
+            _resend_key(delivery),
             delivery.part_ids,
         ),
     )

@@ -9,6 +9,7 @@ from bots.models import Bot
 from chat.attempts.actions import delete_messages
 from chat.evaluation.runs import erase_cases
 from chat.models import Buffer, Contact, Feedback, Handoff, Message, Note, Receipt, Session
+from chat.outbound.reply_context import handle_sender_id
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
 from chat.sessions.handling import erase_reasons
@@ -85,6 +86,8 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
         by_sender = {"session_id": session.id, "sender_id": sender_id}
         session.buffer_count -= Buffer.objects.filter(**by_sender).delete()[0]
         erased.found |= delete_ratings(session, Feedback.objects.filter(**by_sender)) > 0
+        if handle_sender_id(session) == sender_id:
+            session.reply_handle, erased.found = None, True
         newest = list(Message.objects.filter(**by_sender).order_by("-position")[:BATCH])
         # A receipt's digest could confirm a guess at the message's text.
         receipts = Receipt.objects.filter(**by_sender).delete()[0]

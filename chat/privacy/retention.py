@@ -156,6 +156,8 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
         delete_notes(session, Note.objects.filter(created_at__lt=cutoff))
         erase_reasons(session, Handoff.objects.filter(created_at__lt=cutoff))
         Handoff.objects.filter(session=session, ended_at__lt=cutoff).delete()
+        if not session.last_inbound_at or session.last_inbound_at < cutoff:
+            session.reply_handle = None
         deleted_counts = _trim_log(session, cutoff), _trim_receipts(session, cutoff)
         if removed or EVENT_BATCH_SIZE in deleted_counts:
             return True

@@ -20,6 +20,7 @@ _AUTOSAVED_FIELDS = [
     *("scratch_clearings", "handling", "assignee_id", "waiting_since", "handoff_reason"),
     "buttons_position",
     "language",
+    *("last_inbound_at", "reply_handle"),
 ]
 _LOCKED = CompiledQuery(
     Session.objects.select_for_update(of=["self"], no_key=True).select_related("bot")

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -18,9 +18,25 @@ class ChatType(models.TextChoices):
 
 
 @dataclass(frozen=True, slots=True)
+class ReplyContext:
+    """What a chat's last inbound message left for the replies to it."""
+
+    age: timedelta | None = None
+    """The time since that message, by the database's clock. None if there is no such message."""
+    handle: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The last `Inbound.reply_handle`. It is empty if there was none, or if it was erased."""
+
+    def is_within(self, window: timedelta) -> bool:
+        """Return whether a reply window of this length is still open."""
+        return self.age is not None and self.age < window
+
+
+@dataclass(frozen=True, slots=True)
 class Chat:
     type: str
     id: str
+    reply_context: ReplyContext = field(default=ReplyContext(), compare=False, repr=False)
+    """Filled in for replies, previews and typing, if the adapter sets `needs_reply_context`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +80,10 @@ class Inbound:
     """An id shared by messages that were sent together. They are answered as one turn."""
     button_token: str = ""
     """The token of the button that the sender pressed. The message then has no other content."""
+    sent_at: datetime | None = None
+    """When the network received the message, which opens its reply window. None means now."""
+    reply_handle: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """A little JSON that replies to this chat need, such as an address. It is not encrypted."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "segments", parse_segments(self.segments))  # Plugins give dicts.
@@ -135,6 +155,10 @@ class Outbound:
     """Whether a person typed the text, so that it must not be read as Markdown."""
     buttons: list[Button] = field(default_factory=list)
     """The buttons to show. An adapter with `has_buttons` gets none if `text` lists them instead."""
+
+    def part_key(self, index: int = 0) -> str:
+        """Return the idempotency key of a part, which `Ingress.report_failure` also takes."""
+        return f"{self.delivery_id.hex}{self.progress.resend_key}-{index}"
 
 
 def text_of(segments: Iterable[Mapping[str, Any]]) -> str:

@@ -91,6 +91,12 @@ class Ingress(Protocol):
     async def record_error(self, error: str) -> None:
         """Store `error` as the bot's last error."""
 
+    async def report_failure(self, key: str, failure: SendFailed) -> None:
+        """Fail the delivery of a part that the network had accepted. Set `reports_failures` too.
+
+        `key` is the part's `SendOptions.key`. An unknown or outdated key is ignored.
+        """
+
 
 class Network(Adapter):
     """An adapter for a chat network, with splitting, pacing and previews built in.
@@ -173,9 +179,7 @@ class Network(Adapter):
         pieces: list[Part | OutboundFile] = [*parts, *message.files]
         for index in range(progress.parts_sent, len(pieces)):
             piece, quoted = pieces[index], message.external_ids[-1:] if index == 0 else []
-            sending = send_options_for(
-                chat, f"{message.delivery_id.hex}{progress.resend_key}-{index}", *quoted
-            )
+            sending = send_options_for(chat, message.part_key(index), *quoted)
             sending = replace(sending, is_plain_text=message.is_plain_text)
             if isinstance(piece, OutboundFile):
                 sent_id = await self.paced(chat, partial(self.post_file, chat, piece, sending))

@@ -30,6 +30,15 @@ class SendFailed(ServiceError):
     """The number of tries after which this failure ends a delivery. With None, they last a day."""
 
 
+class WindowClosed(SendFailed):
+    """The chat's reply window has closed, and the adapter has another way to send.
+
+    Give it to `Ingress.report_failure`. The reply is then sent again, with no `ReplyContext.age`.
+    """
+
+    retryable = False
+
+
 class Adapter(ABC):
     """The base class of all adapters."""
 
@@ -38,6 +47,10 @@ class Adapter(ABC):
     """The form that validates `Bot.config`, in both the API and the admin site."""
     needs_external_ids: ClassVar[bool] = False
     """Whether `send` needs the external ids of the messages that a reply answers."""
+    needs_reply_context: ClassVar[bool] = False
+    """Whether each chat's `ReplyContext` is stored, and given as `chat.reply_context`."""
+    reports_failures: ClassVar[bool] = False
+    """Whether the adapter calls `Ingress.report_failure`."""
     has_buttons: ClassVar[bool] = False
     """Whether the adapter shows `Outbound.buttons`. If not, the text ends with a numbered list."""
     uses_signing_secret: ClassVar[bool] = True

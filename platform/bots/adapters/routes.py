@@ -19,6 +19,8 @@ class HttpRoute:
     The body has already been read, up to the size limit.
     """
     methods: tuple[str, ...] = ("POST",)
+    max_body_bytes: int | None = None
+    """The size limit of a body, if the network needs more than the usual 1 MiB."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
