@@ -10,7 +10,7 @@ import ipaddress
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
@@ -115,6 +115,31 @@ async def websocket(url: str, **options: Any) -> AsyncIterator[aiohttp.ClientWeb
             connection = await _client(True).ws_connect(url, **options)
         async with connection:
             yield connection
+
+
+async def connect(host: str, port: int) -> socket.socket:
+    """Open a TCP connection for a protocol other than HTTP, with the same address guard."""
+    loop = asyncio.get_running_loop()
+    try:
+        addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise Unreachable("The host name does not resolve.") from None
+    failure: Unreachable = BlockedURL(PRIVATE_ADDRESS)
+    for family, kind, protocol, _, address in addresses:
+        if not is_allowed(str(address[0])):
+            continue
+        try:
+            with ExitStack() as unless_connected:
+                connection = unless_connected.enter_context(socket.socket(family, kind, protocol))
+                connection.setblocking(False)
+                async with asyncio.timeout(HANDSHAKE_SECONDS):
+                    await loop.sock_connect(connection, address)
+                unless_connected.pop_all()
+                return connection
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else "no address answered"
+            failure = Unreachable(f"The connection failed ({reason}).")
+    raise failure
 
 
 async def read_at_most(response: aiohttp.ClientResponse, size: int) -> bytes:

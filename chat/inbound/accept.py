@@ -181,6 +181,8 @@ def accept(
     if session.is_bot_paused and is_for_the_bot:
         detail = "A command is not run while the bot is paused." if result.stop else ""
         result = replace(result, stage=TAKEOVER, stop=Stop(pause_reason(session), detail=detail))
+    elif inbound.stop_reason and is_for_the_bot:
+        result = replace(result, stage="adapter", stop=Stop(inbound.stop_reason))
     elif options.over_quota and is_for_the_bot and not asks_for_person:  # `/retry` needs tokens.
         result = replace(result, stage=result.stage or "quota", stop=Stop(options.over_quota))
     elif is_rejected and not (options.may_reject or result.stop):

@@ -84,6 +84,8 @@ class Inbound:
     """When the network received the message, which opens its reply window. None means now."""
     reply_handle: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """A little JSON that replies to this chat need, such as an address. It is not encrypted."""
+    stop_reason: str = ""
+    """If given, the message is stored with this reason and is not answered."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "segments", parse_segments(self.segments))  # Plugins give dicts.

@@ -1,6 +1,7 @@
 """The registry of adapters, by name. Plugins add to it at start-up."""
 
 from bots.adapters.discord import DiscordAdapter
+from bots.adapters.email import EmailAdapter
 from bots.adapters.http import HttpAdapter
 from bots.adapters.langbot import LangBotAdapter
 from bots.adapters.matrix import MatrixAdapter
@@ -17,6 +18,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "discord": DiscordAdapter,
     "matrix": MatrixAdapter,
     "onebot": OneBotAdapter,
+    "email": EmailAdapter,
     "widget": WidgetAdapter,
     "langbot_http": LangBotAdapter,
 }
