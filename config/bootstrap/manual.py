@@ -24,6 +24,7 @@ _UNMARKED_PAGES = """
     stages takeover tenancy tools networks/README networks/discord networks/langbot
     networks/matrix networks/onebot networks/openai networks/slack networks/telegram
     networks/widget
+    networks/email
 """
 
 

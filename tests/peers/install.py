@@ -50,6 +50,10 @@ def server_programs():
     return _made_once("servers", _install_servers) / "bin"
 
 
+def mailpit_program():
+    return _made_once("mailpit", _install_mailpit) / "bin" / "mailpit"
+
+
 def small_model():
     converter, programs = _made_once("converter", _install_converter) / "bin", llama_programs()
 
@@ -120,6 +124,10 @@ def _install_oidc_provider(folder):
 
 def _install_servers(folder):
     _run(sys.executable, "-m", __name__, folder, "nginx", "redis-server", "seaweedfs")
+
+
+def _install_mailpit(folder):
+    _run(sys.executable, "-m", __name__, folder, "mailpit")
 
 
 async def _install_from_conda_forge(prefix, packages):
