@@ -13,8 +13,11 @@ class Rig:
     adapter = ""
     is_network = True
     """False for an adapter that does not split replies and has no connection status."""
+    splits_replies = True
+    """False for a network that takes a reply of any length as one message."""
     has_buttons = False
     """Whether the network shows buttons. If not, a person answers a numbered list."""
+    has_groups = True
 
     def __init__(self):
         self.sent = []

@@ -68,7 +68,9 @@ class EmailAdapter(Network):
         message_id, content = await in_bulk_thread(
             self.bot.workspace_id, compose, message, parts, files, name, address
         )
-        await with_server(config, "smtp", partial(submit, address=address, mail=(recipient, content)))
+        await with_server(
+            config, "smtp", partial(submit, address=address, mail=(recipient, content))
+        )
         message.progress.record_part(message_id)
 
     async def post(self, chat: Chat, part: Part, sending: SendOptions) -> str:

@@ -93,7 +93,9 @@ def _text_of(part: Message, payload: bytes) -> str:
     if part.get_content_type() == "text/html":
         rest = "\n[The rest of this mail is too long to read.]" * (len(text) > MAX_HTML_CHARACTERS)
         return _html_as_text(text[:MAX_HTML_CHARACTERS]) + rest
-    if str(part.get_param("format")).lower() == "flowed":  # RFC 3676. Quoted lines stay as they are.
+    if (
+        str(part.get_param("format")).lower() == "flowed"
+    ):  # RFC 3676. Quoted lines stay as they are.
         space = "" if str(part.get_param("delsp")).lower() == "yes" else " "
         text = re.sub(r"(?m)^(?!>|-- $)(.*) \n(?=[^>\n])", rf"\1{space}", text)
     return text.strip()

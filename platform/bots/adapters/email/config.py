@@ -20,7 +20,7 @@ _printable = RegexValidator(r"\A[ -~]{0,4096}\Z", "Use only printable ASCII char
 class MailServerField(ServerField):
     """A mail server's URL. Its scheme selects TLS from the first byte, or STARTTLS."""
 
-    default_validators = []  # noqa: RUF012
+    default_validators = []
 
     def __init__(self, protocol: str, **options: Any) -> None:
         super().__init__(**options)
@@ -40,7 +40,7 @@ class MailServerField(ServerField):
 
 
 class PasswordField(SecretField):
-    default_validators = [_printable]  # noqa: RUF012 - a password may contain spaces
+    default_validators = [_printable]
 
 
 def validate_address(value: str) -> None:
@@ -136,4 +136,6 @@ class EmailConfig(forms.Form):
         uses_oauth = self.data.get("oauth_token_url")
         for name in ("oauth_client_id", "oauth_client_secret") if uses_oauth else ("password",):
             if not (self.cleaned_data.get(name) or name in self.errors):
-                self.add_error(name, f"This is required {'for' if uses_oauth else 'without'} OAuth.")
+                self.add_error(
+                    name, f"This is required {'for' if uses_oauth else 'without'} OAuth."
+                )

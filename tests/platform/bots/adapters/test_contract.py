@@ -114,6 +114,8 @@ def test_a_button_is_pressed_once_and_can_ask_for_a_person(live, rig, model):
 
 
 def test_the_model_sees_what_a_group_message_replies_to(live, rig, model):
+    if not rig.has_groups:
+        pytest.skip("This network has no groups.")
     model.default = streams("It means good morning.")
     rig.connect(live, model, stages=[{"name": "trigger"}], group_context=0)
     rig.offer(greeting := rig.group_event("Bom dia", "Ada"))
@@ -127,6 +129,8 @@ def test_the_model_sees_what_a_group_message_replies_to(live, rig, model):
 
 
 def test_the_model_sees_the_groups_unaddressed_messages(live, rig, model):
+    if not rig.has_groups:
+        pytest.skip("This network has no groups.")
     rig.connect(live, model, stages=[{"name": "trigger"}])
     rig.offer(rig.group_event("We meet in room 12", "Ada"))
     rig.offer(rig.group_event("which room", "Ben", mention=True))
@@ -172,7 +176,7 @@ def test_a_restart_during_delivery_continues_with_the_unfinished_part(live, rig,
     times = 3 if has_long_messages else 1
     model.default = streams(LONG_REPLY * times)
     rig.connect(live, model)
-    rig.script.extend([None, cut_off] if rig.is_network else [cut_off])
+    rig.script.extend([None, cut_off] if rig.is_network and rig.splits_replies else [cut_off])
     rig.say("Tell me everything.")
     eventually(lambda: live.hurry() or deliveries(live) == [("delivered", "")])
     assert not rig.script
@@ -186,8 +190,10 @@ def test_a_revoked_token_fails_permanently_with_an_error_that_omits_the_token(li
     ((_, error),) = eventually(lambda: [each for each in deliveries(live) if each[0] == "failed"])
     assert rig.sent == [] and error
     shown = str([error, live.get(f"/bots/{rig.bot['id']}"), live.all("/audit-log")])
-    assert not [v for k, v in rig.config().items() if re.search("token|secret", k) and v in shown]
+    assert not [
+        v for k, v in rig.config().items() if re.search("token|secret|password", k) and v in shown
+    ]
     if rig.is_network:
         assert rig.connection()["error"]
     if rig.adapter not in ("http", "onebot"):  # Their rigs do not reject a credential.
-        assert re.search("token is not valid|outbound secret", error)
+        assert re.search("(token|password) is not valid|outbound secret", error)

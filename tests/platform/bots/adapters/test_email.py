@@ -110,7 +110,7 @@ def test_a_renumbered_mailbox_repeats_and_loses_nothing(live, rig, monkeypatch):
     rig.imap.mails = {uid: (each, time.time()) for uid, each in enumerate(contents, 1)}
     rig.imap.disconnect()
     rig.offer(new_mail("three"))
-    eventually(lambda: live.hurry() or "three" in rig.sent and "two" in rig.sent)
+    eventually(lambda: live.hurry() or ("three" in rig.sent and "two" in rig.sent))
     assert rig.heard() == ["two", "three"]
 
 
