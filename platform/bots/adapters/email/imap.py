@@ -96,7 +96,8 @@ class _Client(imaplib.IMAP4):
 
     def start_idle(self) -> bytes:
         """Send IDLE. Return its tag, or nothing if the server refuses it."""
-        tag: bytes = self._internals._command("IDLE")
+        tag: bytes = self._internals._new_tag()
+        self.send(tag + b" IDLE\r\n")
         while self._internals._get_response():  # It returns None for the server's go-ahead.
             if self.tagged_commands[tag]:
                 del self.tagged_commands[tag]

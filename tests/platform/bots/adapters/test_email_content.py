@@ -37,7 +37,8 @@ def test_quotes_and_signatures_are_stripped():
         assert read(new_mail(text, answers=EARLIER)).inbound.text == "It works.", text
     html = (
         "<style>p{}</style><div>It <b>works</b>.</div><br><div class=gmail_quote>"
-        f"<div>{WROTE.replace('<', '&lt;')}<br></div><blockquote><p>Try this.</p></blockquote></div>"
+        f"<div>{WROTE.replace('<', '&lt;')}<br></div>"
+        "<blockquote><p>Try this.</p></blockquote></div>"
     )
     quote, words = read(new_mail(html, answers=EARLIER, subtype="html")).inbound.segments
     assert (quote.text, words.text) == ("Try this.", "It works.")
