@@ -160,7 +160,7 @@ class Mailbox:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
-        self._thread.submit(lambda: self._client and self._client.shutdown())
+        self._thread.submit(lambda: self._client.shutdown() if self._client else None)
         self._thread.shutdown(wait=False)
 
     async def last_uids(self, count: int) -> list[int]:

@@ -131,6 +131,7 @@ def test_no_text_adds_a_header_to_a_reply():
         _, content = compose(message, [Part("Hi", "Hi")], [(text, b"x")], text, ADDRESS)
         mail = message_from_bytes(content, policy=policy.strict)
         assert b"\nBcc" not in content and content.isascii()
+        assert [each.get_content() for each in mail.iter_attachments()] == [b"x"]
         assert mail["Subject"] == f"Re: {' '.join(text.split())}"
         assert (mail["To"], mail["References"].split()) == (ADA, ["<a@b>", "<c@d>"])
 
