@@ -121,6 +121,9 @@ NOTICES: dict[str, Notice] = {
         ),
         "A Matrix room is encrypted",
     ),
+    "file_not_sent": Notice(
+        gettext_noop("I cannot send the file {name} in this chat."), "A file cannot be sent"
+    ),
     "staff_name": Notice(gettext_noop("Operator"), "The name of a staff member who gave none"),
     "no_evidence": Notice(
         gettext_noop("I found no evidence on that in the sources that I can search."),

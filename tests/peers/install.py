@@ -36,6 +36,10 @@ def whisper_python():
     return _made_once("whisper", _install_whisper) / "bin" / "python"
 
 
+def teams_sdk_python():
+    return _made_once("teams-sdk", _install_teams_sdk) / "bin" / "python"
+
+
 def ocr_python():
     if find_spec("rapidocr"):
         return sys.executable
@@ -105,6 +109,12 @@ def _install_nanobot(folder):
 def _install_whisper(folder):
     _run(sys.executable, "-m", "venv", folder)
     _run(folder / "bin" / "pip", "install", "--quiet", *WHISPER_PACKAGES)
+
+
+def _install_teams_sdk(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    packages = ["botframework-connector==4.17.1", "aiohttp"]
+    _run(folder / "bin" / "pip", "install", "--quiet", "--no-compile", *packages)
 
 
 def _install_ocr(folder):

@@ -8,6 +8,7 @@ from bots.adapters.matrix import MatrixAdapter
 from bots.adapters.onebot import OneBotAdapter
 from bots.adapters.protocol import Adapter
 from bots.adapters.slack import SlackAdapter
+from bots.adapters.teams import TeamsAdapter
 from bots.adapters.telegram import TelegramAdapter
 from bots.adapters.widget import WidgetAdapter
 
@@ -15,6 +16,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "http": HttpAdapter,
     "telegram": TelegramAdapter,
     "slack": SlackAdapter,
+    "teams": TeamsAdapter,
     "discord": DiscordAdapter,
     "matrix": MatrixAdapter,
     "onebot": OneBotAdapter,

@@ -196,4 +196,4 @@ def test_a_revoked_token_fails_permanently_with_an_error_that_omits_the_token(li
     if rig.is_network:
         assert rig.connection()["error"]
     if rig.adapter not in ("http", "onebot"):  # Their rigs do not reject a credential.
-        assert re.search("(token|password) is not valid|outbound secret", error)
+        assert re.search("(token|password|secret) is not valid|outbound secret", error)
