@@ -139,3 +139,6 @@ class EmailConfig(forms.Form):
                 self.add_error(
                     name, f"This is required {'for' if uses_oauth else 'without'} OAuth."
                 )
+        # An unused secret is dropped. Otherwise a token URL that is added later would receive it.
+        for name in ("password",) if uses_oauth else ("oauth_client_secret", "oauth_refresh_token"):
+            self.cleaned_data[name] = ""

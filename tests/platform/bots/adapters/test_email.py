@@ -168,7 +168,7 @@ def test_an_access_token_is_shared_and_replaced_once(live, rig):
 
     with Server(issue) as oauth:
         client = {"oauth_client_id": "id", "oauth_client_secret": f"secret-{time.time()}"}
-        config = validate_config("email", rig.config() | client)
+        config = validate_config("email", rig.config()) | client
         config["oauth_token_url"] = oauth.address
         rig.imap.token = rig.smtp.token = "token-1"
         assert log_in(config, "imap") is log_in(config, "smtp") is None

@@ -3,10 +3,12 @@
 import uuid
 from datetime import UTC, datetime
 from email import message_from_bytes, policy
+from types import SimpleNamespace
 
 import pytest
 from django.core.exceptions import ValidationError
 
+from bots.actions import merge_config
 from bots.adapters.email.incoming import CUT_OFF, Ignored, read_mail
 from bots.adapters.email.outgoing import compose
 from bots.markup import Part
@@ -154,3 +156,21 @@ def test_wrong_settings_are_named():
         with pytest.raises(ValidationError) as raised:
             validate_config("email", config | {name: value})
         assert list(raised.value.error_dict) == [f"config.{name}"]
+
+
+def test_a_stored_secret_never_goes_to_another_server():
+    def changed(config, **changes):
+        return merge_config(SimpleNamespace(adapter="email", config=config), "email", changes)
+
+    servers = {"imap_server": "imaps://a.example", "smtp_server": "smtp://a.example"}
+    plain = changed({}, address=ADDRESS, password="secret", **servers)
+    url = "https://a.example/token"
+    oauth = changed(plain, oauth_token_url=url, oauth_client_id="id", oauth_client_secret="secret")
+    for config, changes in [
+        (plain, {"imap_server": "imaps://b.example"}),
+        (plain, {"smtp_server": "smtp://a.example:25"}),
+        (oauth, {"oauth_token_url": "https://b.example/token"}),
+        (changed(oauth, oauth_token_url="", password="new"), {"oauth_token_url": url}),
+    ]:
+        with pytest.raises(ValidationError, match=r"password|oauth_client_secret"):
+            changed(config, **changes)
