@@ -90,6 +90,9 @@ NOTICES: dict[str, Notice] = {
     "stale_button": Notice(
         gettext_noop("This button is no longer available."), "A pressed button is stale"
     ),
+    "open_list": Notice(
+        gettext_noop("Choose"), "The WhatsApp button that opens a list (20 letters)"
+    ),
     "reset": Notice(gettext_noop("I have forgotten our conversation so far."), "After /reset"),
     "stopped": Notice(gettext_noop("Stopped."), "After /stop"),
     "nothing_to_stop": Notice(

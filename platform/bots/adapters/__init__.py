@@ -10,6 +10,7 @@ from bots.adapters.protocol import Adapter
 from bots.adapters.slack import SlackAdapter
 from bots.adapters.teams import TeamsAdapter
 from bots.adapters.telegram import TelegramAdapter
+from bots.adapters.whatsapp import WhatsAppAdapter
 from bots.adapters.widget import WidgetAdapter
 
 ADAPTERS: dict[str, type[Adapter]] = {
@@ -17,6 +18,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "telegram": TelegramAdapter,
     "slack": SlackAdapter,
     "teams": TeamsAdapter,
+    "whatsapp": WhatsAppAdapter,
     "discord": DiscordAdapter,
     "matrix": MatrixAdapter,
     "onebot": OneBotAdapter,

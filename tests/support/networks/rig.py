@@ -15,6 +15,8 @@ class Rig:
     """False for an adapter that does not split replies and has no connection status."""
     splits_replies = True
     """False for a network that takes a reply of any length as one message."""
+    has_links_beside_choices = True
+    """False if links go into the text when a message also has choices."""
     has_buttons = False
     """Whether the network shows buttons. If not, a person answers a numbered list."""
     has_groups = True

@@ -89,7 +89,10 @@ def test_a_button_is_pressed_once_and_can_ask_for_a_person(live, rig, model):
     rig.connect(live, model, tools=["offer_buttons"], stages=stages, human_command=True)
     rig.say("Hello")
     until_delivered(live)
-    if rig.has_buttons:
+    if not rig.has_links_beside_choices:
+        assert rig.sent == [f"Sure?\n\nTerms: {link['url']}"]
+        assert [shown for shown, _ in rig.buttons[0]] == [label, "A person"]
+    elif rig.has_buttons:
         assert rig.sent == ["Sure?"] and rig.buttons[0][0] == ("Terms", link["url"])
         assert [shown for shown, _ in rig.buttons[0]] == ["Terms", label, "A person"]
     else:

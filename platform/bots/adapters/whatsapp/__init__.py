@@ -1,0 +1,5 @@
+"""The WhatsApp adapter."""
+
+from bots.adapters.whatsapp.adapter import WhatsAppAdapter
+
+__all__ = ["WhatsAppAdapter"]
