@@ -175,7 +175,7 @@ def test_requests_equal_those_that_pywa_builds(live, rig, model, eager_previews)
     assert rig.heard()[-1] == "d"
     send_out(rig, segments=[FILE])
     until(live, *["delivered"] * 5)
-    rig.offer(rig.failure_event(rig.requests[0], 131047))
+    rig.offer(rig.failure_event(rig.requests[3], 131047))
     until(live, *["delivered"] * 5)
 
     ours, typing = list(rig.requests), rig.typing[0]
@@ -192,7 +192,8 @@ def test_requests_equal_those_that_pywa_builds(live, rig, model, eager_previews)
     ):
         pywa.send_message(USER_ID, "Which?", buttons=buttons, tracker=next(keys))
     pywa.send_document(USER_ID, ours[4]["document"]["id"], "a.csv", tracker=next(keys))
-    variables = [BodyText.params(reply="Hi")]
+    body = BodyText.params(reply=f"Which? Terms: {link['url']}").to_dict()
+    variables = [body | {"type": body["type"].lower()}]  # Meta's examples use lower case.
     pywa.send_template(
         USER_ID, "update", TemplateLanguage.ENGLISH_US, variables, tracker=next(keys)
     )
