@@ -16,6 +16,7 @@ from bots.messages import Button, Chat, Outbound, OutboundFile, ReplyContext
 from tenants.jobs.event_loop import run_on_loop
 from tests.support.networks.probes import adapter_of, downloads, stored_from
 from tests.support.networks.rigs.teams import TeamsRig, account, error
+from tests.support.servers import Gate, streams
 from tests.support.waiting import eventually
 
 CHAT, PART = Chat("person", "a:1personal"), Part("Hello", "Hello")
@@ -107,3 +108,15 @@ def test_edits_refusals_and_files(rig):
     assert rig.sent[2:] == ["Here", "I cannot send the file <a>.pdf in this chat.", ""]
     encoded = rig.activities[-1][1]["attachments"][0]["contentUrl"].partition(",")[2]
     assert Image.open(BytesIO(base64.b64decode(encoded))).size == (1024, 4)
+
+
+def test_a_slow_reply_shows_typing_and_grows_through_edits(live, model, eager_previews):
+    model.default = streams("**One**", gate := Gate(), " and two")
+    with TeamsRig() as rig:
+        rig.connect(live, model).say("Count")
+        eventually(lambda: rig.sent and rig.sent[0].startswith("One"))
+        gate.open()
+        eventually(lambda: [each["status"] for each in live.all("/deliveries")] == ["delivered"])
+    assert rig.sent == ["One and two"] and rig.activities[0][1]["type"] == "typing"
+    assert "<strong>One</strong> and two" in rig.activities[-1][1]["text"]
+    assert all(path.startswith("/emea/") for path, _ in rig.activities)
