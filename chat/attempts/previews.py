@@ -5,6 +5,7 @@ or sends a new message.
 """
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -25,6 +26,10 @@ from tenants.jobs.executor import run_in_transaction
 # A reply that is ready sooner than this needs no typing indicator or preview.
 TYPING_DELAY_SECONDS = 0.3
 EDIT_SECONDS = 1.5
+FINAL_EDITS = 3
+"""How many of a network's `max_edits` are left for the finished reply and its retries."""
+EDIT_PAUSE_GROWTH = 1.15
+"""If edits are limited, each pause is this much longer than the last, so that they last longer."""
 UNFINISHED = " …"
 STOPPED = " … (stopped)"
 """The English form of `_stopped_mark()`."""
@@ -84,6 +89,7 @@ class _Preview:
         self._run, self._network, self._draft = run, network, draft
         self._chat, self._shown = _chat_of(run), ""
         self._may_lack_edits = False
+        self._edits, self._allowed_edits = 0, _allowed_edits(network, run.attempt)
         self.request_lock = asyncio.Lock()
 
     async def keep_typing(self) -> None:
@@ -100,8 +106,10 @@ class _Preview:
     async def keep_editing(self) -> None:
         network, attempt = self._network, self._run.attempt
         with suppress(SendFailed, Fenced):
-            while network.bot.config.get("stream"):
-                await asyncio.sleep(EDIT_SECONDS * (network.edit_spacing if self._shown else 1))
+            while network.bot.config.get("stream") and self._edits < self._allowed_edits:
+                growth = EDIT_PAUSE_GROWTH**self._edits if network.max_edits else 1
+                spacing = network.edit_spacing * growth if self._shown else 1
+                await asyncio.sleep(EDIT_SECONDS * spacing)
                 if self._may_lack_edits:
                     return
                 text = _preview_text(network, self._draft.text)
@@ -122,6 +130,7 @@ class _Preview:
         async with self.request_lock:
             if run.attempt.preview_id:
                 await network.edit(self._chat, run.attempt.preview_id, part)
+                self._edits += 1
             else:
                 sending = send_options_for(self._chat, f"{run.attempt.id.hex}-p", run.external_id)
                 run.attempt.preview_id = await network.post(self._chat, part, sending)
@@ -138,6 +147,16 @@ class _Preview:
         self._run.claim.renew(only_if_wanted=True)
         waiting = Delivery.objects.filter(session_id=self._run.attempt.session_id)
         return not waiting.filter(due_at__isnull=False).exists()
+
+
+def _allowed_edits(network: Network, attempt: Attempt) -> float:
+    """Return how often this run may edit the preview.
+
+    A preview from before a crash or an approval may have used up its edits, so it gets no more.
+    """
+    if network.max_edits is None:
+        return math.inf
+    return 0 if attempt.preview_id else network.max_edits - FINAL_EDITS
 
 
 def _preview_text(network: Network, text: str) -> str:

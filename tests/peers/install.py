@@ -12,6 +12,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 FOLDER = CHECKOUT / ".peers"
+LARK_SDK = "lark-oapi==1.7.5"
 LLAMA_CPP = "llama.cpp * cpu*"
 NANOBOT = "nanobot-ai[api]==0.3.5"
 OIDC_PROVIDER = "oidc-provider@9.16.1"
@@ -26,6 +27,10 @@ def llama_programs():
 
 def synapse_python():
     return _made_once("synapse", _install_synapse) / "bin" / "python"
+
+
+def lark_python():
+    return _made_once("lark", _install_lark) / "bin" / "python"
 
 
 def nanobot_folder():
@@ -97,6 +102,11 @@ def _install_converter(folder):
 def _install_synapse(folder):
     _run(sys.executable, "-m", "venv", folder)
     _run(folder / "bin" / "pip", "install", "--quiet", "matrix-synapse")
+
+
+def _install_lark(folder):
+    _run(sys.executable, "-m", "venv", folder)
+    _run(folder / "bin" / "pip", "install", "--quiet", "--no-compile", LARK_SDK)
 
 
 def _install_nanobot(folder):

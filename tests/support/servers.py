@@ -25,7 +25,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.answer(copy(self))  # Copy it, because one handler serves a whole connection.
 
-    do_GET = do_PUT = do_DELETE = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def handle(self):
         with suppress(ConnectionError):

@@ -2,6 +2,7 @@
 
 from bots.adapters.discord import DiscordAdapter
 from bots.adapters.email import EmailAdapter
+from bots.adapters.feishu import FeishuAdapter
 from bots.adapters.http import HttpAdapter
 from bots.adapters.langbot import LangBotAdapter
 from bots.adapters.matrix import MatrixAdapter
@@ -20,6 +21,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "teams": TeamsAdapter,
     "whatsapp": WhatsAppAdapter,
     "discord": DiscordAdapter,
+    "feishu": FeishuAdapter,
     "matrix": MatrixAdapter,
     "onebot": OneBotAdapter,
     "email": EmailAdapter,

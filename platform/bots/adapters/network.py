@@ -114,6 +114,8 @@ class Network(Adapter):
     """The interval between calls to `show_typing`. With 0, it is never called."""
     edit_spacing: ClassVar[float] = 1
     """A multiplier for the pause between the edits of a preview."""
+    max_edits: ClassVar[int | None] = None
+    """How often the network lets one message be edited, if it has a limit."""
     redelivers: ClassVar[bool] = True
     """Whether the network offers a message again if Manyroom did not accept it."""
     needs_external_ids, uses_signing_secret = True, False
