@@ -8,6 +8,7 @@ import lark_oapi as lark
 from lark_oapi.api.auth import v3 as auth
 from lark_oapi.api.im import v1 as im
 from lark_oapi.core.utils import AESCipher
+from lark_oapi.event.callback.model.p2_card_action_trigger import P2CardActionTriggerResponse
 
 REQUESTS = {
     "InternalTenantAccessToken": auth,
@@ -37,6 +38,7 @@ def main(key, token, hooks, requests):
 
     def on_press(data):
         read.append([data.event.context.open_chat_id, data.event.action.value["token"]])
+        return P2CardActionTriggerResponse({})
 
     read, statuses, decrypted = [], [], []
     builder = lark.EventDispatcherHandler.builder(key, token)
