@@ -14,6 +14,7 @@ class ChatConfig(AppConfig):
         from chat.desk.takeover import release_sessions_of
         from chat.inspection.bot_health import problems_of_bots
         from chat.peers.tools import SESSION_TOOLS
+        from chat.search.tool import SEARCH_HISTORY
         from chat.sessions.actions import sessions_not_reset
         from chat.usage.costs import AFTER_RECORDING, record_call
         from chat.webhooks.quota_warnings import warn_about_quotas
@@ -25,6 +26,7 @@ class ChatConfig(AppConfig):
         TOOLS.update({tool.name: tool for tool in SESSION_TOOLS})
         TOOLS[OFFER_BUTTONS.name] = OFFER_BUTTONS
         TOOLS[REQUEST_HUMAN.name] = REQUEST_HUMAN
+        TOOLS[SEARCH_HISTORY.name] = SEARCH_HISTORY
         STOPPED_ANSWERING_HOOKS.append(release_sessions_of)
         manager.still_wanted = sessions_not_reset
         PROBLEM_FINDERS.append(problems_of_bots)

@@ -11,7 +11,18 @@ from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
 from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
-from chat.models import Attachment, Attempt, Contact, Handoff, Note, Session, Webhook, WebhookEvent
+from chat.models import (
+    Attachment,
+    Attempt,
+    Contact,
+    Handoff,
+    Message,
+    Note,
+    Session,
+    Webhook,
+    WebhookEvent,
+)
+from chat.search.indexing import request_indexing
 from chat.webhooks.actions import update_subscribed_events
 from providers.costs.charges import is_charge
 from tenants.archive.format import DamagedArchive
@@ -45,6 +56,13 @@ class Contacts(Table, of=Contact):
 
 class Sessions(Table, of=Session):
     local_columns = ("assignee_id",)  # In another deployment, this id is another user's.
+
+
+class Messages(Table, of=Message):
+    local_columns = ("is_indexed",)
+
+    def after_import(self) -> None:
+        request_indexing()
 
 
 class Handoffs(Table, of=Handoff):

@@ -67,6 +67,19 @@ class OpenToLookups(_Policy):
         ]
 
 
+class SearchPolicy(_Policy):
+    """A restrictive policy that also hides the rows that fail the SQL condition `where`.
+
+    PostgreSQL uses no index for a query's operator that is not leakproof, but does for a policy's.
+    """
+
+    def statements(self, model: Any) -> list[str]:
+        return [
+            f"CREATE POLICY {self.name} ON {model._meta.db_table} AS RESTRICTIVE FOR SELECT"
+            f" USING ({self.options['where']})"
+        ]
+
+
 class Reference(_DeferredConstraint):
     """A foreign key that includes the workspace, because key checks bypass row-level security."""
 

@@ -126,6 +126,8 @@ class TenantModel(models.Model):
     objects: ClassVar[models.Manager[Self]] = TenantManager()
     exported: ClassVar[bool] = True
     """Whether an export includes this table. An archive `Table` subclass can refine this."""
+    is_deleted_by_cascade: ClassVar[bool] = False
+    """If true, deleting a workspace leaves these rows to the cascade from their owners."""
 
     class Meta:
         abstract = True

@@ -26,6 +26,7 @@ from chat.inspection import transcripts
 from chat.inspection.reply_status import problems_of, with_outcomes
 from chat.inspection.waiting import awaits_a_person, is_not_delivering
 from chat.models import Contact, Message, Session
+from chat.search.substrings import sessions_containing
 from chat.sessions.actions import change_session
 from tenants.admin_base.bulk_actions import run_for_each
 from tenants.admin_base.changelist import Button
@@ -129,7 +130,7 @@ class SessionAdmin(ChatAdmin):
     prefetched = ["bot"]
     ordering = ["-active_at"]
     search_fields = ["title", "chat_id", "handle_name"]
-    search_help_text = "Titles, chats, contacts and recent messages"
+    search_help_text = "Titles, chats, contacts and messages"
     fields = ["bot", "pipeline", "chat_type", "chat_id", "handle", "message_count", "id"]
     actions = ["take_over", "hand_back", "archive", "restore", "change_pipeline"]
     change_pipeline = change_pipeline
@@ -150,13 +151,10 @@ class SessionAdmin(ChatAdmin):
         by_name, _ = super().get_search_results(request, queryset, search_term)
         if not search_term.strip():
             return by_name, False
-        matching = Message.objects.filter(text__icontains=search_term.strip())
-        # Find the cutoff in a separate query. With a join, the planner would read every message.
-        times = Message.objects.order_by("-created_at").values_list("created_at", flat=True)
-        for oldest in times[MESSAGES_SEARCHED - 1 : MESSAGES_SEARCHED]:
-            matching = matching.filter(created_at__gte=oldest)
+        by_text, warning = sessions_containing(search_term.strip(), MESSAGES_SEARCHED)
+        if warning:
+            self.message_user(request, warning, "warning")
         by_contact = sessions_of_any(search_contacts(Contact.objects.all(), search_term.strip()))
-        by_text = Q(id__in=matching.values("session_id"))
         return by_name | queryset.filter(by_contact | by_text), False
 
     def render_change_form(self, request: HttpRequest, context: Any, **options: Any) -> Any:

@@ -1,5 +1,7 @@
 """The REST endpoint that searches a workspace's messages."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.db import OperationalError, connection
@@ -10,6 +12,7 @@ from rest_framework import mixins
 
 from chat.api.base import ChatViewSet
 from chat.models import Message
+from chat.search.substrings import messages_containing
 from chat.sessions.serializers import StoredMessageSerializer
 from tenants.errors import Refusal
 
@@ -38,9 +41,7 @@ class MessageFilter(filters.FilterSet):
 
     def with_words(self, messages: QuerySet, name: str, words: str) -> QuerySet:
         # Match substrings, so that languages written without spaces work too.
-        for word in words.split():
-            messages = messages.filter(text__icontains=word)
-        return messages
+        return messages_containing(messages, words.split())
 
 
 class SearchViewSet(mixins.ListModelMixin, ChatViewSet):
@@ -50,14 +51,24 @@ class SearchViewSet(mixins.ListModelMixin, ChatViewSet):
     serializer_class = StoredMessageSerializer
     filterset_class = MessageFilter
 
+    def filter_queryset(self, queryset: Any) -> Any:
+        with _time_limit():
+            return super().filter_queryset(queryset)
+
     def paginate_queryset(self, queryset: Any) -> Any:
-        with connection.cursor() as cursor:
-            cursor.execute("SET LOCAL statement_timeout = %s", [MAX_SEARCH_SECONDS * 1000])
-        try:
+        with _time_limit():
             return super().paginate_queryset(queryset)
-        except OperationalError as error:
-            if not isinstance(error.__cause__, QueryCanceled):
-                raise
-            raise SearchTooSlow(
-                "The search took too long. Narrow it with `since`, `bot` or `session`."
-            ) from None
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL statement_timeout = %s", [MAX_SEARCH_SECONDS * 1000])
+    try:
+        yield
+    except OperationalError as error:
+        if not isinstance(error.__cause__, QueryCanceled):
+            raise
+        raise SearchTooSlow(
+            "The search took too long. Narrow it with `since`, `bot` or `session`."
+        ) from None

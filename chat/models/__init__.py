@@ -4,6 +4,7 @@ from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
 from chat.models.feedback import Feedback
 from chat.models.handoffs import Handoff, Note, ReadMark
+from chat.models.message_index import IndexEntry, IndexRun
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
@@ -25,6 +26,8 @@ __all__ = [
     "Event",
     "Feedback",
     "Handoff",
+    "IndexEntry",
+    "IndexRun",
     "Link",
     "Message",
     "Note",

@@ -72,6 +72,8 @@ class Message(TenantModel):
     """Set only on a peer message, and on the notice that a peer did not reply."""
     trail: "models.JSONField[Any]" = models.JSONField(default=list)
     """The tool history: the calls and results before a reply, or in a turn that has none."""
+    is_indexed = models.BooleanField(default=False, db_default=False)
+    """Whether the message has an `IndexEntry`. A trigger undoes both when `text` changes."""
 
     transcripts: Sequence[str] = ()
     """The words of the message's recordings. Only `with_transcripts()` loads them."""
@@ -106,6 +108,11 @@ class Message(TenantModel):
                 fields=["workspace", "session", "outside_id"],
                 condition=~Q(outside_id=""),
                 name="message_external_id",
+            ),
+            models.Index(
+                fields=["workspace", "created_at"],
+                condition=Q(is_indexed=False),
+                name="message_unindexed",
             ),
         ]
 

@@ -1,10 +1,11 @@
-"""Delete expired rows that no other work deletes. The scheduler does this every hour."""
+"""The scheduler's hourly round: delete expired rows, and start indexing new messages."""
 
 from contextlib import suppress
 from uuid import UUID
 
 from django.contrib.sessions.backends.db import SessionStore
 
+from chat.search.indexing import request_indexing
 from chat.usage.activity import delete_old_activity
 from chat.webhooks.actions import delete_old_deliveries
 from tenants.admin_base.submit_once import delete_old_submissions
@@ -35,4 +36,5 @@ def _clean_workspace(workspace_id: UUID) -> None:
         with unit_of_work(workspace_id):
             delete_old_failures()
             delete_old_commits()
+            request_indexing()
             more_may_remain = any([delete_old_activity(), delete_old_deliveries()])

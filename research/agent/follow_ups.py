@@ -7,12 +7,12 @@ import regex
 
 from providers.protocol import Turn
 from research.knowledge.search import Matches
-from research.knowledge.tokenizer import tokenize
 from research.models import KnowledgeBase
 from research.questions import question_text
 from research.search.knowledge import search_relevant
 from research.small_talk import is_small_talk, without_politeness
 from tenants.context import ExecutionContext
+from tenants.lib.search.tokenizer import tokenize
 
 EARLIER_QUESTIONS = 4
 EARLIER_QUESTION_LENGTH = 300

@@ -6,11 +6,11 @@ from uuid import UUID
 
 from pipelines.runners.protocol import Prompt
 from research.knowledge.search import load_bases
-from research.knowledge.tokenizer import tokenize
 from research.models import MAX_QUESTION_LENGTH, KnowledgeGap
 from research.questions import question_text
 from research.small_talk import is_small_talk, without_politeness
 from tenants.jobs.event_loop import in_unit
+from tenants.lib.search.tokenizer import tokenize
 from tenants.lib.text import sanitize_for_postgres
 
 # Articles and auxiliary verbs, which do not change what is asked. "s" is left of "what's".

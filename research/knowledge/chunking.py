@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from semantic_text_splitter import TextSplitter
 
-from research.knowledge.bm25 import score_passages
-from research.knowledge.tokenizer import split_words, tokenize, variant_terms, words_to_terms
 from research.parsers.formats import read
 from research.parsers.protocol import ParsedDocument, ParseWarning, Section, Unreadable
 from research.parsers.tables.splitting import split_tables
+from tenants.lib.search.bm25 import score_passages
+from tenants.lib.search.tokenizer import split_words, tokenize, variant_terms, words_to_terms
 
 MIN_PASSAGE_LENGTH, MAX_PASSAGE_LENGTH = 400, 1500
 MAX_PASSAGES = 20_000

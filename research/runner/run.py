@@ -23,9 +23,7 @@ from pipelines.runners.protocol import (
 from providers.protocol import Text, Usage
 from research.engines.protocol import Engine
 from research.gaps.recording import record_gap
-from research.knowledge.bm25 import score_passages
 from research.knowledge.search import MAX_QUERY_LENGTH
-from research.knowledge.tokenizer import tokenize
 from research.questions import heading_matches_question
 from research.runner import formatting, prompts
 from research.runner.citations import cited_numbers
@@ -37,6 +35,8 @@ from research.search.engines import load_engines
 from research.small_talk import is_small_talk, without_politeness
 from research.sources import Source
 from tenants.jobs.event_loop import in_unit
+from tenants.lib.search.bm25 import score_passages
+from tenants.lib.search.tokenizer import tokenize
 
 T = TypeVar("T")
 Events = AsyncGenerator[RunnerEvent, None]

@@ -46,7 +46,7 @@ def purge_workspace(workspace_id: UUID) -> None:
             for kind in work_models():  # Clearing `due_at` makes workers drop their claims.
                 kind.objects.filter(due_at__isnull=False).update(due_at=None)
         for kind in reversed(tenant_models()):
-            while _delete_batch(workspace_id, kind) == BATCH:
+            while not kind.is_deleted_by_cascade and _delete_batch(workspace_id, kind) == BATCH:
                 pass
     delete_folder(f"workspaces/{workspace_id}")
     for remove in CLEANUP_HOOKS:

@@ -1,9 +1,10 @@
-"""Measure knowledge bases through the REST API of a real deployment."""
+"""Measure knowledge bases through the REST API of a real deployment, and `search_history`."""
 
 import argparse
 import json
 import os
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -29,11 +30,20 @@ def main():
     add("--embeddings", action="store_true", help="repeat --questions and --manual with the model")
     add("--pages", type=Path, help="a folder of HTML pages, to measure speed")
     add("--copies", type=int, default=10, help="how often to index them in all (default: 10)")
+    add("--locomo", type=Path, help="LoCoMo's zip or JSON file, to measure search_history")
     options = parser.parse_args()
-    if not (options.questions or options.manual or options.pages):
-        parser.error("give --questions, --manual or --pages")
+    needs_deployment = options.questions or options.manual or options.pages
+    if not (needs_deployment or options.locomo):
+        parser.error("give --questions, --manual, --pages or --locomo")
+    if options.locomo and not options.locomo.is_file():
+        parser.error(f"--locomo: {options.locomo} is not a file")
     if options.translated and not options.questions:
         parser.error("--translated needs --questions")
+
+    if options.locomo:  # This one sets Django up with its own database, so it has its own process.
+        subprocess.run([sys.executable, "-m", "tests.bench.locomo", options.locomo], check=True)
+    if not needs_deployment:
+        return
 
     models = {name: value for name, value in os.environ.items() if name == "MANYROOM_MODELS_DIR"}
     out = sys.stdout

@@ -36,7 +36,8 @@ FLAWS = {
             AND pg_get_expr(polqual, polrelid) ~ '^\\(workspace_id = .*manyroom.workspace')""",
     "a policy that is neither for the workspace nor for lookups": """
         SELECT polname FROM pg_policy
-        WHERE pg_get_expr(polqual, polrelid) !~ '^\\(workspace_id = .*manyroom.workspace'
+        WHERE polpermissive -- A restrictive policy can only hide more rows.
+        AND pg_get_expr(polqual, polrelid) !~ '^\\(workspace_id = .*manyroom.workspace'
         AND NOT (polcmd = 'r' AND pg_get_expr(polqual, polrelid) ~ 'manyroom.lookup')""",
     "a unique key without the workspace": f"""
         SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid IN ({TENANT_TABLES})

@@ -13,7 +13,7 @@ from config.ops.postgres_client import fetch_value
 from config.runtime import startup
 from config.runtime.errors import SetupError
 from research.knowledge.vector_index import NO_PGVECTOR, has_pgvector
-from tenants.constraints import OpenToLookups, RowSecurity
+from tenants.constraints import OpenToLookups, RowSecurity, SearchPolicy
 from tenants.db.connections import borrowed_connection
 from tenants.encryption import encrypted_columns, find_decryption_key
 from tenants.models import Workspace
@@ -79,7 +79,9 @@ def check_row_security() -> str:
 def _security_problems(kind: Any, is_forced: bool, policies: list[str]) -> Iterator[str]:
     table = kind._meta.db_table
     expected = {
-        c.name: c for c in kind._meta.constraints if isinstance(c, RowSecurity | OpenToLookups)
+        c.name: c
+        for c in kind._meta.constraints
+        if isinstance(c, RowSecurity | OpenToLookups | SearchPolicy)
     }
     if not is_forced:
         remedy = f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from research.knowledge.bm25 import idf, saturation
 from research.knowledge.chunking import COUNT_BITS
 from research.knowledge.ranking import spelling
 from research.knowledge.ranking.query import GENERAL_IMPORTANCE, Keyword, general_terms
-from research.knowledge.tokenizer import is_unspaced
+from tenants.lib.search.bm25 import idf, saturation
+from tenants.lib.search.tokenizer import is_unspaced
 
 MAX_TYPOS = 3
 CORRECTED_WEIGHT = 0.8

@@ -4,49 +4,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 
-from django.db import connection
-
-from research.knowledge import tokenizer
-from research.knowledge.tokenizer import split_words, stem, words_to_terms
+from tenants.lib.search import tokenizer
+from tenants.lib.search.stop_words import stop_words
+from tenants.lib.search.tokenizer import split_words, stem, words_to_terms
 
 MAX_KEYWORDS = 128
 MAX_JOINED_PAIRS = 8
 GENERAL_IMPORTANCE = 0.3
 
-# These name PostgreSQL's lists of stop words, such as "what" and "the".
-_STOP_WORDS = {
-    "da": "danish",
-    "de": "german",
-    "en": "english",
-    "es": "spanish",
-    "fi": "finnish",
-    "fr": "french",
-    "hu": "hungarian",
-    "it": "italian",
-    "ne": "nepali",
-    "nl": "dutch",
-    "no": "norwegian",
-    "nb": "norwegian",
-    "nn": "norwegian",
-    "pt": "portuguese",
-    "ru": "russian",
-    "sv": "swedish",
-    "tr": "turkish",
-}
-# These make a question polite or grammatical, and are not in PostgreSQL's lists.
-_FILLERS = {
-    "en": """hi hello hey dear greetings please pls plz kindly thanks thank thx cheers regards sorry
-        could would might must shall cannot ll re ve m d isn aren wasn weren doesn didn won wouldn
-        couldn shouldn haven hasn anyone anybody someone somebody something anything wondering
-        pardon excuse""",
-    "de": "hallo hi bitte danke vielen dank guten könnten könnt sagen gerne",
-    "es": "hola favor gracias buenos buenas podría podrías puede puedes decirme cómo cuál",
-    "fr": "bonjour bonsoir salut merci plaît svp pouvez pourriez dire comment",
-    "it": "ciao salve buongiorno grazie favore potrebbe puoi dirmi",
-    "nl": "hallo hoi alstublieft alsjeblieft bedankt dank graag",
-    "pt": "olá oi favor obrigado obrigada poderia pode dizer",
-    "ru": "привет здравствуйте пожалуйста спасибо подскажите скажите",
-}
 # These help to rank passages, but say little about a question's subject.
 _GENERAL_WORDS = {
     "en": """able actually advance afternoon also another anywhere appreciate ask call come day else
@@ -118,18 +83,6 @@ def parse_query(question: str, language: str) -> list[Keyword]:
 @cache
 def general_terms(language: str) -> frozenset[str]:
     return frozenset(words_to_terms(_GENERAL_WORDS.get(language, "").split(), language))
-
-
-def stop_words(words: list[str], language: str) -> set[str]:
-    found = set(_FILLERS.get(language, "").split()).intersection(words)
-    if words and language in _STOP_WORDS:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT word FROM unnest(%s::text[]) word WHERE ts_lexize(%s, word) = '{}'",
-                [words, f"{_STOP_WORDS[language]}_stem"],
-            )
-            found.update(word for (word,) in cursor)
-    return found
 
 
 def _keyword(token: str, ignored: set[str], language: str) -> Keyword:

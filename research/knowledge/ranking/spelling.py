@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import islice
 
-from research.knowledge.tokenizer import stem
+from tenants.lib.search.tokenizer import stem
 
 MIN_LENGTH, MAX_LENGTH = 4, 24
 # A shorter word with one other letter is mostly another word: cake, case.

@@ -200,6 +200,7 @@ def test_the_inbox_searches_filters_and_runs_actions(
     assert operator.post("/admin/chat/session/", chosen).url.endswith(f"{first}/change/")
     assert listed("needs=person") == ["a"]
 
+    # Only so many unindexed messages are read.
     monkeypatch.setattr("chat.admin.inbox.MESSAGES_SEARCHED", 2)
     assert [listed("q=walrus"), listed("q=denied")] == [[], ["b"]]
 

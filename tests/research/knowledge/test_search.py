@@ -9,10 +9,10 @@ from django.db import connection
 from research.knowledge import keyword_index, search, vector_index
 from research.knowledge.chunking import chunk_document
 from research.knowledge.indexing import claim_indexing_job
-from research.knowledge.tokenizer import tokenize
 from research.models import Embedding
 from tenants.context import COMMAND_LINE
 from tenants.jobs.event_loop import run_on_loop
+from tenants.lib.search.tokenizer import tokenize
 from tenants.workspaces.deletion import delete_workspace
 from tests.support.servers import call, embeds, model_error, streams
 

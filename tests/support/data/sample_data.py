@@ -7,8 +7,9 @@ from uuid import uuid4
 from django.apps import apps
 
 from bots.models import Connection
-from chat.models import QuotaWarning, ReadMark, Webhook, WebhookDelivery
+from chat.models import IndexRun, QuotaWarning, ReadMark, Webhook, WebhookDelivery
 from chat.privacy.retention import start_new_retentions
+from chat.search.indexing import index_batch
 from chat.usage.costs import record_charges
 from providers.costs.charges import Charge
 from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
@@ -85,6 +86,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
         )
         QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
         ReadMark.objects.create(session_id=own, user_id=1, position=1)
+        index_batch(database_now())
+        IndexRun.objects.create()
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

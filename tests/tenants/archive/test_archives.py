@@ -36,6 +36,7 @@ from tests.support.tenant import Tenant
 
 FORMAT_1 = Path(__file__).with_name("format-1.manyroom")
 NOT_EXPORTED = {"Link", "Member", "Invitation", "Meter", "Ticket", "Retention", "WorkFailure"}
+NOT_EXPORTED |= {"IndexEntry", "IndexRun"}
 NOT_EXPORTED |= {"CommittedWrite", "ReadMark"}
 
 

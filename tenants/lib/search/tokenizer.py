@@ -1,6 +1,7 @@
 """Tokenize and stem text into search terms. After a change here, raise `INDEX_VERSION`.
 
-An older index is searched until it is rebuilt, so a change should add terms and not alter any.
+An older index is searched until it is rebuilt, so a change should add terms and not alter any. The
+message index is not rebuilt.
 """
 
 import unicodedata

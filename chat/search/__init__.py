@@ -1,0 +1,1 @@
+"""The message index, and the searches that use it."""

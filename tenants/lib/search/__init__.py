@@ -1,0 +1,1 @@
+"""Tokenizing and scoring text, for knowledge bases and for the search of messages."""
