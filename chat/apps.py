@@ -15,6 +15,7 @@ class ChatConfig(AppConfig):
         from chat.inspection.bot_health import problems_of_bots
         from chat.peers.tools import SESSION_TOOLS
         from chat.search.tool import SEARCH_HISTORY
+        from chat.schedules.tools import SCHEDULE_TOOLS
         from chat.sessions.actions import sessions_not_reset
         from chat.usage.costs import AFTER_RECORDING, record_call
         from chat.webhooks.quota_warnings import warn_about_quotas
@@ -24,6 +25,7 @@ class ChatConfig(AppConfig):
         from toolbox.scratch import manager
 
         TOOLS.update({tool.name: tool for tool in SESSION_TOOLS})
+        TOOLS.update({tool.name: tool for tool in SCHEDULE_TOOLS})
         TOOLS[OFFER_BUTTONS.name] = OFFER_BUTTONS
         TOOLS[REQUEST_HUMAN.name] = REQUEST_HUMAN
         TOOLS[SEARCH_HISTORY.name] = SEARCH_HISTORY

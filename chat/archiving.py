@@ -6,6 +6,7 @@ from typing import IO, Any
 from uuid import UUID
 
 from django.apps import apps
+from django.utils import timezone
 
 from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
@@ -23,10 +24,13 @@ from chat.models import (
     WebhookEvent,
 )
 from chat.search.indexing import request_indexing
+from chat.models.schedules import Schedule
+from chat.schedules.timing import find_zone, parse_cron
 from chat.webhooks.actions import update_subscribed_events
 from providers.costs.charges import is_charge
 from tenants.archive.format import DamagedArchive
 from tenants.archive.rules import Row, Table
+from tenants.errors import Invalid
 from tenants.unit_of_work import unit_of_work
 
 
@@ -69,6 +73,16 @@ class Handoffs(Table, of=Handoff):
     def backfill(self, workspace_id: UUID) -> None:
         with unit_of_work(workspace_id, even_if_unfinished=True):
             Session.objects.exclude(taken_over_by="").update(handling=Session.Handling.HUMAN)
+
+
+class Schedules(Table, of=Schedule):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        try:
+            find_zone(row["time_zone"])
+            if row["cron"] or not row["run_at"]:
+                parse_cron(str(row["cron"]), timezone.now())
+        except Invalid as error:
+            raise DamagedArchive(f"a schedule is not valid. {error}") from None
 
 
 class Notes(Table, of=Note):

@@ -6,7 +6,7 @@ from functools import partial
 from django.db.models import QuerySet
 
 from bots.models import Bot
-from chat.models import Attempt, Contact, Delivery, OutboundMessage, Session, Step
+from chat.models import Attempt, Contact, Delivery, OutboundMessage, Schedule, Session, Step
 from chat.sessions.locking import lock_session_row
 from chat.sessions.pipelines import sessions_answered_by, sessions_waiting_for
 from pipelines.models import Pipeline
@@ -35,6 +35,15 @@ def _dependants_of_bot(bot: Bot) -> Iterator[Dependants]:
         session__bot=bot, status=OutboundMessage.Status.SCHEDULED
     )
     yield Dependants(scheduled, effect, prepare=partial(_fail_scheduled, scheduled))
+    schedules = Schedule.objects.filter(session__bot=bot)
+    effect = "will be deleted, and will never run again"
+    yield Dependants(schedules, effect, prepare=partial(_delete_schedules, schedules))
+
+
+def _delete_schedules(schedules: QuerySet[Schedule]) -> None:
+    sessions = Session.objects.filter(id__in=schedules.values("session_id")).order_by("id")
+    list(sessions.select_for_update(no_key=True).values_list("id"))
+    schedules.delete()
 
 
 def _fail_scheduled(messages: QuerySet[OutboundMessage]) -> None:

@@ -19,12 +19,14 @@ from chat.models import (
     OutboundMessage,
     PeerSend,
     Retention,
+    Schedule,
     WebhookDelivery,
 )
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
 from chat.search import indexing
+from chat.schedules import firing
 from chat.webhooks import sending
 from tenants.jobs.executor import claim_and_run
 from tenants.jobs.wakeups import task_for
@@ -51,6 +53,7 @@ process_attachment = task_for(
 apply_retention = task_for(Retention, retention.apply_when_due, retention.give_up_batch)
 index_messages = task_for(IndexRun, indexing.index_when_due, indexing.give_up_run)
 send_outbound = task_for(OutboundMessage, scheduled.send_when_due, scheduled.give_up_sending)
+fire_schedule = task_for(Schedule, firing.fire_when_free, firing.give_up_schedule)
 expire_peer_wait = task_for(PeerSend, timeouts.expire_wait, timeouts.give_up_wait)
 expire_handoff = task_for(Handoff, handoff.expire_handoff, handoff.give_up_handoff)
 run_connection = task_for(

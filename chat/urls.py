@@ -27,6 +27,7 @@ from chat.api.sessions import EventViewSet
 from chat.api.takeover import AssigneeViewSet, NoteViewSet, TakeoverViewSet
 from chat.api.usage import ActivityViewSet, UsageViewSet
 from chat.api.webhooks import WebhookDeliveryViewSet, WebhookViewSet
+from chat.schedules.api import ScheduleViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
@@ -45,6 +46,7 @@ api.register("desk/sessions", DeskViewSet, "desk-session")
 api.register("contacts", ContactViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
 api.register("feedback", FeedbackViewSet)
+api.register("schedules", ScheduleViewSet)
 api.register("links", LinkViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)

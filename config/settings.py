@@ -80,6 +80,9 @@ REQUEST_BURST = env_value("MANYROOM_REQUEST_BURST", positive_int, 500)
 MAX_BACKLOG = env_value("MANYROOM_MAX_BACKLOG", positive_int, 5000)
 BODY_MEMORY_BYTES = env_value("MANYROOM_BODY_MEMORY_MIB", positive_int, 128) * 2**20
 BODY_DISK_BYTES = env_value("MANYROOM_BODY_DISK_MIB", positive_int, 2048) * 2**20
+SCHEDULE_MIN_MINUTES = env_value("MANYROOM_SCHEDULE_MIN_MINUTES", positive_int, 5)
+SCHEDULES_PER_CHAT = env_value("MANYROOM_SCHEDULES_PER_CHAT", positive_int, 20)
+SCHEDULE_CONCURRENCY = env_value("MANYROOM_SCHEDULE_CONCURRENCY", positive_int, 50)
 SESSION_MESSAGES_PER_MINUTE = env_value("MANYROOM_SESSION_MESSAGES_PER_MINUTE", positive_int, 6)
 SESSION_MESSAGE_HOPS = env_value("MANYROOM_SESSION_MESSAGE_HOPS", positive_int, 8)
 MAX_BODY_BYTES = 2**20
@@ -303,6 +306,7 @@ SPECTACULAR_SETTINGS = {
         "DocumentStatus": "research.models.Document.Status",
         "OutboundStatus": "chat.models.OutboundMessage.Status",
         "ProviderKind": "providers.models.Provider.Kind",
+        "ScheduleStatus": "chat.models.Schedule.Status",
         "SearchEngineKind": "research.models.engine_kinds",
         "SitePageState": "research.models.SitePage.State",
         "SiteSourceStatus": "research.models.SiteSource.Status",

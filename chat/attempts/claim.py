@@ -16,6 +16,7 @@ from chat.attempts.prompt import (
     is_history_cut,
     read_history,
 )
+from chat.attempts.scheduled import as_scheduled_run
 from chat.attempts.state import Run
 from chat.attempts.steps import record_decision, record_step
 from chat.attempts.system_prompt import needs_contact
@@ -126,7 +127,7 @@ def _begin_run(
     )
     sender = {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
     chat = {"type": session.chat_type, "id": session.chat_id} if session.chat_id else None
-    return Run(
+    run = Run(
         claim=acquire_lease(attempt, *changed, "awaited_step_id", "pipeline_revision"),
         attempt=attempt,
         models=models,
@@ -147,6 +148,7 @@ def _begin_run(
         external_id=messages[-1].outside_id,
         contact=contact_info(session, sender["id"]) if needs_contact(attempt.pipeline) else None,
     )
+    return as_scheduled_run(run, session, messages) if attempt.is_scheduled else run
 
 
 def _restart_step(steps: list[Step], abandoned: bool) -> Step:

@@ -12,11 +12,12 @@ from uuid import UUID, uuid4
 from bots.notices import NOTICES
 from chat.attempts import queue
 from chat.attempts.handoff import begin_wait, can_hand_over
+from chat.attempts.scheduled import is_silence
 from chat.attempts.state import Outcome, Run
 from chat.attempts.steps import record_step
 from chat.attempts.warnings import CUT_OFF, add_warning
 from chat.models import Attachment, Attempt, Handoff, Message, Session
-from chat.outbound import deliveries
+from chat.outbound import deliveries, schedule_runs
 from chat.sessions.events import append_message
 from chat.sessions.locking import lock_session
 from chat.sessions.notices import notice_text
@@ -88,6 +89,7 @@ def complete_attempt(
     if is_empty and cut_off:
         fail_attempt(session, claim, attempt, RunFailed(cut_off.data["code"], cut_off.text))
         return
+    is_empty = is_empty or (attempt.is_scheduled and is_silence(text))
     reason = usage.finish_reason if cut_off else Attempt.FinishReason.STOP.value
     _save_outcome(claim, attempt, usage, status=Attempt.Status.COMPLETED, finish_reason=reason)
     if is_empty:
@@ -95,7 +97,9 @@ def complete_attempt(
         why = "The model asked for a person." if handed_over else "The runner chose not to reply."
         step = Step("no_reply", why)
         record_step(session, attempt, step)
-        unanswered = _mark_unanswered(attempt, "runner", step.text)
+        # Frequent runs with nothing to say would otherwise push the chat out of the history.
+        forgotten = {"turn": None} if attempt.is_scheduled else {}
+        unanswered = _mark_unanswered(attempt, "runner", step.text, **forgotten)
         _end_turn_without_reply(session, attempt, state, unanswered=unanswered, **handed_over)
         return
     if cut_off and add_warning(attempt, {**cut_off.data, "message": cut_off.text}, is_last=True):
@@ -137,6 +141,9 @@ def fail_attempt(session: Session, claim: Claim, attempt: Attempt, failure: RunF
     # too.
     detail = failure.detail if isinstance(failure, ReplyBlocked) else ""
     unanswered = _mark_unanswered(attempt, "runner", error, turn=None, stop_detail=detail)
+    if attempt.is_scheduled:  # Nobody asked, so nobody is told. The schedule shows the failure.
+        _end_turn(session, attempt, notice="", unanswered=unanswered)
+        return
     if attempt.pipeline and attempt.pipeline.handoff_on_failure and can_hand_over(session):
         reason, source = f"The bot could not answer ({code}).", Handoff.Source.FAILURE
         ids, preview_id = attempt.message_ids, attempt.preview_id
@@ -161,12 +168,14 @@ def finish_cancelled_attempt(session: Session, claim: Claim, attempt: Attempt, t
     _save_outcome(
         claim, attempt, state.usage, status=Attempt.Status.CANCELLED, awaited_step_id=None
     )
-    if text.strip() or state.file_ids:
+    if (text.strip() or state.file_ids) and not attempt.is_scheduled:
         reply = _store_reply(session, attempt, text, state, partial=True)
         _hand_over_if_asked(session, attempt, state)
         _end_turn(session, attempt, message_id=str(reply.id), text=text)
         return
-    unanswered = _mark_unanswered(attempt, "cancel", "The attempt was cancelled before any reply.")
+    forgotten = {"turn": None} if attempt.is_scheduled else {}
+    reason = "The attempt was cancelled before any reply."
+    unanswered = _mark_unanswered(attempt, "cancel", reason, **forgotten)
     _hand_over_if_asked(session, attempt, state)
     _end_turn_without_reply(session, attempt, state, unanswered=unanswered)
 
@@ -209,7 +218,10 @@ def _pause_for_approval(session: Session, run: Run, text: str, step: Step) -> No
     The attempt is claimed again when `decide()` wakes it, or when the approval expires.
     """
     step_id, until = uuid4(), database_now() + APPROVAL_TIMEOUT
-    saved = {"partial_text": text, "charges": run.attempt.charges}
+    saved = {
+        "partial_text": "" if run.attempt.is_scheduled else text,
+        "charges": run.attempt.charges,
+    }
     run.claim.release(only_if_wanted=True, due_at=until, awaited_step_id=step_id, **saved)
     record_step(session, run.attempt, step, id=step_id)
 
@@ -277,6 +289,8 @@ def _end_turn_without_reply(
 def _end_turn(session: Session, attempt: Attempt, **event_data: Any) -> None:
     """Record the attempt's usage and its final event, and then call `enqueue_next_attempt()`."""
     count_attempt(session, attempt, has_reply=bool(event_data.get("message_id")))
+    if attempt.is_scheduled:
+        schedule_runs.record_attempt(session, attempt, bool(event_data.get("message_id")))
     warn_about_quotas()
     record_attempt_metrics(attempt)
     queue.append_attempt_event(session, f"attempt.{attempt.status}", attempt, **event_data)

@@ -28,7 +28,9 @@ MAX_MESSAGES = 60
 SUMMARY_THRESHOLD = 45
 """With this many messages, older ones should be summarised before any is dropped."""
 
-_PEER_TAG = re.compile(r"<(?=\s{0,10}/?\s{0,10}session_(?:message|notice))", re.IGNORECASE)
+_PEER_TAG = re.compile(
+    r"<(?=\s{0,10}/?\s{0,10}(?:session_(?:message|notice)|scheduled_prompt))", re.IGNORECASE
+)
 
 
 # A group's unaddressed messages do not count towards the limits. `group_context` adds them.
@@ -151,7 +153,9 @@ def escape_peer_tags(text: str) -> str:
 
 
 def format_peer_message(message: Message) -> str:
-    """Return a peer message or notice as the model sees it."""
+    """Return a peer message, a peer notice or a schedule's prompt as the model sees it."""
+    if message.role == Message.Role.SCHEDULE:
+        return f"<scheduled_prompt>\n{escape_peer_tags(message.text)}\n</scheduled_prompt>"
     if message.role == Message.Role.NOTICE:
         return f"<session_notice>{message.text}</session_notice>"
     source, text = message.envelope["source"]["address"], escape_peer_tags(message.text)

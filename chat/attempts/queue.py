@@ -10,6 +10,7 @@ from uuid import UUID
 from chat.models import Attempt, Buffer, Message, Session
 from chat.sessions.events import append_event, append_message, next_seq
 from chat.sessions.serializers import describe_attempt
+from pipelines.models import WhenBusy
 from tenants.jobs.wakeups import wake
 from tenants.queries.compiled import insert
 from tenants.unit_of_work import database_now
@@ -26,7 +27,10 @@ def enqueue_attempt(
     After the commit, a wake-up runs `claim_attempt_job()` in a worker.
     """
     message_ids = [message["id"] for message in messages]
-    attempt = _create_attempt(session, pipeline_id, message_ids, attempt_id=attempt_id)
+    is_scheduled = any(each.get("role") == Message.Role.SCHEDULE for each in messages)
+    attempt = _create_attempt(
+        session, pipeline_id, message_ids, attempt_id=attempt_id, is_scheduled=is_scheduled
+    )
     for message in messages:
         append_message(session, attempt_id=attempt.id, turn=attempt.turn, **message)
     append_attempt_event(session, "attempt.queued", attempt)
@@ -51,6 +55,14 @@ def enqueue_next_attempt(session: Session) -> None:
     append_attempt_event(session, "attempt.queued", attempt)
 
 
+def busy_policy(session: Session, wanted: str) -> str:
+    """Return `wanted`, except that a message always queues behind a scheduled run."""
+    if session.active_attempt_id is None or wanted == WhenBusy.QUEUE:
+        return wanted
+    is_scheduled = Attempt.objects.filter(id=session.active_attempt_id, is_scheduled=True).exists()
+    return WhenBusy.QUEUE if is_scheduled else wanted
+
+
 def append_attempt_event(session: Session, event_type: str, attempt: Attempt, **more: Any) -> None:
     """Append an event that carries the attempt's current state to the session's log."""
     data = {**describe_attempt(attempt), "attempt_id": str(attempt.id), **more}
@@ -63,6 +75,7 @@ def _create_attempt(
     message_ids: list[UUID],
     flushed_at: datetime | None = None,
     attempt_id: UUID | None = None,
+    is_scheduled: bool = False,
 ) -> Attempt:
     """Insert a queued attempt, make it the session's active attempt, and schedule its wake-up."""
     attempt = Attempt(
@@ -71,6 +84,7 @@ def _create_attempt(
         turn=next_seq(session),
         message_ids=message_ids,
         flushed_at=flushed_at,
+        is_scheduled=is_scheduled,
         due_at=database_now(),
     )
     attempt.id = attempt_id or attempt.id

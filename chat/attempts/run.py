@@ -61,7 +61,7 @@ from tenants.jobs.fair_shares import Throttle
 from tenants.jobs.leases import LeaseLost
 from tenants.jobs.supervision import CRASHES
 from tenants.lib.text import sanitize_for_postgres
-from toolbox.protocol import Caller, ToolError
+from toolbox.protocol import SCHEDULE_TOOL, Caller, ToolError
 
 MAX_RUN_SECONDS = 30 * 60
 MAX_FILES = 20
@@ -237,6 +237,7 @@ async def _build_prompt(run: Run, draft: Draft) -> Prompt:
         run.instructions,
         run.contact,
         run.attempt.created_at.astimezone(ZoneInfo(pipeline.time_zone)),
+        with_time=run.attempt.is_scheduled or SCHEDULE_TOOL in pipeline.tools,
     )
     (*history, question), files = await load_attachments(run)
     return Prompt(

@@ -65,6 +65,8 @@ class Draft:
         self._unsaved: list[str] = []
         self._run = run
         self._number = run.attempt.draft
+        # A scheduled run may still decide to say nothing, so nobody sees its text before it ends.
+        self._is_hidden = run.attempt.is_scheduled
         self._published = self._length = 0
         self._timer: asyncio.TimerHandle | None = None
         self._write_lock = asyncio.Lock()
@@ -125,7 +127,7 @@ class Draft:
             await asyncio.sleep(CHECKPOINT_SECONDS)
             async with self._write_lock:
                 saved = len(self._saved_text)
-                if self._length == saved:
+                if self._length == saved or self._is_hidden:
                     continue
                 if saved < LONG_TEXT_CHARACTERS or self._length > saved * (1 + MIN_GROWTH):
                     text = self.text
@@ -160,6 +162,8 @@ class Draft:
 
     def _publish_delta(self) -> None:
         """Publish all text since the checkpoint, so that a listener can recover from any gap."""
+        if self._is_hidden:
+            return
         attempt = self._run.attempt
         delta = {
             "attempt_id": str(attempt.id),

@@ -2,6 +2,7 @@
 
 The time is the attempt's creation, so every round and every restart sends the same prompt. The date
 comes last and has no time of day, so that prompt caches and signed reasoning keep their prefix.
+Only a model that makes or runs schedules is told the time.
 """
 
 from datetime import datetime
@@ -20,7 +21,11 @@ def needs_contact(pipeline: Pipeline) -> bool:
 
 
 def build_system_prompt(
-    template: str, instructions: str, contact: ContactInfo | None, now: datetime
+    template: str,
+    instructions: str,
+    contact: ContactInfo | None,
+    now: datetime,
+    with_time: bool = False,
 ) -> str:
     """Fill in the template's variables. `instructions` come from a client, and stay as they are."""
     clock = {"date": f"{now:%Y-%m-%d}", "time": f"{now:%H:%M}"}
@@ -30,4 +35,6 @@ def build_system_prompt(
         return clock.get(name) if value is None else as_one_line(value)
 
     today = f"Today is {now:%A}, {clock['date']} ({now.tzinfo})."
+    if with_time:
+        today += f" The time is {clock['time']}."
     return "\n\n".join(filter(None, [fill_variables(template, value_of), instructions, today]))

@@ -175,6 +175,7 @@ def accept(
     result = run_stages(session, inbound, respond=options.respond)
     route = result.route
     when_busy = options.when_busy or (route.pipeline.busy_policy if route.pipeline else "")
+    when_busy = queue.busy_policy(session, when_busy)
     is_rejected = session.active_attempt_id and when_busy == WhenBusy.REJECT
     is_for_the_bot = isinstance(result.stop, Command | None)
     asks_for_person = isinstance(result.stop, Command) and result.stop.name == HUMAN_COMMAND

@@ -82,6 +82,8 @@ def _arrival(message: Message) -> Iterator[Span]:
     sender = message.sender_name or message.sender_id
     through = f"through the bot {session.bot}" if session.bot and sender else ""
     origin = "From another session" if message.envelope else f"From {sender}" if sender else ""
+    if message.role == Message.Role.SCHEDULE:
+        origin, through = "From a schedule", ""
     yield Span("accepted", "Accepted", at, f"{origin} {through}".strip())
     if press := message.press:
         yield Span("accepted", "Button pressed", at, f"{press.label} → {press.value}")

@@ -8,6 +8,7 @@ from chat.models.message_index import IndexEntry, IndexRun
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
 from chat.models.peers import Link, PeerSend
+from chat.models.schedules import Schedule, ScheduleRun
 from chat.models.sessions import MAX_ID_LENGTH, Event, Receipt, Session, Ticket
 from chat.models.usage import Activity, DailyCost, DailyUsage, Retention
 from chat.models.webhooks import QuotaWarning, Webhook, WebhookDelivery, WebhookEvent
@@ -37,6 +38,8 @@ __all__ = [
     "ReadMark",
     "Receipt",
     "Retention",
+    "Schedule",
+    "ScheduleRun",
     "Session",
     "Step",
     "Ticket",

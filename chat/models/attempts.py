@@ -50,6 +50,8 @@ class Attempt(LeasedWork):
     """
     message_ids = ArrayField(models.UUIDField())
     """The messages that the attempt answers, in order."""
+    is_scheduled = models.BooleanField(default=False, db_default=False)
+    """Whether a schedule started the attempt, so that nobody is waiting for it."""
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     error_code = models.CharField(max_length=50, blank=True)
     error = models.TextField(blank=True)
@@ -105,6 +107,11 @@ class Attempt(LeasedWork):
                 fields=["workspace", "created_at"],
                 condition=~Q(warnings=[]),
                 name="attempt_warned",
+            ),
+            models.Index(
+                fields=["workspace"],
+                condition=Q(is_scheduled=True, finished_at__isnull=True),
+                name="attempt_scheduled",
             ),
         ]
 

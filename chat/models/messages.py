@@ -40,6 +40,7 @@ class Message(TenantModel):
         ASSISTANT = "assistant"
         PEER = "peer"
         NOTICE = "notice"
+        SCHEDULE = "schedule"
 
     session = TenantForeignKey(Session, related_name="messages")
     attempt = TenantForeignKey(Attempt, null=True, related_name="messages")
@@ -69,7 +70,7 @@ class Message(TenantModel):
     is_context = models.BooleanField(default=False)
     """Whether this is an unaddressed group message that the model may be shown."""
     envelope: "models.JSONField[Any]" = models.JSONField(null=True)
-    """Set only on a peer message, and on the notice that a peer did not reply."""
+    """Set only on a peer message, a notice that a peer did not reply, and a schedule's prompt."""
     trail: "models.JSONField[Any]" = models.JSONField(default=list)
     """The tool history: the calls and results before a reply, or in a turn that has none."""
     is_indexed = models.BooleanField(default=False, db_default=False)

@@ -18,6 +18,7 @@ from chat.models import Delivery, Message, Session, WebhookEvent
 from chat.models.messages import attachment_path
 from chat.models.sessions import adapter_of
 from chat.outbound.outbox import Outbox
+from chat.outbound.schedule_runs import record_failed_delivery
 from chat.sessions.actions import require_bot_may_reply
 from chat.sessions.locking import lock_session
 from chat.sessions.webhook_events import emit_event
@@ -61,6 +62,7 @@ class _ReplyOutbox(Outbox[Delivery, Session]):
             record_delivery_metrics(row, "retrying")
             return
         record_delivery_metrics(row, "failed")
+        record_failed_delivery(row.message.attempt_id, str(failure))
         if owner.bot:
             record_connection_error(owner.bot, f"A reply was not delivered. {failure}")
         ids = {"delivery_id": str(row.id), "message_id": str(row.message_id)}

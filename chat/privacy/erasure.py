@@ -8,6 +8,7 @@ from bots.messages import ChatType
 from bots.models import Bot
 from chat.attempts.actions import delete_messages
 from chat.models import Buffer, Contact, Feedback, Handoff, Message, Note, Receipt, Session
+from chat.models.schedules import Schedule
 from chat.privacy import remnants
 from chat.sessions.actions import delete_session
 from chat.sessions.handling import erase_reasons
@@ -64,7 +65,7 @@ def _find_sessions(sender_id: str, bot: Bot | None) -> set[UUID]:
     named = sessions.filter(chat_type=ChatType.PERSON, chat_id=sender_id)
     written_in = (
         sessions.filter(id__in=kind.objects.filter(sender_id=sender_id).values("session"))
-        for kind in (Message, Feedback, Receipt)
+        for kind in (Message, Feedback, Receipt, Schedule)
     )
     return {each for rows in (named, *written_in) for each in rows.values_list("id", flat=True)}
 
@@ -80,6 +81,7 @@ def _erase_batch(session_id: UUID, sender_id: str, erased: Erased) -> bool:
         by_sender = {"session_id": session.id, "sender_id": sender_id}
         session.buffer_count -= Buffer.objects.filter(**by_sender).delete()[0]
         erased.found |= delete_ratings(session, Feedback.objects.filter(**by_sender)) > 0
+        erased.found |= Schedule.objects.filter(**by_sender).delete()[0] > 0
         newest = list(Message.objects.filter(**by_sender).order_by("-position")[:BATCH])
         # A receipt's digest could confirm a guess at the message's text.
         receipts = Receipt.objects.filter(**by_sender).delete()[0]

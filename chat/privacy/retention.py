@@ -26,6 +26,7 @@ from chat.models import (
     Retention,
     Session,
 )
+from chat.models.schedules import Schedule, ScheduleRun
 from chat.sessions.actions import delete_session
 from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import SessionGone, lock_session
@@ -45,6 +46,8 @@ MESSAGE_BATCH_SIZE = 500
 EVENT_BATCH_SIZE = 5000
 CONTACT_BATCH_SIZE = 500
 RETENTION = Actor("retention")
+
+_FINISHED = Q(status=Schedule.Status.FINISHED, due_at=None)
 
 
 def start_new_retentions() -> None:
@@ -156,6 +159,7 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
         delete_notes(session, Note.objects.filter(created_at__lt=cutoff))
         erase_reasons(session, Handoff.objects.filter(created_at__lt=cutoff))
         Handoff.objects.filter(session=session, ended_at__lt=cutoff).delete()
+        _trim_schedules(session, cutoff)
         deleted_counts = _trim_log(session, cutoff), _trim_receipts(session, cutoff)
         if removed or EVENT_BATCH_SIZE in deleted_counts:
             return True
@@ -170,7 +174,14 @@ def _is_expired_session(session: Session, cutoff: datetime) -> bool:
     awaited = OutboundMessage.objects.filter(session=session, due_at__isnull=False)
     new_notes = Note.objects.filter(session=session, created_at__gte=cutoff)
     is_idle = session.message_count == 0 and session.active_at < cutoff
-    return is_idle and not awaited.exists() and not new_notes.exists()
+    planned = Schedule.objects.filter(session=session).exclude(_FINISHED)
+    return is_idle and not any(rows.exists() for rows in (awaited, new_notes, planned))
+
+
+def _trim_schedules(session: Session, cutoff: datetime) -> None:
+    """Delete old runs, and the schedules that finished before the cutoff."""
+    ScheduleRun.objects.filter(schedule__session=session, created_at__lt=cutoff).delete()
+    Schedule.objects.filter(_FINISHED, session=session, run_at__lt=cutoff).delete()
 
 
 def _expired_messages(session: Session, cutoff: datetime) -> list[Message]:

@@ -110,7 +110,7 @@ class StoredMessageSerializer(serializers.ModelSerializer):
     segments = SegmentSerializer(many=True)
     unanswered = UnansweredSerializer(allow_null=True)
     envelope = serializers.JSONField(
-        allow_null=True, help_text="Set only on a message from another session."
+        allow_null=True, help_text="Set only on a message from another session or a schedule."
     )
     feedback = RatingCountsSerializer(
         read_only=True,

@@ -16,6 +16,7 @@ from chat.attempts.approvals import pending_approvals
 from chat.inspection.bot_health import Health, health_of_bots
 from chat.inspection.waiting import count_messages_awaiting_a_person
 from chat.models import Delivery
+from chat.schedules.actions import failed_schedules
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
 from chat.usage.desk import DeskFigures, read_desk_figures
 from chat.webhooks.actions import failing_webhooks
@@ -87,6 +88,7 @@ def _dashboard(request: Any) -> HttpResponse:
         "approvals": pending_approvals().count(),
         "awaiting_a_person": count_messages_awaiting_a_person(),
         "failing_webhooks": list(failing_webhooks()),
+        "failed_schedules": failed_schedules().count(),
         "quota_alerts": quota_alerts(quotas),
         "quotas": format_quotas(quotas),
         "bots": bots[:BOTS_SHOWN],

@@ -53,6 +53,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
             "Attempts": "chat.attempt",
             "Deliveries": "chat.delivery",
             "Outbound": "chat.outboundmessage",
+            "Schedules": "chat.schedule",
             "Attachments": "chat.attachment",
             "Usage": ("usage", Scope.USAGE_READ),
         },

@@ -14,6 +14,8 @@ MAX_RESULT_LENGTH = 20_000
 """The maximum length of a result, in characters. A longer result is truncated."""
 HANDOFF_TOOL = "request_human"
 """The tool that ends a turn. It has no effect of its own: the end of the attempt hands over."""
+SCHEDULE_TOOL = "schedule"
+"""A model that has this tool is told the time of day."""
 MAX_SCHEMA_LENGTH = 30_000
 _TRUNCATION_NOTE = f"\n[Cut here: the result is longer than {MAX_RESULT_LENGTH:,} characters.]"
 

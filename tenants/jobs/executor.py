@@ -22,7 +22,7 @@ from tenants.jobs.event_loop import in_thread, in_unit, run_on_loop
 from tenants.jobs.failures import handle_failure, is_outage
 from tenants.jobs.leases import Claim, keep_renewed
 from tenants.jobs.log_context import log_context
-from tenants.jobs.models import LeasedWork
+from tenants.jobs.models import DueWork, LeasedWork
 from tenants.jobs.supervision import CRASHES
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class AtCapacity(Exception):
     """The work is due, but its workspace may not run any more work of this kind right now."""
 
 
-_tasks: dict[asyncio.Task[Any], Kind] = {}
+_tasks: dict[asyncio.Task[Any], type[DueWork]] = {}
 _waiting: set[tuple[UUID, int]] = set()
 _claim_semaphores: WeakValueDictionary[tuple[Kind, UUID], asyncio.Semaphore] = WeakValueDictionary()
 _slots_in_use: Counter[Kind | tuple[Kind, UUID]] = Counter()
@@ -75,6 +75,18 @@ def run_claimed(job: Job) -> None:
         run_on_loop(_run_tracked(claim.kind, claim.context, claim.work_id, _run_job(job)))
 
 
+def run_unleased(
+    kind: type[DueWork], context: ExecutionContext, work_id: UUID, work: Coroutine[Any, Any, None]
+) -> None:
+    """Run work that needs no lease on the event loop. It must end early if `is_draining()`."""
+    with log_context(context.workspace_id, kind, work_id):
+        run_on_loop(_run_tracked(kind, context, work_id, work))
+
+
+def is_draining() -> bool:
+    return _draining
+
+
 async def run_in_transaction(
     claim: Claim, write: Callable[..., T], *arguments: Any, ends_lease: bool = False
 ) -> T:
@@ -97,8 +109,12 @@ async def run_in_transaction(
 
 
 async def until_idle(*, even_endless: bool = False) -> None:
-    while busy := [task for task, kind in _tasks.items() if kind.is_finite or even_endless]:
+    while busy := [task for task, kind in _tasks.items() if even_endless or _is_finite(kind)]:
         await asyncio.wait(busy)
+
+
+def _is_finite(kind: type[DueWork]) -> bool:
+    return not issubclass(kind, LeasedWork) or kind.is_finite
 
 
 async def drain(seconds: float) -> None:
@@ -114,7 +130,7 @@ async def drain(seconds: float) -> None:
 
 
 async def _run_tracked(
-    kind: Kind, context: ExecutionContext, work_id: UUID, work: Coroutine[Any, Any, None]
+    kind: type[DueWork], context: ExecutionContext, work_id: UUID, work: Coroutine[Any, Any, None]
 ) -> None:
     task = asyncio.current_task()
     assert task is not None

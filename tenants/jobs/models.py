@@ -19,6 +19,8 @@ class DueWork(TenantModel):
     role: ClassVar[str] = Heartbeat.Role.WORKER
     queue: ClassVar[str] = ""
     """A separate Celery queue for bulk work, so that it does not delay the wake-ups of chats."""
+    runs_on_loop: ClassVar[bool] = False
+    """If true, the handler only passes the work to the event loop, so wake-ups are batched."""
 
     class Meta:
         abstract = True
@@ -29,6 +31,7 @@ class LeasedWork(DueWork):
 
     lease_token = models.UUIDField(null=True, editable=False)
 
+    runs_on_loop = True
     capacity: ClassVar[int] = 0
     """How many of these a worker runs at once. 0 means `MANYROOM_WORKER_CAPACITY`."""
     is_finite: ClassVar[bool] = True

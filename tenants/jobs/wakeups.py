@@ -13,7 +13,7 @@ from tenants.context import ExecutionContext
 from tenants.jobs.broker import RUN_ON_RECEIPT, push_task
 from tenants.jobs.failures import GIVE_UP, GiveUp, handle_failure
 from tenants.jobs.log_context import log_context
-from tenants.jobs.models import DueWork, LeasedWork, work_models
+from tenants.jobs.models import DueWork, work_models
 from tenants.jobs.supervision import CRASHES
 from tenants.unit_of_work import current_unit
 
@@ -81,7 +81,7 @@ def send_wakeups(
     that other workspaces do not wait behind hundreds.
     """
     queue, ids = queue_name(context.cell, kind.queue), [str(each) for each in work_ids]
-    size = MAX_ROWS_PER_MESSAGE if issubclass(kind, LeasedWork) else 1
+    size = MAX_ROWS_PER_MESSAGE if kind.runs_on_loop else 1
     try:
         for start in range(0, len(ids), size):
             push_task(kind.task_name, [context.to_json(), *ids[start : start + size]], queue, wait)
@@ -103,8 +103,8 @@ def task_for(
     if give_up:
         GIVE_UP[kind] = give_up
 
-    # The handler of leased work only hands it to the event loop, so it needs no thread of its own.
-    options: dict[str, Any] = {"Strategy": RUN_ON_RECEIPT} if issubclass(kind, LeasedWork) else {}
+    # A handler that only hands its work to the event loop needs no thread of its own.
+    options: dict[str, Any] = {"Strategy": RUN_ON_RECEIPT} if kind.runs_on_loop else {}
 
     @shared_task(name=kind.task_name, **options)
     def task(context: dict[str, Any], work_id: str, *more_ids: str) -> None:

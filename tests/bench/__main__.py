@@ -27,7 +27,7 @@ from tests.bench.processes import memory_megabytes
 from tests.bench.report import render, render_comparison
 from tests.bench.scenarios import BUDGETS, SCENARIOS, measure_as_row, measure_each
 from tests.bench.statements import restart_with_counting
-from tests.bench.studies import idle, neighbours, overload, peer, real_reply, stalled
+from tests.bench.studies import idle, neighbours, overload, peer, real_reply, schedules, stalled
 from tests.bench.studies.first_run import measure_first_run
 from tests.bench.studies.long_sessions import measure_long_sessions
 from tests.bench.studies.million import measure_million
@@ -50,12 +50,13 @@ STUDIES = {
     "neighbours": neighbours.measure_neighbours,
     "overload": overload.measure_overload,
     "stalled": stalled.measure_stalled,
+    "schedules": schedules.measure_schedules,
     "many": measure_many_workspaces,
     "million": measure_million,
     "soak": measure_soak,
     "first-run": measure_first_run,
 }
-LENGTHY = ("prepared", "million", "soak", "first-run")
+LENGTHY = ("prepared", "million", "soak", "first-run", "schedules")
 BY_DEFAULT = [name for name in (*SCENARIOS, *STUDIES) if name not in LENGTHY]
 
 
@@ -99,6 +100,7 @@ def _parse_arguments():
     idle.add_arguments(parser)
     overload.add_arguments(parser)
     stalled.add_arguments(parser)
+    schedules.add_arguments(parser)
     peer.add_arguments(parser)
     options = parser.parse_args()
     if not 0 < options.seconds <= 3600:

@@ -8,6 +8,7 @@ from django.apps import apps
 
 from bots.models import Connection
 from chat.models import IndexRun, QuotaWarning, ReadMark, Webhook, WebhookDelivery
+from chat.models.schedules import ScheduleRun
 from chat.privacy.retention import start_new_retentions
 from chat.search.indexing import index_batch
 from chat.usage.costs import record_charges
@@ -43,6 +44,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
     notice = {"chat": {"type": "person", "id": text}, "text": text}
     notice["send_at"] = (datetime.now(UTC) + timedelta(days=300)).isoformat()
     tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", notice)
+    plan = {"bot": bot["id"], "chat": notice["chat"], "run_at": notice["send_at"]}
+    schedule = tenant.create("/schedules", prompt=text, **plan)["id"]
     own = tenant.new_session()
     peer_message = {"to": tenant.handle(own), "text": text}
     tenant.expect(202, "POST", f"/sessions/{own}/peer-messages", peer_message)
@@ -88,6 +91,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
         ReadMark.objects.create(session_id=own, user_id=1, position=1)
         index_batch(database_now())
         IndexRun.objects.create()
+        refused = {"outcome": "failed", "error": text, "planned_at": database_now()}
+        ScheduleRun.objects.create(schedule_id=schedule, number=0, **refused)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

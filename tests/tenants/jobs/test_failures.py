@@ -25,9 +25,11 @@ from chat.models import (
     Session,
     WebhookDelivery,
 )
+from chat.models.schedules import Schedule
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
+from chat.schedules import firing
 from chat.webhooks import sending
 from research.knowledge import indexing
 from research.models import Document, SiteSource
@@ -165,6 +167,17 @@ def scheduled_message(tenant, callback, breaks):
     assert (ended, callback.texts) == ([("failed", REASON), ("sent", "")], ["next"])
 
 
+def schedule(tenant, callback, breaks):
+    bot, soon = tenant.new_bot(callback=callback), datetime.now(UTC) + timedelta(seconds=30)
+    for text in ("bad", "next"):
+        chat = {"type": "person", "id": text}
+        tenant.create("/schedules", bot=bot["id"], chat=chat, prompt=text, run_at=soon.isoformat())
+    breaks(firing, "_start_run", lambda _, row: row.prompt == "bad")
+    yield
+    ended = [(each.status, each.error) for each in tenant.rows(Schedule)]
+    assert (ended, callback.texts) == ([("paused", REASON), ("finished", "")], ["next"])
+
+
 def peer_wait(tenant, callback, breaks):
     source, target = tenant.new_session(), tenant.new_session()
     body = {"to": tenant.handle(target), "text": "hi", "expect_reply": True}
@@ -207,6 +220,7 @@ CASES = {
     SiteSource: site_source,
     Connection: bot_connection,
     OutboundMessage: scheduled_message,
+    Schedule: schedule,
     PeerSend: peer_wait,
     Handoff: handoff_timeout,
     Retention: retention_round,

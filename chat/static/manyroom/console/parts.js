@@ -96,7 +96,7 @@ export async function showTranscripts(message, view, transcribedIds) {
 export function messageView({ id, role, text, segments, sender, envelope, unanswered }) {
   const from = envelope?.source
     ? ["From ", handleView(envelope.source)]
-    : [sender?.name || sender?.id];
+    : [role === "schedule" ? "Scheduled prompt" : sender?.name || sender?.id];
   // A failed or cancelled attempt is reported below its turn, not on the message.
   const stopped = unanswered && !["runner", "cancel"].includes(unanswered.stage);
   const isTakenOver = unanswered?.stage === "takeover";
