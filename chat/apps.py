@@ -14,8 +14,8 @@ class ChatConfig(AppConfig):
         from chat.desk.takeover import release_sessions_of
         from chat.inspection.bot_health import problems_of_bots
         from chat.peers.tools import SESSION_TOOLS
-        from chat.search.tool import SEARCH_HISTORY
         from chat.schedules.tools import SCHEDULE_TOOLS
+        from chat.search.tool import SEARCH_HISTORY
         from chat.sessions.actions import sessions_not_reset
         from chat.usage.costs import AFTER_RECORDING, record_call
         from chat.webhooks.quota_warnings import warn_about_quotas

@@ -23,9 +23,9 @@ from chat.models import (
     Webhook,
     WebhookEvent,
 )
-from chat.search.indexing import request_indexing
 from chat.models.schedules import Schedule
 from chat.schedules.timing import find_zone, parse_cron
+from chat.search.indexing import request_indexing
 from chat.webhooks.actions import update_subscribed_events
 from providers.costs.charges import is_charge
 from tenants.archive.format import DamagedArchive

@@ -25,8 +25,8 @@ from chat.models import (
 from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
-from chat.search import indexing
 from chat.schedules import firing
+from chat.search import indexing
 from chat.webhooks import sending
 from tenants.jobs.executor import claim_and_run
 from tenants.jobs.wakeups import task_for

@@ -37,7 +37,7 @@ class ScheduleForm(forms.ModelForm):
     class Meta:
         help_texts = {
             "prompt": "What the bot should do. The people in the chat see only its answer.",
-            "run_at": "For a single run, in the time zone that this site shows.",
+            "run_at": "For a single run.",
             "cron": "For repeated runs: minute, hour, day, month and weekday. "
             "For example, 0 9 * * 1 is 09:00 on Mondays.",
             "context": "What the model reads besides the prompt.",
@@ -112,7 +112,7 @@ class ScheduleAdmin(TenantAdmin):
 
     def action_applies_to(self, action: str, row: Schedule) -> bool:
         needed = {"pause": Schedule.Status.ACTIVE, "resume": Schedule.Status.PAUSED}
-        return needed.get(action, row.status) == row.status
+        return action == "run_now" or needed.get(action) == row.status
 
     @admin.display(description="Prompt")
     def beginning(self, schedule: Schedule) -> str:

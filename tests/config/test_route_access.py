@@ -43,6 +43,8 @@ API_RULES = [
     (r"GET /(webhooks|webhook-deliveries)\b.*", "viewer"),
     (r"POST /webhook-deliveries/{id}/retry", "operator"),
     (r"\w+ /webhooks\b.*", "admin"),
+    (r"GET /schedules\b.*", "viewer"),
+    (r"\w+ /schedules\b.*", "operator"),
     (r"GET /feedback", "viewer"),
     (r"\w+ /desk\b.*", "viewer"),
     (r"GET /knowledge-gaps\b.*", "viewer"),
@@ -63,6 +65,7 @@ BOT_KEY_ROUTES = (
     r"(?!.*/notes)(?:"
     r"\w+ /bots/{bot_id}/(outbound-)?messages.*|POST /attachments|POST /sessions/{id}/tickets"
     r"|GET /(sessions|messages|attachments|deliveries)\b.*|(GET|POST|PATCH) /contacts\b.*"
+    r"|GET /schedules\b.*"
     r"|\w+ .*/feedback"
     r")"
 )

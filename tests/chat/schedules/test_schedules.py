@@ -178,7 +178,7 @@ def test_the_api_and_the_admin_site_manage_a_schedule(tenant, callback, settings
 
 
 def test_people_manage_only_their_own_schedules(tenant, model, scratch_base):
-    bot = tenant.new_bot(model, tools=TOOLS, time_zone="Asia/Tokyo")
+    bot = tenant.new_bot(model, tools=TOOLS, open_to_sessions=True, time_zone="Asia/Tokyo")
 
     def use(name, sender="ann", chat="g", **arguments):
         model.script.append(streams(call(name, **arguments)))
@@ -202,7 +202,7 @@ def test_people_manage_only_their_own_schedules(tenant, model, scratch_base):
     tenant.work()
     assert "cannot use schedules" in last_result(tenant)
     model.script.append(streams(create))
-    to = tenant.handle(tenant.new_session(model, tools=TOOLS))
+    to = tenant.handle(tenant.get(f"/schedules/{own['id']}")["session_id"])
     peer_message = {"to": to, "text": "Schedule it"}
     tenant.expect(202, "POST", f"/sessions/{tenant.new_session()}/peer-messages", peer_message)
     tenant.work()

@@ -8,7 +8,7 @@ from django.contrib import admin
 from django.db import connection
 
 from bots.models import Bot
-from chat.models import Contact, Delivery, Link, Message, OutboundMessage, Session
+from chat.models import Contact, Delivery, Link, Message, OutboundMessage, Schedule, Session
 from pipelines.models import Pipeline
 from providers.models import Provider
 from research.models import Document, KnowledgeBase, SearchEngine, SiteSource
@@ -104,6 +104,7 @@ def test_every_kind_of_row_lists_its_dependants_and_keeps_what_it_says(
         ),
         "1 delivery will fail, and will never be sent": ids(Delivery, status="pending"),
         "1 outbound message will fail, and will never be sent": ids(OutboundMessage),
+        "1 schedule will be deleted, and will never run again": ids(Schedule),
     }
     invited = {"1 invitation will be withdrawn": ids(Invitation)}
     assert listed_on(pages(ApiKey, tenant.rows(ApiKey)[0].id)[0]) == invited
@@ -114,7 +115,8 @@ def test_every_kind_of_row_lists_its_dependants_and_keeps_what_it_says(
     request = operator.get("/admin/").wsgi_request
     pages_by_kind = admin.site._registry.items()
     deletable = {kind for kind, page in pages_by_kind if page.has_delete_permission(request)}
-    assert deletable == {*order, Member, OperatorKey, Workspace}  # A workspace has its own test.
+    # A workspace has its own test, and the schedule goes with its bot.
+    assert deletable == {*order, Member, OperatorKey, Schedule, Workspace}
     for kind in order:
         if kind is KnowledgeBase:
             expected = {"1 document will be deleted": ids(Document)}

@@ -13,7 +13,7 @@ from django.db import connection
 from django.utils.html import escape
 
 from bots.models import Bot
-from chat.models import Contact, Message
+from chat.models import Contact, Message, Schedule
 from research.models import KnowledgeBase
 from tenants.models import OperatorKey, TenantModel
 from tests.config.access_helpers import (
@@ -37,6 +37,7 @@ PAGE_RULES = [
     (r"/admin/try/.*", None),  # This view accepts only POST.
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),
+    (r"/admin/chat/schedule/.*(add|delete)/", "operator"),
     (r"/admin/chat/(link|webhook)/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/research/knowledgegap/.*(add|delete)/", None),
@@ -206,7 +207,7 @@ def test_a_role_that_may_not_configure_can_run_no_admin_action_or_form(pair, ran
     browser = ours.browser(rank)
     before = snapshot(ours)
     for kind, page in admin.site._registry.items():
-        if issubclass(kind, TenantModel):
+        if issubclass(kind, TenantModel) and (rank, kind) != ("operator", Schedule):
             listing = f"/admin/{kind._meta.app_label}/{kind._meta.model_name}/"
             row_id = ours.first[kind].id
             allowed = OPERATORS_ACTIONS if rank == "operator" else set()
