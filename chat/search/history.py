@@ -71,7 +71,7 @@ def search_history(
 
 def _searched_sessions(session: Session, contact: ContactInfo, found: Findings) -> dict[UUID, int]:
     """Return the number of messages in each session that may be searched from this one."""
-    if not contact.verified or _is_shared(session, contact):
+    if not (contact.verified and session.bot_id) or _is_shared(session, contact):
         return {session.id: session.message_count}
     written = _QUESTIONS.filter(sender_id=contact.external_id).values("session_id").distinct()
     sessions = Session.objects.filter(

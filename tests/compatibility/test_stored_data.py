@@ -25,8 +25,8 @@ NOT_EXPORTED = {
     *("chat_link", "chat_retention", "chat_ticket"),
     *("tenants_invitation", "tenants_member", "tenants_meter"),
 }
-# A retention timer and a bot's connection are never finished.
-RECURRING_WORK = {"chat_retention", "bots_connection"}
+# A retention timer and a bot's connection are never finished. Indexing waits for new messages.
+RECURRING_WORK = {"chat_indexrun", "chat_retention", "bots_connection"}
 
 
 class Release:

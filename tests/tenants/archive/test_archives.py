@@ -79,6 +79,10 @@ def test_every_exported_table_is_imported_unchanged(tenant, model, callback, pat
     for note in before["Note"]:  # User ids differ between deployments, so only the name is kept.
         assert note["author_id"] and note["author_name"]
         note["author_id"] = ""
+    assert before["IndexEntry"] and len(after["IndexRun"]) == 1  # The index is built again.
+    after["IndexRun"] = []
+    for message in before["Message"]:
+        message["is_indexed"] = False
     assert after == {name: [] if name in NOT_EXPORTED else rows for name, rows in before.items()}
     assert [content_of(copy, each) for each in copy.rows(Attachment)] == [b"hi", big]
     assert (copy.workspace.retention_days, copy.workspace.messages_per_minute) == (3650, 10_000)
