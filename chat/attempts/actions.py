@@ -158,9 +158,10 @@ def retry_once(session_id: UUID, attempt_id: UUID) -> Retried:
         return Retried(new, new.message_ids[-1])
 
 
-def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
+def replace_attempt(session: Session, attempt_id: UUID, is_admitted: bool = False) -> Attempt:
     """Delete an attempt, and queue a new one for copies of the messages that it answered.
 
+    `is_admitted` says that the caller has already counted the copies against the quotas.
     The caller must hold the session's lock. After the commit, a wake-up runs `claim_attempt_job()`.
     """
     old = _lock_attempt(session, attempt_id)
@@ -170,7 +171,8 @@ def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
         raise AttemptInProgress(message, session.active_attempt_id)
     messages = _messages_of(old)
     copies = remove_for_copies(session, messages, old.message_ids)
-    quotas.admit_message(session, size=0, answers=len(copies))
+    if not is_admitted:
+        quotas.admit_message(session, size=0, answers=len(copies))
     require_answerable(session)
     routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
     set_pipeline(session, routed_to or (session.bot or session).pipeline_id)

@@ -3,11 +3,13 @@
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import Q
 
+from chat.attempts.actions import replace_attempt
 from chat.attempts.actions import request_handoff as request_handoff
 from chat.attempts.handoff import can_hand_over
 from chat.inbound.accept import enqueue_copy
-from chat.models import Handoff, Message, Session
+from chat.models import Attempt, Event, Handoff, Message, Session, Step
 from chat.outbound import deliveries
 from chat.sessions import handling
 from chat.sessions.actions import TAKEOVER, is_disabled, require_enabled
@@ -84,22 +86,48 @@ def expire_handoff(context: ExecutionContext, handoff_id: UUID) -> None:
 
 
 def _answer_last_message(session: Session, handoff: Handoff) -> None:
-    """Queue the last message that was left to the staff, unless somebody has replied since.
+    """Queue the last message that was left to the staff, unless a person has replied since.
 
-    The message that caused the handoff has had its attempt, so it cannot cause another.
+    If there is none, retry the attempt that the handoff cancelled.
     """
+    # A message with a detail is a command, and an outbound message has no sender.
+    is_left = Q(role=Message.Role.USER, stopped_by=TAKEOVER, stop_detail="", is_context=False)
+    is_staff_reply = Q(role=Message.Role.ASSISTANT) & ~Q(sender_id="")
     messages = Message.objects.filter(session_id=session.id, turn__gt=handoff.position)
-    said = messages.filter(role__in=[Message.Role.USER, Message.Role.ASSISTANT], attempt=None)
-    # A message with a detail is a command.
-    last = said.filter(stop_detail="", is_context=False).order_by("position").last()
-    if last is None or last.stopped_by != TAKEOVER:
+    last = messages.filter(is_left | is_staff_reply, attempt=None).order_by("position").last()
+    if last is not None and last.role == Message.Role.ASSISTANT:
         return
+    interrupted = None if last else _interrupted_attempt(session, handoff)
+    if last is None and interrupted is None:
+        return
+    answers = len(interrupted.message_ids) if interrupted else 1
     try:
         with transaction.atomic():
-            quotas.admit_message(session, size=0, answers=1)
+            quotas.admit_message(session, size=0, answers=answers)
     except OverQuota:
         return  # The message stays marked as unanswered.
-    enqueue_copy(session, last)
+    if interrupted:
+        replace_attempt(session, interrupted.id, is_admitted=True)
+    elif last:
+        enqueue_copy(session, last)
+
+
+def _interrupted_attempt(session: Session, handoff: Handoff) -> Attempt | None:
+    """Return the attempt that the handoff cancelled, unless it had begun to call a tool.
+
+    A retry would repeat the tool's effects. If the tool is `request_human`, the wait would repeat.
+    """
+    last = Attempt.objects.filter(session_id=session.id).order_by("turn").last()
+    if last is None or last.status != Attempt.Status.CANCELLED:
+        return None
+    since_queued = Event.objects.filter(session_id=session.id, seq__gte=last.turn)
+    cancels = since_queued.filter(type__in=["attempt.cancelling", "attempt.cancelled"])
+    first_cancel = cancels.order_by("seq").first()
+    if not first_cancel or first_cancel.seq <= handoff.position:
+        return None  # Somebody had stopped it before the handoff.
+    if last.turn <= session.reset_at_seq:
+        return None
+    return None if Step.objects.filter(attempt_id=last.id, kind="tool_call").exists() else last
 
 
 def give_up_handoff(handoff_id: UUID, reason: str) -> None:
