@@ -172,7 +172,8 @@ class Pipeline(TenantModel):
         "the /human command",
         default=True,
         db_default=False,
-        help_text="A customer can ask for a person with /human. This needs the commands stage.",
+        help_text="A customer can ask for a person with /human, which needs the commands "
+        "stage, or with the widget's button.",
     )
     handoff_on_failure = models.BooleanField(
         "hand over on a failure",

@@ -18,6 +18,7 @@ from bots.messages import Chat, ChatType, Inbound
 from chat.api.attachments import SANDBOX_HEADERS
 from chat.attachments.storage import open_file
 from chat.attempts.actions import cancel_attempt
+from chat.desk.takeover import DEFAULT_NAME
 from chat.endpoints.widget.auth import WidgetRequest, session_of
 from chat.endpoints.widget.desk import offers_handoff
 from chat.endpoints.widget.limits import check_message_limits
@@ -57,6 +58,7 @@ async def describe(call: WidgetRequest) -> Response:
     for name in ("title", "greeting"):  # Only the defaults have translations.
         if config[name] == WidgetConfig.base_fields[name].initial:
             config[name] = translate(language, config[name])
+    config["staff_names"] = {DEFAULT_NAME: call.bot.wording(language).text("staff_name")}
     return JsonResponse(config | widget_texts(language))
 
 

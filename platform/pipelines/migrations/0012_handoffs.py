@@ -45,7 +45,8 @@ class Migration(migrations.Migration):
             field=models.BooleanField(
                 db_default=False,
                 default=True,
-                help_text="A customer can ask for a person with /human. This needs the commands stage.",
+                help_text="A customer can ask for a person with /human, which needs the commands "
+                "stage, or with the widget's button.",
                 verbose_name="the /human command",
             ),
         ),

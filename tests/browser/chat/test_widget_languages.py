@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from bots.notices import Wording
 from tests.browser.pages import host_page, say
 from tests.chat.endpoints.test_widget import new_widget
 from tests.support.servers import Server
@@ -28,3 +29,6 @@ def test_the_widget_follows_the_browser_unless_its_tag_names_a_language(
         expect(page.get_by_role("dialog", name="الدردشة")).to_have_css("direction", "rtl")
         say(page, "/stop")
         expect(page.get_by_role("log")).to_contain_text("لا يوجد ما يمكن إيقافه.")
+
+        live.expect(200, "POST", f"/sessions/{live.all('/sessions')[0]['id']}/takeover", {})
+        expect(page.locator(".handoff")).to_contain_text(Wording("ar").text("staff_name"))

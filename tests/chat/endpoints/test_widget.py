@@ -90,6 +90,7 @@ def test_only_allowed_origins_are_served(live):
         *("title", "greeting", "color", "max_message_length"),
         *("language", "direction", "texts", "plural_forms"),
         *("logo_url", "position", "suggested_questions", "ratings", "handoff", "uploads"),
+        "staff_names",
     }
     for origin in (SHOP, "https://a.b.example.com"):
         preflight = visitor.ask("OPTIONS", "/messages", headers={"Origin": origin})

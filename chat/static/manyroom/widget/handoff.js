@@ -11,18 +11,22 @@ export class HandoffBar {
   node = element("div", { className: "handoff" }, this.#state, this.#button);
   #conversation;
   #isOffered;
+  /** Maps the default name of the staff to its form in the visitor's language. */
+  #staffNames;
   #onError;
   #releaseFocus;
 
-  constructor(conversation, isOffered, { onError, releaseFocus }) {
+  constructor(conversation, config, { onError, releaseFocus }) {
     this.#conversation = conversation;
-    this.#isOffered = isOffered;
+    this.#isOffered = config.handoff;
+    this.#staffNames = new Map(Object.entries(config.staff_names ?? {}));
     this.#onError = onError;
     this.#releaseFocus = releaseFocus;
   }
 
   render() {
-    const { handling, staffName: name } = this.#conversation;
+    const { handling, staffName } = this.#conversation;
+    const name = this.#staffNames.get(staffName) ?? staffName;
     const states = {
       waiting: t("Waiting for a person…"),
       human: t("You are talking to {name}.", { name }),

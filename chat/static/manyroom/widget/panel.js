@@ -35,7 +35,7 @@ export class Panel {
     this.#tabStorage = tabStorage;
     const onError = (message) => this.#showError(message);
     const releaseFocus = () => this.#focus();
-    this.#handoff = new HandoffBar(conversation, config.handoff, { onError, releaseFocus });
+    this.#handoff = new HandoffBar(conversation, config, { onError, releaseFocus });
     const tray = new FileTray(conversation, this.#dialog, { onError, releaseFocus });
     this.#transcript = new Transcript(conversation, config, {
       onError,
