@@ -15,15 +15,16 @@ from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
 from chat.api.contacts import ContactViewSet
-from chat.api.desk import DeskViewSet
+from chat.api.desk.feedback import FeedbackViewSet, RatingViewSet
+from chat.api.desk.notes import NoteViewSet
+from chat.api.desk.queues import DeskViewSet
+from chat.api.desk.takeover import AssigneeViewSet, TakeoverViewSet
 from chat.api.erasures import ErasureViewSet
-from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
 from chat.api.outbound import DeliveryViewSet, OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
 from chat.api.sessions import EventViewSet
-from chat.api.takeover import AssigneeViewSet, NoteViewSet, TakeoverViewSet
 from chat.api.usage import ActivityViewSet, UsageViewSet
 from chat.api.webhooks import WebhookDeliveryViewSet, WebhookViewSet
 

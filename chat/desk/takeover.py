@@ -5,7 +5,7 @@ may always act, and is never the assignee.
 """
 
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -44,7 +44,15 @@ class AssignedToColleague(Refusal):
     code = "assigned_to_colleague"
 
 
-def take_over(session_id: UUID, name: str, force: bool = False) -> Session:
+@dataclass(frozen=True, slots=True)
+class Force:
+    """A member's decision to act in a colleague's session."""
+
+    expected_assignee: int | None = None
+    """The only colleague to whom the decision applies. With None, it applies to any."""
+
+
+def take_over(session_id: UUID, name: str, force: Force | None = None) -> Session:
     """Pause the bot, cancel its active attempt, and leave the queued messages to the person."""
     user_id = _acting_user_id()
     if user_id and not _lock_assignable(user_id) and not is_operator(User.objects.get(id=user_id)):
@@ -58,7 +66,7 @@ def take_over(session_id: UUID, name: str, force: bool = False) -> Session:
     return session
 
 
-def assign(session_id: UUID, user_id: int | None, force: bool = False) -> Session:
+def assign(session_id: UUID, user_id: int | None, force: Force | None = None) -> Session:
     """Take the session over for a member. With None, put a taken session back in `waiting`."""
     member = None if user_id is None else _lock_assignable(user_id)
     if user_id is not None and member is None:
@@ -75,7 +83,7 @@ def assign(session_id: UUID, user_id: int | None, force: bool = False) -> Sessio
     return session
 
 
-def hand_back(session_id: UUID, force: bool = False) -> None:
+def hand_back(session_id: UUID, force: Force | None = None) -> None:
     """Resume the bot. It answers the next message, and sees the messages sent meanwhile."""
     with lock_session(id=session_id) as session:
         _require_own(session, force)
@@ -84,7 +92,7 @@ def hand_back(session_id: UUID, force: bool = False) -> None:
             audit.record("session.handed_back", session_id=session.id)
 
 
-def resolve(session_id: UUID, force: bool = False) -> Session:
+def resolve(session_id: UUID, force: Force | None = None) -> Session:
     """Hand the session back, and mark it as resolved until the customer's next message."""
     with lock_session(id=session_id) as session:
         require_active(session)
@@ -122,7 +130,7 @@ def reply_as_operator(session_id: UUID, reply: Inbound) -> Accepted:
         require_active(session)
         if not session.taken_over_by:
             raise NotTakenOver("Take the session over first. Otherwise the bot would answer too.")
-        _require_own(session, force=False)
+        _require_own(session, force=None)
         quotas.admit_message(session, quotas.size_of(reply), answers=0)
         sender = {"sender_id": current_unit().actor.tag, "sender_name": _shown_name(session)}
         send_as_bot(session, reply.text, reply.segments, message_id, **sender)
@@ -154,9 +162,11 @@ def _lock_assignable(user_id: int) -> Member | None:
     return members.filter(user_id=user_id).first()
 
 
-def _require_own(session: Session, force: bool) -> None:
+def _require_own(session: Session, force: Force | None) -> None:
     user_id = _acting_user_id()
-    if force or user_id is None or session.assignee_id in (None, user_id):
+    if user_id is None or session.assignee_id in (None, user_id):
+        return
+    if force and force.expected_assignee in (None, session.assignee_id):
         return
     colleague = User.objects.filter(id=session.assignee_id or 0).first()
     name = (colleague.first_name or colleague.username) if colleague else session.taken_over_by

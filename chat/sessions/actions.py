@@ -164,8 +164,8 @@ class BotDisabled(Refusal):
 class IdReused(Refusal):
     code = "id_reused"
 
-    def __init__(self) -> None:
-        super().__init__("This id was already used for another message in this chat.")
+    def __init__(self, kind: str = "message") -> None:
+        super().__init__(f"This id was already used for another {kind} in this chat.")
 
 
 def is_disabled(bot: Bot | None) -> bool:

@@ -210,6 +210,7 @@ RENAMED: dict[str, str] = {
     "chat.api.transcripts": "chat.api.inspection",
     "chat.api.viewsets": "chat.api.base",
     "chat.api.viewsets:BotPartViewSet": "chat.api.base:BotNestedViewSet",
+    "chat.api.takeover": "chat.api.desk.takeover",
     "chat.approvals": "chat.attempts.approvals",
     "chat.approvals:NotAwaited": "chat.attempts.approvals:ApprovalNotPending",
     "chat.approvals_page": "chat.admin.approvals",

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from playwright.sync_api import expect
 
 from tests.browser.pages import send
+from tests.support.waiting import eventually
 
 RECORD_NOTIFICATIONS = """window.shown = [];
 window.Notification = class {
@@ -68,11 +69,17 @@ def test_a_session_is_taken_lost_annotated_answered_and_resolved(browser, live_b
         question.get_by_role("button", name="Take over").click()
         expect(page.locator("#handler")).to_have_text("Assigned to you")
 
+        expect(page.get_by_role("button", name="Retry")).to_have_count(0)
         page.locator("#text").fill("Shall I refund it?")
         second.post(f"/api/v1{path}/takeover", {"force": True}, "application/json")
         expect(page.locator("#alert")).to_contain_text("has this session now. Your draft is kept")
         page.get_by_role("button", name="Private note").click()
+        page.route("**/notes", lambda route: route.fetch() and route.abort(), times=1)
         page.keyboard.type("Second refund\n")
+        expect(page.locator("#alert")).to_contain_text("may not have been saved")
+        page.keyboard.press("Enter")
+        expect(page.locator("#note-text")).to_have_value("")
+        assert len(live.all(f"{path}/notes")) == 1
         expect(page.locator(".private-note p")).to_have_text("Second refund")
         page.locator("#assign").click()
         page.locator("#assignee").select_option(str(first.user.id))
@@ -94,6 +101,14 @@ def test_a_session_is_taken_lost_annotated_answered_and_resolved(browser, live_b
         expect(page.locator(".pressed")).to_contain_text("Pressed a button: refund")
         expect(page.locator(".ratings")).to_contain_text("Rated goodQuick")
 
+        address = page.url
+        page.evaluate("history.pushState(null, '', '?'); dispatchEvent(new Event('popstate'))")
+        live.say(bot, "Thanks")
+        page.evaluate(POLL_NOW)
+        eventually(lambda: "New message" in page.evaluate("shown"))
+        page.go_back()
+        expect(page).to_have_url(address)
+
         watcher = open_desk(live.browser("viewer"))
         watcher.locator("#session-list a").click()
         expect(watcher.locator("#handler")).to_have_text(f"Assigned to {first.user.username}")
@@ -103,6 +118,7 @@ def test_a_session_is_taken_lost_annotated_answered_and_resolved(browser, live_b
 
         page.get_by_role("button", name="Resolve").click()
         expect(watcher.locator("#handler")).to_have_text("Resolved")
+        expect(page.get_by_role("button", name="Retry")).to_have_count(1)
         live.expect(204, "DELETE", f"/members/{first.member_id}")
         page.evaluate(POLL_NOW)
         expect(page.locator("#feed-problem")).to_contain_text("The queues have stopped")

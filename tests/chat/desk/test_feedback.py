@@ -1,9 +1,11 @@
 """Ratings of replies."""
 
+from datetime import timedelta
 from functools import partial
 
 from chat.desk.feedback import rate_message
-from chat.models import Feedback
+from chat.models import Event, Feedback, Message
+from chat.privacy.retention import start_new_retentions
 from tests.chat.sessions.test_replay import assert_catches_up, snapshot
 from tests.support.races import run_concurrently
 
@@ -90,4 +92,16 @@ def test_a_rating_is_listed_and_traced_until_its_rater_or_reply_is_deleted(tenan
     assert [each.sender_id for each in tenant.rows(Feedback)] == ["bob"]
     assert logged(tenant, session) == [("up", "Lovely")]
     tenant.delete({"session_id": session, "attempt_id": message["attempt_id"]})
+    assert (tenant.rows(Feedback), logged(tenant, session)) == ([], [])
+
+
+def test_a_new_rating_expires_with_its_old_reply(tenant):
+    session, _, reply = answered(tenant, tenant.new_bot())
+    with tenant.unit() as unit:
+        for kind in (Event, Message):
+            kind.objects.update(created_at=unit.now - timedelta(days=3))
+    tenant.create(reply, rating="down", comment="Wrong")
+    tenant.change("/workspace", retention_days=1)
+    start_new_retentions()
+    tenant.work(times=5)
     assert (tenant.rows(Feedback), logged(tenant, session)) == ([], [])

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from bots.adapters.protocol import Adapter
 from bots.notices import NOTICES
 from chat.attempts import run, steps
 from chat.models import Event, Handoff, Note, Session
@@ -134,6 +135,53 @@ def test_a_wait_and_an_idle_takeover_go_back_to_the_bot(tenant, model, callback)
     assert ends == [("failure", "timed_out", False), ("takeover", "timed_out", True)]
 
 
+def test_a_timeout_answers_what_the_handoff_left_unanswered(tenant, model, callback):
+    bot = tenant.new_bot(model, callback, handoff_wait_minutes=10, stages=COMMANDS)
+    sessions = {}
+    for chat in ("cancelled", "stopped", "notified"):
+        sessions[chat] = tenant.say(bot, chat, chat=chat)["session_id"]
+        if chat == "stopped":
+            tenant.say(bot, "/stop", chat=chat)
+        tenant.say(bot, "/human", chat=chat)
+    tenant.say(bot, "Hello?", chat="notified")
+    shipped = {"chat": {"type": "person", "id": "notified"}, "text": "Shipped"}
+    tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", shipped)
+    tenant.work_after(11 * 60)
+    tenant.work(times=4)
+    statuses = [tenant.statuses(each) for each in sessions.values()]
+    assert statuses == [["completed"], ["cancelled"], ["cancelled", "completed"]]
+    assert (callback.texts.count("Re: cancelled"), len(model.prompts)) == (1, 2)
+
+
+def test_a_timeout_does_not_repeat_a_tool_call(tenant, model, callback, monkeypatch):
+    def die(*_):
+        raise Fenced("The worker is gone.")
+
+    model.script.append(streams(ASKS))
+    bot = tenant.new_bot(model, callback, tools=["request_human"], handoff_wait_minutes=10)
+    session = tenant.say(bot, "A person, please")["session_id"]
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "finish_attempt", die)
+        tenant.work()
+    tenant.expect(200, "POST", f"/sessions/{session}/handoff", {})
+    for seconds in (60, 11 * 60):
+        tenant.work_after(seconds)
+    assert (tenant.get(f"/sessions/{session}")["handling"], tenant.statuses(session)) == (
+        "bot",
+        ["cancelled"],
+    )
+
+
+def test_a_thread_is_handed_over_without_its_channel(tenant, callback, monkeypatch):
+    monkeypatch.setattr(Adapter, "parent_chat_id", lambda _, chat: chat.rpartition(":")[0])
+    bot = tenant.new_bot(callback=callback, stages=COMMANDS)
+    for text, chat in (("/human", "g:1"), ("in the thread", "g:1"), ("in the channel", "g")):
+        tenant.say(bot, text, chat=chat, chat_type="group")
+        tenant.work(times=2)
+    assert callback.texts == [ANNOUNCED, "in the channel"]
+    assert [each["chat"]["id"] for each in tenant.all("/sessions?handling=waiting")] == ["g:1"]
+
+
 def test_a_lost_workers_request_does_not_reopen_a_resolved_handoff(
     tenant, model, callback, monkeypatch
 ):
@@ -170,10 +218,14 @@ def test_a_session_has_one_assignee_and_goes_on_after_it_is_resolved(tenant, mod
     first, second = staff if taken[0].status_code == 200 else staff[::-1]
     error = post(second, f"{path}/takeover").json()["error"]
     assert (error["code"], error["assignee"]) == ("assigned_to_colleague", first.user.id)
-    assert post(second, f"{path}/takeover", force=True).json()["assignee"] == second.user.id
+    take = partial(post, second, f"{path}/takeover")
+    assert take(expected_assignee=first.user.id).status_code == 400
+    assert take(force=True, expected_assignee=10**6).status_code == 409
+    assert take(force=True, expected_assignee=first.user.id).json()["assignee"] == second.user.id
     refused = [post(first, f"{path}/{each}", text="x") for each in ("replies", "resolve")]
     refused += [
         first.delete(f"/api/v1{path}/takeover"),
+        first.delete(f"/api/v1{path}/takeover?force=true&expected_assignee={first.user.id}"),
         post(first, f"{path}/assign", assignee=None),
     ]
     assert {each.json()["error"]["code"] for each in refused} == {"assigned_to_colleague"}
@@ -205,7 +257,9 @@ def test_a_note_is_only_in_its_own_route_and_is_erased_and_expires(tenant, model
     say = partial(tenant.say, bot, chat="g", chat_type="group")
     session = say("hi", sender="a")["session_id"]
     path = f"/sessions/{session}/notes"
-    note = tenant.create(path, text="secret")
+    note, repeat = run_concurrently(*[partial(tenant.create, path, text="secret", id="1")] * 2)
+    assert repeat == note
+    assert tenant.refusal(409, "POST", path, {"text": "other", "id": "1"})["code"] == "id_reused"
     say("more", sender="b")
     tenant.work(times=3)
     assert tenant.all(path) == [note]

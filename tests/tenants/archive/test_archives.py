@@ -78,6 +78,7 @@ def test_every_exported_table_is_imported_unchanged(tenant, model, callback, pat
     for note in before["Note"]:  # User ids differ between deployments, so only the name is kept.
         assert note["author_id"] and note["author_name"]
         note["author_id"] = ""
+    assert before["Feedback"] and before["Handoff"]
     assert after == {name: [] if name in NOT_EXPORTED else rows for name, rows in before.items()}
     assert [content_of(copy, each) for each in copy.rows(Attachment)] == [b"hi", big]
     assert (copy.workspace.retention_days, copy.workspace.messages_per_minute) == (3650, 10_000)
@@ -121,6 +122,20 @@ def test_an_import_resumes_pending_work_and_detects_duplicates(tenant, model, ca
     assert len(callback.texts) == 4
     assert {"Re: undelivered", "Re: buffered"} < set(callback.texts)
     assert copy.say(bot, "undelivered", chat="a", id="1") == {**first, "duplicate": True}
+
+
+def test_an_imported_wait_still_goes_back_to_the_bot(tenant, model, callback, path):
+    bot = tenant.new_bot(model, callback, handoff_wait_minutes=10)
+    session = tenant.say(bot, "unanswered")["session_id"]
+    tenant.expect(200, "POST", f"/sessions/{session}/handoff", {})
+    export_and_delete(tenant, path, "--with-secrets")
+
+    copy = import_as_tenant(path, tenant.slug)
+    copy.work_after(9 * 60)
+    assert copy.get(f"/sessions/{session}")["handling"] == "waiting"
+    copy.work_after(2 * 60)
+    copy.work(times=2)
+    assert callback.texts[2:] == ["Re: unanswered"]
 
 
 def test_an_import_without_secrets_lists_what_to_enter_again(tenant, model, callback, path):

@@ -16,6 +16,10 @@ const SETTINGS = [
   ...["handling", "assignee", "waiting_since", "handoff_reason"],
 ];
 
+function forceFields({ force, expectedAssignee } = {}) {
+  return { ...(force && { force }), ...(expectedAssignee && { expected_assignee: expectedAssignee }) };
+}
+
 /**
  * Fires `change` when its state changes, `notice` with a `message` for the user, `snapshot` when it
  * has read the session afresh, and `logged` with the `frame` of each event after that.
@@ -125,20 +129,21 @@ export class LiveSession extends EventTarget {
   }
 
   /** This and the next three methods need `force` to act in a colleague's session. */
-  takeOver(name, { force } = {}) {
-    return this.#changeHandling("takeover", { name, force });
+  takeOver(name, options) {
+    return this.#changeHandling("takeover", { name, ...forceFields(options) });
   }
 
-  assign(assignee, { force } = {}) {
-    return this.#changeHandling("assign", { assignee, force });
+  assign(assignee, options) {
+    return this.#changeHandling("assign", { assignee, ...forceFields(options) });
   }
 
-  resolve({ force } = {}) {
-    return this.#changeHandling("resolve", { force });
+  resolve(options) {
+    return this.#changeHandling("resolve", forceFields(options));
   }
 
-  async handBack({ force } = {}) {
-    await this.#client.request("DELETE", `${this.#path}/takeover${force ? "?force=true" : ""}`);
+  async handBack(options) {
+    const query = String(new URLSearchParams(forceFields(options)));
+    await this.#client.request("DELETE", `${this.#path}/takeover${query && "?"}${query}`);
     // That response has no body. If this request fails, the event still brings the change.
     const session = await this.#client.request("GET", this.#path).catch(() => null);
     if (session) this.#applyResponse(session);

@@ -124,10 +124,10 @@ export class HandlingBar {
     const [live, seenAssignee] = [this.#live, this.#shownAssignee];
     let isDone = false;
     /** Return the details of the colleague who is in the way, if there is one. */
-    const attempt = async (force) => {
+    const attempt = async (options) => {
       this.#isActing = true;
       try {
-        await action(live, { force });
+        await action(live, options);
         isDone = true;
         this.#listeners.onChanged();
       } catch (error) {
@@ -139,7 +139,7 @@ export class HandlingBar {
     };
     focusComposer();
     await alertOnError(`The session was not ${participle}.`, async () => {
-      const colleague = await attempt(false);
+      const colleague = await attempt();
       if (!colleague) return;
       const name = colleague.assignee_name;
       if (colleague.assignee !== seenAssignee) {
@@ -149,9 +149,8 @@ export class HandlingBar {
       const consequence = `${name} will no longer be able to reply in it.`;
       await confirmAction({ question, consequence, verb }, async () => {
         // The session may have changed hands while the question was open.
-        const current = await attempt(false);
-        if (current?.assignee === colleague.assignee) await attempt(true);
-        else if (current) showAlert(`${current.assignee_name} took this session first.`, "warning");
+        const current = await attempt({ force: true, expectedAssignee: colleague.assignee });
+        if (current) showAlert(`${current.assignee_name} took this session first.`, "warning");
       });
       focusComposer();
     });

@@ -61,7 +61,7 @@ export class NoteComposer {
     draft.sending = true;
     this.#render();
     try {
-      await client.request("POST", `/sessions/${sessionId}/notes`, { text });
+      await client.request("POST", `/sessions/${sessionId}/notes`, { text, id: draft.idFor(text, [], []) });
       draft.clearSent(text, []);
       this.#onSaved();
     } catch (error) {

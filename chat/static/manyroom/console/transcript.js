@@ -6,7 +6,7 @@ import { alertOnError } from "./alerts.js";
 import { noteView } from "./annotations.js";
 import { byId } from "./elements.js";
 import { awaitsAttempt, failureText, TurnView } from "./turn.js";
-import { setup } from "./workspace.js";
+import { isBotPaused, setup } from "./workspace.js";
 
 const MAX_PAGES_TO_SEARCH = 20;
 
@@ -46,7 +46,8 @@ export class Transcript {
       const isAfterActive = activeIndex >= 0 && index > activeIndex;
       const waiting = isAfterActive && awaitsAttempt(turn);
       const active = index === activeIndex;
-      view.update(turn, { active, busy, waiting, ratings, readOnly: readOnly || setup.readOnly });
+      const isPaused = isBotPaused(session);
+      view.update(turn, { active, busy, waiting, isPaused, ratings, readOnly: readOnly || setup.readOnly });
       views.set(turn.id, view);
     });
     this.#views = views;

@@ -90,11 +90,11 @@ export class TurnView {
     this.#copy.append("Copy");
   }
 
-  update(turn, { active, busy, waiting, readOnly, ratings }) {
+  update(turn, { active, busy, waiting, readOnly, isPaused, ratings }) {
     const { attempt, messages, draft } = turn;
     const reply = messages.find((message) => message.role === "assistant");
     const text = reply?.text ?? draft;
-    const state = [attempt?.status, attempt?.steps.length, active, busy, waiting, readOnly];
+    const state = [attempt?.status, attempt?.steps.length, active, busy, waiting, readOnly, isPaused];
     const ownRatings = ratings.filter((each) => each.message_id === reply?.id);
     state.push(...messages.map(versionOf), JSON.stringify(ownRatings));
     if (text === this.#text && state.join() === this.#renderedState) return;
@@ -130,7 +130,7 @@ export class TurnView {
     }
     this.#updateOutcome(turn, active, waiting);
     if (approval) setText(this.#outcome, "Waiting for approval");
-    this.#updateActions(turn, busy, readOnly);
+    this.#updateActions(turn, busy, readOnly, isPaused);
     this.root.ariaBusy = String(active);
     setChildren(this.root, [
       ...messages.filter((each) => each !== reply).map((each) => this.#viewOf(each)),
@@ -149,7 +149,7 @@ export class TurnView {
     this.#updateTranscripts(messages.filter((each) => each !== reply), attempt?.steps ?? []);
   }
 
-  #updateActions(turn, busy, readOnly) {
+  #updateActions(turn, busy, readOnly, isPaused) {
     const { attempt, messages } = turn;
     const [first] = messages;
     this.#hasAttempt = Boolean(attempt);
@@ -160,7 +160,7 @@ export class TurnView {
     this.#actions.classList.toggle("of-user", !attempt && first.role === "user");
     setChildren(this.#actions, [
       this.#textToCopy && navigator.clipboard && this.#copy,
-      !readOnly && attempt && this.#retry,
+      !readOnly && !isPaused && attempt && this.#retry,
       !readOnly && !awaitsAttempt(turn) && this.#delete,
       this.#downloads,
       this.#time,

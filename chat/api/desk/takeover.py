@@ -1,5 +1,6 @@
-"""The REST endpoints of the support desk: handoffs, takeovers, replies and notes."""
+"""The REST endpoints for handoffs, takeovers, assignments and the staff's replies."""
 
+from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -11,13 +12,11 @@ from rest_framework.response import Response
 
 from chat.api.base import ChatViewSet
 from chat.api.serializers import AcceptedSerializer, ReplySerializer, describe_accepted
-from chat.api.sessions import SessionNestedViewSet
 from chat.desk import handoff, takeover
 from chat.inbound.uploads import store_uploads
-from chat.models import Note, Session
+from chat.models import Session
 from chat.models.sessions import MAX_REASON_LENGTH
-from chat.sessions import notes
-from chat.sessions.serializers import BlankAsNullField, SessionSerializer
+from chat.sessions.serializers import SessionSerializer
 from tenants.models import Member
 
 
@@ -25,6 +24,18 @@ class ForceSerializer(serializers.Serializer):
     force = serializers.BooleanField(
         default=False, help_text="Act even if the session is assigned to a colleague."
     )
+    expected_assignee = serializers.IntegerField(
+        default=None,
+        allow_null=True,
+        min_value=1,
+        help_text="With `force`, the user id of the only colleague who may be displaced.",
+    )
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        force, expected_assignee = attrs.pop("force"), attrs.pop("expected_assignee")
+        if expected_assignee and not force:
+            raise serializers.ValidationError({"expected_assignee": "This needs `force`."})
+        return attrs | {"force": takeover.Force(expected_assignee) if force else None}
 
 
 class AssignmentSerializer(ForceSerializer):
@@ -124,35 +135,3 @@ class AssigneeViewSet(mixins.ListModelMixin, ChatViewSet):
 
     def get_queryset(self) -> QuerySet[Member]:
         return takeover.assignable_members()
-
-
-class NoteAuthorSerializer(serializers.Serializer):
-    id = BlankAsNullField(source="author_id", help_text="`user:ID` or `key:ID`.")
-    name = serializers.CharField(source="author_name")
-
-
-class NoteSerializer(serializers.ModelSerializer):
-    session_id = serializers.UUIDField(read_only=True)
-    text = serializers.CharField(max_length=notes.MAX_NOTE_LENGTH)
-    author = NoteAuthorSerializer(source="*", read_only=True)
-
-    class Meta:
-        model = Note
-        fields = ["id", "session_id", "text", "author", "created_at"]
-
-
-class NoteViewSet(mixins.RetrieveModelMixin, SessionNestedViewSet):
-    """The staff's private notes on a session. The customer and the model never see them."""
-
-    queryset = Note.objects.all()
-    serializer_class = NoteSerializer
-    bot_lookup = None  # A key that is limited to a bot may be in a customer's hands.
-
-    @extend_schema(responses={201: NoteSerializer})
-    def create(self, request: Request, session_id: UUID) -> Response:
-        text = NoteSerializer().run_validation(request.data)["text"]
-        return Response(NoteSerializer(notes.add_note(session_id, text)).data, 201)
-
-    def destroy(self, request: Request, session_id: UUID, pk: UUID) -> Response:
-        notes.delete_note(session_id, pk)
-        return Response(status=204)
