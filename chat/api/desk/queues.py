@@ -58,6 +58,7 @@ class DeskSessionSerializer(SessionSerializer):
     )
 
     class Meta(SessionSerializer.Meta):
+        ref_name = "DeskSession"
         fields = [
             *SessionSerializer.Meta.fields,
             *("assignee_name", "awaits_approval", "unread_position"),
