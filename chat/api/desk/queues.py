@@ -4,7 +4,12 @@ from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from drf_spectacular.utils import (
+    OpenApiParameter,
+    extend_schema,
+    extend_schema_serializer,
+    extend_schema_view,
+)
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -50,6 +55,7 @@ class DeskSerializer(serializers.Serializer):
     unread = UnreadSessionSerializer(many=True, help_text="The caller's unread sessions.")
 
 
+@extend_schema_serializer(component_name="DeskSession")
 class DeskSessionSerializer(SessionSerializer):
     assignee_name = serializers.CharField(allow_null=True)
     awaits_approval = serializers.BooleanField()
@@ -58,7 +64,6 @@ class DeskSessionSerializer(SessionSerializer):
     )
 
     class Meta(SessionSerializer.Meta):
-        ref_name = "DeskSession"
         fields = [
             *SessionSerializer.Meta.fields,
             *("assignee_name", "awaits_approval", "unread_position"),
