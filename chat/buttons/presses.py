@@ -14,6 +14,7 @@ from uuid import UUID
 from bots.adapters.buttons import buttons_of, is_shown_natively
 from bots.messages import ChatType, Inbound
 from chat.models import Message, Receipt, Session
+from chat.models.messages import TEMPORARY_STOPS
 from chat.sessions.notices import notice_text
 from pipelines.segments import ButtonPressSegment, MentionSegment, QuoteSegment, TextSegment
 from tenants.errors import Refusal
@@ -22,13 +23,13 @@ from tenants.unit_of_work import database_now
 
 BUTTON_LIFETIME = timedelta(days=30)
 DOUBLE_CLICK = timedelta(seconds=10)
+STOPPED_DOUBLE_CLICK = timedelta(seconds=1)
+"""A person who was told to try again may do so at once, and that press must not be dropped."""
 GROUP_LIST_LIFETIME = timedelta(minutes=10)
 """After this time, a number in a group is more likely to be a part of the members' own talk."""
 
 _TOKEN = re.compile(r"(\d{1,17})-[\w-]{22}", re.ASCII)
 _NUMBER = re.compile(r"\s{0,9}(\d{1,2})[.)。]?\s{0,9}")
-# These stages mean "try again later", so the press that they stop does not use up the buttons.
-TEMPORARY_STOPS = ("busy", "rate_limit", "quota")
 
 
 class StaleButton(Refusal):
@@ -105,7 +106,8 @@ def _find_numbered_button(
     if session.delivers and is_shown_natively(adapter, offer.text, buttons_of(offer.content)):
         return None
     later = Message.objects.filter(session_id=session.id, position__gt=offer.position)
-    if in_group and later.filter(sender_id=inbound.sender.id).exists():
+    own = later.filter(sender_id=inbound.sender.id).exclude(stopped_by__in=TEMPORARY_STOPS)
+    if in_group and own.exists():
         return None
     return offer, choices[number - 1]
 
@@ -138,9 +140,12 @@ def _use_buttons(
     key = {"session_id": session.id, "client_id": f"buttons:{offer.id}:{person}"}
     digest = _digest(button["token"])
     if first := Receipt.objects.filter(**key).first():
-        if first.digest == digest and database_now() - first.created_at < DOUBLE_CLICK:
+        stopped = Message.objects.filter(id=first.message_id, stopped_by__in=TEMPORARY_STOPS)
+        may_repeat = stopped.exists()
+        interval = STOPPED_DOUBLE_CLICK if may_repeat else DOUBLE_CLICK
+        if first.digest == digest and database_now() - first.created_at < interval:
             raise DoubleClick(first.message_id)
-        if not Message.objects.filter(id=first.message_id, stopped_by__in=TEMPORARY_STOPS):
+        if not may_repeat:
             raise StaleButton(session)
         first.delete()
     insert(Receipt(digest=digest, message_id=message_id, sender_id=sender_id, **key))

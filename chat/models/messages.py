@@ -31,6 +31,9 @@ from tenants.models import TenantModel
 from tenants.scoping import TenantForeignKey
 from tenants.unit_of_work import database_now
 
+# These stages mean "try again later", so a message that they stop does not use up any buttons.
+TEMPORARY_STOPS = ("busy", "rate_limit", "quota")
+
 
 class Message(TenantModel):
     """One entry in a session's transcript."""

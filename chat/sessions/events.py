@@ -6,6 +6,7 @@ from uuid import UUID
 
 from bots.messages import ChatType
 from chat.models import Event, Feedback, Message, Session
+from chat.models.messages import TEMPORARY_STOPS
 from chat.sessions.serializers import describe_message
 from pipelines.segments import ButtonsSegment, parse_segments
 from tenants.queries.compiled import insert
@@ -43,7 +44,11 @@ def append_message(session: Session, **fields: Any) -> Message:
     message = Message(session_id=session.id, position=next_seq(session), **fields)
     if message.role == Message.Role.ASSISTANT:
         session.buttons_position = message.position if _add_button_tokens(message) else 0
-    elif message.role == Message.Role.USER and session.chat_type != ChatType.GROUP:
+    elif (
+        message.role == Message.Role.USER
+        and session.chat_type != ChatType.GROUP
+        and message.stopped_by not in TEMPORARY_STOPS
+    ):
         session.buttons_position = 0
     insert(message)
     session.message_count += 1

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.support.manual import example
-from tests.support.servers import Gate, hang_up, streams
+from tests.support.servers import Gate, call, hang_up, streams
 
 
 def test_two_tabs_both_get_the_whole_reply(visit, model):
@@ -190,3 +190,27 @@ def test_the_client_exports_its_documented_names(visit):
     }"""
     assert tab.run(describe, 503) == [True, True, {"field": "f"}]
     assert tab.run(describe, 400) == [False, False, {"field": "f"}]
+
+
+def test_a_button_is_pressed_by_the_client_and_by_a_websocket_frame(visit, model):
+    visit.api.change(f"/pipelines/{visit.pipeline}", tools=["offer_buttons"])
+    offer = streams(call("offer_buttons", buttons=[{"label": "Yes"}, {"label": "No"}]))
+    model.script.extend([offer, streams("Sure?"), offer, streams("Really?")])
+    tab = visit.tab().connect()
+
+    def buttons_of_turn(number):
+        tab.until(f"live.turns[{number - 1}]?.messages.length === 2 && !live.busy")
+        return tab.run("live.turns.at(-1).messages.at(-1).segments.at(-1).buttons")
+
+    visit.say("hi")
+    yes, no = buttons_of_turn(1)
+    assert tab.run("button => live.press(button)", yes)["duplicate"] is False
+    assert tab.run("button => live.press(button).catch(e => e.code)", no) == "stale_button"
+    frame = {"type": "message.send", "data": {"button_token": buttons_of_turn(2)[1]["token"]}}
+    send = """async (frame) => {
+      const socket = new WebSocket(await client.socketUrl(live.id, 0));
+      socket.onopen = () => socket.send(JSON.stringify(frame));
+    }"""
+    tab.run(send, frame)
+    tab.until("live.turns[2]?.messages.length === 2")
+    assert tab.transcript == [["hi", "Sure?"], ["Yes", "Really?"], ["No", "Re: No"]]

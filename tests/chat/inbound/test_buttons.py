@@ -25,7 +25,9 @@ from chat.inbound.from_network import accept_from_network
 from chat.models import OutboundMessage, Receipt, Session
 from pipelines.segments import ButtonsSegment, buttons_in, clean_buttons, parse_segments
 from tenants.jobs.event_loop import run_on_loop
+from tests.chat.privacy.test_retention import age, keep_for
 from tests.support.archives import import_as_tenant, workspace_command
+from tests.support.networks.rigs.langbot import LangBotRig, plain
 from tests.support.races import run_concurrently
 from tests.support.servers import Server, call, status, streams
 
@@ -303,3 +305,47 @@ def test_a_buttons_value_reaches_the_rules_and_can_ask_for_a_person(tenant):
     tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", body)
     press(tenant, bot, tokens_of(tenant.messages(first["session_id"])[-1])[0])
     assert tenant.get(f"/sessions/{first['session_id']}")["handling"] == "waiting"
+
+
+@pytest.mark.parametrize("chat_type", ["person", "group"])
+def test_a_press_that_was_stopped_can_be_made_again(tenant, chat_type):
+    bot = tenant.new_bot(stages=[{"name": "rate_limit", "messages": 1, "seconds": 3600}])
+    tenant.say(bot, "This uses up the limit.", "7", "7", chat_type)
+    tenant.work()
+    message = offer(tenant, bot, chat_type)
+    token = tokens_of(message)[0]
+    for choose in (
+        lambda: press(tenant, bot, token, chat_type=chat_type).json(),
+        lambda: tenant.say(bot, "1", "7", "7", chat_type),
+    ) * 2:
+        accepted = choose()
+        assert (accepted["duplicate"], accepted["unanswered"]["stage"]) == (False, "rate_limit")
+        assert tenant.transcript(message["session_id"])[-1] == "Yes"
+        with tenant.unit():
+            Receipt.objects.update(created_at=F("created_at") - timedelta(seconds=2))
+
+
+def test_retention_removes_buttons_and_their_receipts(tenant):
+    bot = tenant.new_bot()
+    used, unused = (tokens_of(offer(tenant, bot))[0] for _ in range(2))
+    press(tenant, bot, used)
+    tenant.work()
+    age(tenant, 2)
+    tenant.say(bot, "recent")
+    keep_for(tenant, 1)
+    assert tenant.rows(Receipt, client_id__startswith="buttons:") == []
+    assert all(is_stale(press(tenant, bot, token)) for token in (used, unused))
+
+
+def test_a_langbot_client_gets_a_list_and_answers_with_a_number(live, model):
+    model.script.extend([streams(call("offer_buttons", buttons=[NO, YES])), streams("Sure?")])
+    with LangBotRig() as rig:
+        rig.connect(live, model, tools=["offer_buttons"])
+        answers = [
+            rig.post({"session_id": "s", "message": [plain(text)]}, "/sync").json()["data"]
+            for text in ("hi", "2")
+        ]
+    assert [each["message"] for each in answers] == [
+        [plain("Sure?\n\n1. No\n2. Yes")],
+        [plain("Re: Yes [button value: order:1]")],
+    ]
