@@ -10,12 +10,14 @@ import ipaddress
 import os
 import socket
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils import timezone
@@ -146,12 +148,42 @@ async def close_clients() -> None:
     _client.cache_clear()
 
 
+class _Resolver(AbstractResolver):
+    """Look up each host name on its own thread. The connector joins lookups of the same name.
+
+    uvloop runs only two lookups at once, so two dead name servers would hold up every request.
+    """
+
+    _threads = ThreadPoolExecutor(256, "dns")  # A thread starts only when no other is idle.
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        arguments = host, port, family, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG
+        found: Any = await asyncio.wrap_future(self._threads.submit(socket.getaddrinfo, *arguments))
+        return [
+            ResolveResult(
+                hostname=host,
+                # A link-local IPv6 address also needs its interface.
+                host=f"{address}%{ipv6[1]}" if ipv6 and ipv6[1] else address,
+                port=port,
+                family=found_family,
+                proto=protocol,
+                flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
+            )
+            for found_family, _, protocol, _, (address, _, *ipv6) in found
+        ]
+
+    async def close(self) -> None:
+        pass
+
+
 @cache
 def _client(guarded: bool) -> aiohttp.ClientSession:
     # There are two clients, so that a tenant never reuses a pooled connection that was not checked.
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
-            limit=0, socket_factory=_guarded_socket if guarded else None
+            limit=0, resolver=_Resolver(), socket_factory=_guarded_socket if guarded else None
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "Manyroom"},

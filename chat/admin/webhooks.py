@@ -1,6 +1,7 @@
 """The admin pages for event webhooks and their log."""
 
 import json
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -25,6 +26,7 @@ from tenants.admin_base.current_workspace import request_scopes
 from tenants.admin_base.model_admin import lock_single_selection
 from tenants.admin_base.setup import SetUpAdmin
 from tenants.permissions import Scope, require_scopes
+from tenants.unit_of_work import current_unit, unit_of_work
 
 
 class WebhookForm(forms.ModelForm):
@@ -117,7 +119,7 @@ class EventTypeFilter(admin.SimpleListFilter):
 
 @admin.register(WebhookDelivery)
 class WebhookDeliveryAdmin(ChatAdmin):
-    list_display = ["type", "to", "in_session", "state", "tries", "reason", "next_try", "time"]
+    list_display = ["type", "to", "in_session", "state", "reason", "time"]
     list_filter = ["status", "webhook", EventTypeFilter]
     prefetched = ["session", "webhook"]
     fields = [
@@ -140,8 +142,14 @@ class WebhookDeliveryAdmin(ChatAdmin):
 
     @admin.action(description="Send again", permissions=["write"])
     def send_selected_again(self, request: HttpRequest, deliveries: Any) -> None:
+        # Each row has its own transaction. A shared one would keep every session locked until the
+        # last row, which delays their replies and can deadlock with a worker.
+        unit = current_unit()
+
         def send(delivery: WebhookDelivery) -> str:
-            retry_webhook_delivery(delivery)
+            with unit_of_work(unit.context, actor=unit.actor):
+                retry_webhook_delivery(delivery)
             return "Queued to be sent again."
 
-        run_for_each(request, deliveries.order_by("webhook_id", "session_id", "position"), send)
+        rows = list(deliveries.prefetch_related(None).order_by("position"))
+        unit.after_commit.append(partial(run_for_each, request, rows, send))

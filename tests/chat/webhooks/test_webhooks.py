@@ -1,15 +1,24 @@
 """Event webhooks: what is sent, in which order, and what a bad receiver can and cannot do."""
 
+import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from cryptography.fernet import Fernet
 
 from chat.models import Webhook, WebhookDelivery, WebhookEvent
+from chat.sessions.locking import lock_session_row
 from chat.webhooks import sending
-from chat.webhooks.actions import delete_old_deliveries, delete_webhook
+from chat.webhooks.actions import delete_old_deliveries, delete_webhook, lock_webhook
+from tenants import encryption
 from tenants.context import COMMAND_LINE
 from tenants.models import AuditEntry
 from tenants.permissions import Role
 from tenants.workspaces.actions import change_workspace
+from tenants.workspaces.key_rotation import reencrypt_workspace
 from tenants.workspaces.placement import move_workspace
+from tests.chat.privacy.test_retention import age, keep_for
+from tests.support.races import run_concurrently, wait_until_blocked
 from tests.support.servers import CallbackServer, model_error, status
 from tests.support.waiting import eventually
 
@@ -210,3 +219,76 @@ def test_setting_up_testing_and_rotating(tenant, callback):
     page = tenant.browser(Role.ADMIN).post("/admin/chat/webhook/add/", good | {"enabled": "on"})
     added = tenant.rows(Webhook)[-1]
     assert added.name == "127.0.0.1 (2)" and added.signing_secret.encode() in page.content
+
+
+def test_name_servers_that_hang_delay_no_reply(tenant, callback, monkeypatch):
+    hanging, release, look_up = set(), threading.Event(), socket.getaddrinfo
+
+    def getaddrinfo(host, *arguments, **options):
+        if not str(host).endswith(".invalid"):
+            return look_up(host, *arguments, **options)
+        if threading.current_thread().name.startswith("dns"):
+            hanging.add(host)
+            release.wait(30)
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    for number in range(8):
+        tenant.create("/webhooks", url=f"http://{number}.invalid", events=["session.created"])
+    bot = tenant.new_bot(callback=callback)
+    by_name = callback.url.replace("127.0.0.1", "localhost")
+    tenant.change(f"/bots/{bot['id']}", config={"callback_url": by_name})
+    tenant.new_session()
+    try:
+        eventually(lambda: (tenant.start_work(), len(hanging) == 8)[1])
+        tenant.say(bot, "hi")
+        eventually(lambda: (tenant.start_work(), callback.texts == ["hi"])[1])
+    finally:
+        release.set()
+    eventually(lambda: (tenant.work(), all(each["error"] for each in tenant.all(LOG)))[1])
+    assert all("does not resolve" in each["error"] for each in tenant.all(LOG))
+
+
+def test_sending_many_again_keeps_no_session_locked(tenant, callback):
+    for _ in range(2):
+        subscribe(tenant, callback, "session.created")
+    session, owner = tenant.new_session(), tenant.browser(Role.OWNER)
+    tenant.work()
+    log = tenant.all(LOG)
+    action = {"action": "send_selected_again", "_selected_action": [each["id"] for each in log]}
+
+    def send_again():
+        return owner.post("/admin/chat/webhookdelivery/", action, follow=True)
+
+    for each in log:  # Whichever webhook is last, a worker that holds it can lock the session.
+        with ThreadPoolExecutor() as threads:
+            with tenant.unit():
+                lock_webhook(each["webhook_id"])
+                page = threads.submit(run_concurrently, send_again)
+                wait_until_blocked()
+                lock_session_row(id=session)
+            assert "Queued to be sent again." in page.result()[0].text
+        tenant.work()
+    assert len(callback.taken) == 6
+
+
+def test_key_rotation_and_retention_cover_webhooks(tenant, callback, settings):
+    path, session = subscribe(tenant, callback, "message.created"), tenant.new_session()
+    tenant.expect(200, "POST", f"{path}/rotate-secret")  # The receiver has only the previous one.
+    new_key = Fernet.generate_key().decode()
+    settings.ENCRYPTION_KEYS = (new_key, *encryption.current_keys())
+    reencrypt_workspace(tenant.workspace)
+    settings.ENCRYPTION_KEYS = (new_key,)
+    tenant.ask(session, "bygone")
+    tenant.work()
+    assert callback.texts == ["bygone"] * 2
+    assert callback.url not in str([each.changes for each in tenant.rows(AuditEntry)])
+
+    age(tenant, 2)
+    tenant.ask(session, "recent")
+    keep_for(tenant, 1)
+    texts = [each["payload"] and each["payload"]["data"]["text"] for each in tenant.all(LOG)]
+    assert sorted(texts, key=str) == [None, None, "recent", "recent"]
+    age(tenant, 2)
+    tenant.work_after(DAY)
+    assert tenant.all(LOG) == []
