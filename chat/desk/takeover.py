@@ -19,7 +19,7 @@ from chat.attempts.handoff import leave_buffers_to_staff
 from chat.inbound.accept import Accepted, deduplicate
 from chat.models import MAX_ID_LENGTH, Handoff, Session
 from chat.outbound.scheduled import send_as_bot
-from chat.sessions.actions import require_active
+from chat.sessions.actions import TAKEOVER, require_active
 from chat.sessions.events import append_event
 from chat.sessions.handling import current_handoff, end_handoff, restart_timer, set_handling
 from chat.sessions.locking import lock_session, lock_session_row, saving_changes
@@ -42,6 +42,10 @@ class NotTakenOver(Refusal):
 
 class AssignedToColleague(Refusal):
     code = "assigned_to_colleague"
+
+
+class UnseenMessage(Refusal):
+    code = "unseen_message"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,20 +87,22 @@ def assign(session_id: UUID, user_id: int | None, force: Force | None = None) ->
     return session
 
 
-def hand_back(session_id: UUID, force: Force | None = None) -> None:
+def hand_back(session_id: UUID, force: Force | None = None, last_seq: int | None = None) -> None:
     """Resume the bot. It answers the next message, and sees the messages sent meanwhile."""
     with lock_session(id=session_id) as session:
         _require_own(session, force)
+        _require_seen(session, last_seq)
         if session.is_bot_paused:
             end_handoff(session, Handoff.Outcome.HANDED_BACK)
             audit.record("session.handed_back", session_id=session.id)
 
 
-def resolve(session_id: UUID, force: Force | None = None) -> Session:
+def resolve(session_id: UUID, force: Force | None = None, last_seq: int | None = None) -> Session:
     """Hand the session back, and mark it as resolved until the customer's next message."""
     with lock_session(id=session_id) as session:
         require_active(session)
         _require_own(session, force)
+        _require_seen(session, last_seq)
         if end_handoff(session, Handoff.Outcome.RESOLVED):
             append_event(session, "session.resolved", {"session_id": str(session.id)}, about=None)
             audit.record("session.resolved", session_id=session.id)
@@ -173,6 +179,14 @@ def _require_own(session: Session, force: Force | None) -> None:
     raise AssignedToColleague(
         f"This session is assigned to {name}.", assignee=session.assignee_id, assignee_name=name
     )
+
+
+def _require_seen(session: Session, last_seq: int | None) -> None:
+    """Refuse to end a handoff over a message that neither the staff nor the bot would answer."""
+    if last_seq is None or not session.is_bot_paused:
+        return
+    if session.messages.filter(position__gt=last_seq, stopped_by=TAKEOVER).exists():
+        raise UnseenMessage("The customer has just written again. Read that message first.")
 
 
 def _give_to(session: Session, name: str, assignee_id: int | None, action: str) -> None:

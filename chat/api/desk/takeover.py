@@ -38,6 +38,16 @@ class ForceSerializer(serializers.Serializer):
         return attrs | {"force": takeover.Force(expected_assignee) if force else None}
 
 
+class HandBackSerializer(ForceSerializer):
+    last_seq = serializers.IntegerField(
+        default=None,
+        allow_null=True,
+        min_value=0,
+        max_value=2**53,
+        help_text="The last event that you have seen. A later message from the customer gives 409.",
+    )
+
+
 class AssignmentSerializer(ForceSerializer):
     assignee = serializers.IntegerField(
         allow_null=True,
@@ -94,17 +104,17 @@ class TakeoverViewSet(ChatViewSet):
         session = takeover.assign(pk, body["assignee"], body["force"])
         return Response(SessionSerializer(session).data)
 
-    @extend_schema(request=ForceSerializer, responses=SessionSerializer)
+    @extend_schema(request=HandBackSerializer, responses=SessionSerializer)
     @action(["POST"], detail=True)
     def resolve(self, request: Request, pk: UUID) -> Response:
         """Hand the session back as resolved. The bot answers the customer's next message."""
-        body = ForceSerializer().run_validation(request.data)
-        return Response(SessionSerializer(takeover.resolve(pk, body["force"])).data)
+        body = HandBackSerializer().run_validation(request.data)
+        return Response(SessionSerializer(takeover.resolve(pk, **body)).data)
 
-    @extend_schema(parameters=[ForceSerializer], responses={204: None})
+    @extend_schema(parameters=[HandBackSerializer], responses={204: None})
     def hand_back(self, request: Request, pk: UUID) -> Response:
         """Let the bot answer again, starting with the next message."""
-        takeover.hand_back(pk, ForceSerializer().run_validation(request.query_params)["force"])
+        takeover.hand_back(pk, **HandBackSerializer().run_validation(request.query_params))
         return Response(status=204)
 
     @extend_schema(request=ReplySerializer, responses={202: AcceptedSerializer})

@@ -240,7 +240,13 @@ def test_a_session_has_one_assignee_and_goes_on_after_it_is_resolved(tenant, mod
     assert post(second, f"{path}/assign", assignee=first.user.id).status_code == 200
     tenant.request("DELETE", f"/members/{first.member_id}")
     assert [tenant.get(path)[name] for name in ("handling", "assignee")] == ["waiting", None]
-    post(second, f"{path}/takeover")
+    seen = post(second, f"{path}/takeover").json()["last_seq"]
+    tenant.say(bot, "one more thing")
+    late = [post(second, f"{path}/resolve", last_seq=seen)]
+    late += [second.delete(f"/api/v1{path}/takeover?last_seq={seen}")]
+    assert [each.json()["error"]["code"] for each in late] == ["unseen_message"] * 2
+    seen = tenant.get(path)["last_seq"]
+    assert post(second, f"{path}/resolve", last_seq=seen).status_code == 200
     assert [post(second, f"{path}/resolve").json()["handling"] for _ in "ab"] == ["resolved"] * 2
     tenant.say(bot, "again")
     tenant.work(times=3)

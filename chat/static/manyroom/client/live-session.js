@@ -20,6 +20,8 @@ function forceFields({ force, expectedAssignee } = {}) {
   return { ...(force && { force }), ...(expectedAssignee && { expected_assignee: expectedAssignee }) };
 }
 
+const handBackFields = (o = {}) => ({ ...forceFields(o), ...(o.lastSeq && { last_seq: o.lastSeq }) });
+
 /**
  * Fires `change` when its state changes, `notice` with a `message` for the user, `snapshot` when it
  * has read the session afresh, and `logged` with the `frame` of each event after that.
@@ -138,11 +140,11 @@ export class LiveSession extends EventTarget {
   }
 
   resolve(options) {
-    return this.#changeHandling("resolve", forceFields(options));
+    return this.#changeHandling("resolve", handBackFields(options));
   }
 
   async handBack(options) {
-    const query = String(new URLSearchParams(forceFields(options)));
+    const query = String(new URLSearchParams(handBackFields(options)));
     await this.#client.request("DELETE", `${this.#path}/takeover${query && "?"}${query}`);
     // That response has no body. If this request fails, the event still brings the change.
     const session = await this.#client.request("GET", this.#path).catch(() => null);

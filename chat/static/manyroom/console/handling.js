@@ -122,12 +122,13 @@ export class HandlingBar {
   /** Run `action`, and resolve to whether it was done. A colleague's session needs a question. */
   async #act(verb, participle, action) {
     const [live, seenAssignee] = [this.#live, this.#shownAssignee];
+    const lastSeq = live.session.last_seq;
     let isDone = false;
     /** Return the details of the colleague who is in the way, if there is one. */
     const attempt = async (options) => {
       this.#isActing = true;
       try {
-        await action(live, options);
+        await action(live, { ...options, lastSeq });
         isDone = true;
         this.#listeners.onChanged();
       } catch (error) {
