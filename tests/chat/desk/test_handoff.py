@@ -250,7 +250,7 @@ def test_a_session_has_one_assignee_and_goes_on_after_it_is_resolved(tenant, mod
     assert [post(second, f"{path}/resolve").json()["handling"] for _ in "ab"] == ["resolved"] * 2
     tenant.say(bot, "again")
     tenant.work(times=3)
-    assert callback.texts == [ANNOUNCED, "By a key", "Re: again"]
+    assert callback.texts == [ANNOUNCED, "By a key", "Re: one more thing\n\nagain"]
     assert tenant.get(path)["handling"] == "bot"
     assert len(events_of(tenant, session, "session.resolved")) == len(tenant.rows(Handoff)) == 1
     audited = [e["action"] for e in tenant.all("/audit-log") if "assignee" in e["changes"]]
