@@ -27,7 +27,7 @@ from chat.sessions.events import next_seq
 from chat.sessions.locking import lock_session
 from chat.sessions.notices import wording_of
 from chat.usage import quotas
-from pipelines.models import Pipeline
+from pipelines.models import Fallback, Pipeline
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import RunFailed, Step
 from providers.costs.charges import Ledger
@@ -94,7 +94,8 @@ def _load_models(pipeline: Pipeline) -> list[tuple[Provider, str]]:
         pipeline.refresh_from_db()
         if pipeline.revision == revision:
             break
-    return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
+    chain: list[Pipeline | Fallback] = [pipeline, *fallbacks]
+    return [(each.provider, each.model) for each in chain if each.provider]
 
 
 def _begin_run(

@@ -47,8 +47,8 @@ def wanted_values(entry: Entry, stored: dict[str, Any], unset: set[str]) -> dict
             olds = old if isinstance(old, list) else []
             return [fill(v, _counterpart(v, i, olds), join(path, i)) for i, v in enumerate(value)]
         if isinstance(value, dict):
-            olds = old if isinstance(old, dict) else {}
-            return {key: fill(v, olds.get(key), join(path, key)) for key, v in value.items()}
+            stored = old if isinstance(old, dict) else {}
+            return {key: fill(v, stored.get(key), join(path, key)) for key, v in value.items()}
         if not isinstance(value, Filled):
             return value
         if not value.unset:

@@ -108,7 +108,7 @@ def _of_api_field(api_field: Any, model: Any, column: Any) -> Setting:
             options["get"] = lambda row: getattr(row, column.attname)
             return Setting(Type.REFERENCE, model=column.related_model, **options)
         case serializers.ListField():
-            linked = LINKED_MODELS.get(api_field.source) if model is Pipeline else None
+            linked = LINKED_MODELS.get(str(api_field.source)) if model is Pipeline else None
             item = Setting(Type.REFERENCE if linked else _type_of(api_field.child), model=linked)
             return Setting(Type.LIST, item=item, **options)
         case serializers.DictField() if options["is_secret"]:

@@ -146,7 +146,7 @@ class _Dumper(yaml.SafeDumper):
         # PyYAML would give up block style for a tab, or for a space at the end of a line.
         if self.event.style == "|" and not self.simple_key_context:
             return "|"
-        return super().choose_scalar_style()  # type: ignore[misc]
+        return super().choose_scalar_style()
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:

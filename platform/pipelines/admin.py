@@ -196,8 +196,9 @@ class PipelineAdmin(PreviewMixin, SetUpAdmin):
         messages.success(request, f"The pipeline “{pipeline}” is created.")
         if pipeline.new_signing_secret:
             return self.show_signing_secret(request, pipeline, pipeline.new_signing_secret)
-        request.POST = request.POST.copy()  # type: ignore[assignment]
-        request.POST["_from_row"] = str(pipeline.id)  # Go on to the copy, not the original.
+        submitted: Any = request.POST.copy()
+        submitted["_from_row"] = str(pipeline.id)  # Go on to the copy, not the original.
+        request.POST = submitted
         return redirect(admin_url(Pipeline, "change", pipeline.id))
 
     def action_applies_to(self, action: str, row: Pipeline) -> bool:

@@ -466,7 +466,8 @@ def models_with_fallbacks(pipeline: Pipeline) -> list[tuple[Provider, str]]:
     fallbacks: Iterable[Fallback] | None = pipeline.unsaved_fallbacks
     if fallbacks is None:
         fallbacks = pipeline.fallbacks.select_related("provider") if pipeline.has_fallbacks else ()
-    return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
+    rows: list[Pipeline | Fallback] = [pipeline, *fallbacks]
+    return [(each.provider, each.model) for each in rows if each.provider]
 
 
 def require_unused(row: TenantModel, field: str) -> None:

@@ -175,7 +175,7 @@ class SharedProviderSerializer(RejectUnknownFieldsMixin, ApiKeyServerSerializer)
     )
 
     class Meta(ApiKeyServerSerializer.Meta):
-        model = SharedProvider  # type: ignore[assignment]
+        model = SharedProvider
         fields = [
             *ApiKeyServerSerializer.Meta.fields,
             *("profile", "timeout_seconds", "allowed_models", "prices", "extra_body_keys"),

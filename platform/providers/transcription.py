@@ -73,7 +73,8 @@ def _fill_receipt(receipt: Receipt, answer: dict[str, Any], content: bytes) -> N
     receipt.output_tokens = http_client.token_count(counts.get("output_tokens"))
     if isinstance(details := counts.get("input_token_details"), dict):
         receipt.audio_tokens = http_client.token_count(details.get("audio_tokens"))
-    seconds = counts.get("seconds") or counts.get("prompt_audio_seconds") or answer.get("duration")
+    reported = counts.get("seconds") or counts.get("prompt_audio_seconds")
+    seconds: Any = reported or answer.get("duration")
     if type(seconds) in (int, float) and 0 < seconds <= MAX_SECONDS:
         receipt.audio_seconds = Decimal(str(seconds))
     else:

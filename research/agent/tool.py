@@ -31,8 +31,8 @@ def _pipeline_bases(caller: Caller) -> list[KnowledgeBase]:
     if caller.knowledge_bases is not None:
         return load_bases(list(caller.knowledge_bases))
     pipeline_id = caller.claim.context.pipeline_id
-    base_ids = Pipeline.objects.filter(id=pipeline_id).values_list("knowledge_bases", flat=True)
-    return load_bases(base_ids.first() or [])
+    pipeline = pipeline_id and Pipeline.objects.filter(id=pipeline_id).first()
+    return load_bases(pipeline.knowledge_bases if pipeline else [])
 
 
 SEARCH_KNOWLEDGE = Tool(

@@ -52,7 +52,7 @@ class TestSetAdmin(SetUpAdmin):
     )
 
     def get_urls(self) -> list[URLPattern]:
-        def page(name: str, view: Any) -> URLPattern:
+        def page(name: str, view: Any) -> Any:
             wrapped = self.admin_site.admin_view(in_workspace(self.reads)(view))
             return path(f"<path:object_id>/{name}/", wrapped, name=f"chat_testset_{name}")
 

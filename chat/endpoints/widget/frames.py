@@ -3,8 +3,9 @@
 from typing import Any
 
 from bots.adapters.buttons import buttons_of
-from chat.buttons.presses import BUTTON_LIFETIME, TEMPORARY_STOPS
+from chat.buttons.presses import BUTTON_LIFETIME
 from chat.models import Feedback, Message, Session
+from chat.models.messages import TEMPORARY_STOPS
 from chat.realtime.feed import Frame
 from chat.sessions.serializers import describe_message
 from pipelines.segments import ButtonPressSegment, attachments_in, parse_segments

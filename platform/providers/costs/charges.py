@@ -53,7 +53,8 @@ class Charge:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"cost": None if data["cost"] is None else Decimal(data["cost"])})
+        cost: Any = None if data["cost"] is None else Decimal(data["cost"])
+        return cls(**data | {"cost": cost})
 
 
 def is_charge(data: Any) -> bool:
@@ -185,8 +186,9 @@ async def recording(call: Call) -> AsyncIterator[Call]:
         yield call
     finally:
         call.end()
-        if not ledger and call.receipt.is_accepted and not call.provider._state.adding:
+        workspace_id = None if call.provider._state.adding else call.provider.workspace_id
+        if not ledger and call.receipt.is_accepted and workspace_id:
             for record in CALL_RECORDERS:
-                _saving.add(task := asyncio.ensure_future(record(call.provider.workspace_id, call)))
+                _saving.add(task := asyncio.ensure_future(record(workspace_id, call)))
                 task.add_done_callback(_saving.discard)
                 await asyncio.shield(task)

@@ -196,8 +196,15 @@ def test_a_pipeline_is_built_from_settings_without_saving(tenant, model):
         assert [name for _, name in models_with_fallbacks(built)] == [stored.model, "spare"]
         assert (built.research_rounds, settings_of(stored)) == (5, settings)
         for name, value in {
-            "colour": 1, "system_prompt": None, "temperature": 3, "provider": "x", "tools": 1,
-            "stages": [1], "research": 1, "fallbacks": [{}], "knowledge_bases": ["x"],
+            "colour": 1,
+            "system_prompt": None,
+            "temperature": 3,
+            "provider": "x",
+            "tools": 1,
+            "stages": [1],
+            "research": 1,
+            "fallbacks": [{}],
+            "knowledge_bases": ["x"],
         }.items():
             with pytest.raises(ValidationError, match=name):
                 build_pipeline({name: value}, stored)
