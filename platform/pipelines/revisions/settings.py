@@ -41,10 +41,7 @@ _GROUPS = {
 
 
 def settings_of(pipeline: Pipeline) -> Settings:
-    """Return all of a pipeline's settings, with its fallbacks and stages, but no secret.
-
-    A migration calls this with a historical model, so it uses only fields.
-    """
+    """Return all of a pipeline's settings, with its fallbacks and stages, but no secret."""
     fallbacks = getattr(pipeline, "unsaved_fallbacks", None)
     if fallbacks is None:
         fallbacks = pipeline.fallbacks.order_by("position") if pipeline.has_fallbacks else []

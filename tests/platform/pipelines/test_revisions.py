@@ -156,7 +156,14 @@ def test_the_admin_site_compares_restores_and_duplicates(tenant, operator, callb
 
 
 def test_older_pipelines_and_older_revisions_work(tenant, model):
-    path = f"/pipelines/{tenant.new_bot(model, system_prompt='Old')['pipeline']}"
+    bot = tenant.new_bot(
+        model,
+        system_prompt="Old",
+        stages=[{"name": "commands"}],
+        fallbacks=[{"provider": tenant.new_provider(model), "model": "spare"}],
+        extra_body={"keys": [{"api_key": "sk-hidden"}]},
+    )
+    path = f"/pipelines/{bot['pipeline']}"
     (first,) = history(tenant, path)
     with tenant.unit():
         PipelineRevision.objects.all().delete()
@@ -168,6 +175,7 @@ def test_older_pipelines_and_older_revisions_work(tenant, model):
         migration.add_first_revisions(apps, connection.schema_editor())
     assert [each["settings"] for each in history(tenant, path)] == [first["settings"]]
     assert tenant.get(path)["revision"] == 1
+    assert "sk-hidden" not in str(tenant.rows(PipelineRevision)[0].settings)
 
     older = {k: v for k, v in first["settings"].items() if k not in ("human_command", "research")}
     with tenant.unit():
