@@ -25,6 +25,7 @@ from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import lock_session
 from chat.sessions.quotes import empty_quotes, relink_quotes
 from chat.usage import quotas
+from chat.usage.costs import record_costs_before_deleting
 from tenants.errors import NotFound
 from tenants.jobs.leases import acquire_lease, is_due
 
@@ -237,6 +238,8 @@ def _remove(session: Session, messages: list[Message]) -> None:
     first_position = min(each.position for each in messages)
     redact_events(session, [*attempt_ids, *message_ids], since=first_position)
     erase_reasons(session, Handoff.objects.filter(attempt_id__in=attempt_ids))
+    if session.active_attempt_id and session.active_attempt_id in attempt_ids:
+        record_costs_before_deleting(session.active_attempt_id)
     Attempt.objects.filter(id__in=attempt_ids).delete()
     Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()
     session.text_bytes -= sum(message.text_bytes for message in messages)

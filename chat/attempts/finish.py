@@ -190,8 +190,9 @@ def give_up_attempt(attempt_id: UUID, reason: str) -> None:
 
 def record_costs_if_deleted(run: Run) -> None:
     """Count the model calls of an attempt that was deleted before it could end."""
-    if run.ledger.calls and not Attempt.objects.filter(id=run.attempt.id).exists():
-        record_charges(run.ledger.charges())
+    charges = run.ledger.charges()
+    if charges and not Attempt.objects.filter(id=run.attempt.id).exists():
+        record_charges(charges)
 
 
 def _usage_of_steps(attempt: Attempt) -> Usage:

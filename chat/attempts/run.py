@@ -83,10 +83,10 @@ def claim_attempt_job(attempt_id: UUID) -> Job | None:
 
 
 async def _run_and_account(run: Run) -> None:
-    """Run the attempt. If its session is deleted meanwhile, its model calls are still counted."""
+    """Run the attempt. If it is deleted meanwhile, its model calls are still counted."""
     try:
         await _run_attempt(run)
-    except SessionGone:
+    except (SessionGone, LeaseLost):
         with suppress(Fenced):
             await in_unit(run.claim.context, record_costs_if_deleted, run)
         raise

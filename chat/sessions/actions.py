@@ -17,6 +17,7 @@ from chat.sessions.handles import new_handle_name
 from chat.sessions.handling import end_handoff
 from chat.sessions.locking import lock_session, lock_session_row
 from chat.sessions.webhook_events import emit_event
+from chat.usage.costs import record_costs_before_deleting
 from pipelines.models import Pipeline
 from tenants.errors import Invalid, Refusal
 from tenants.queries.compiled import insert
@@ -104,6 +105,8 @@ def change_session(
 def delete_session(session_id: UUID) -> None:
     """Lock a session and delete it with all its contents. A running attempt stops."""
     with lock_session(id=session_id) as session:
+        if session.active_attempt_id:
+            record_costs_before_deleting(session.active_attempt_id)
         discard(Attachment.objects.filter(session_id=session.id))
         Session.objects.filter(id=session.id).delete()
 

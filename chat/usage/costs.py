@@ -11,13 +11,14 @@ from uuid import UUID
 
 from django.db.models import Sum
 
-from chat.models import Attempt, DailyCost
+from chat.models import LIVE_STATUSES, Attempt, DailyCost
 from chat.usage.activity import SHARDS, count_other_calls
 from providers.costs.charges import CHAT, Call, Charge, known_cost, total_cost
 from providers.protocol import Usage
 from tenants.db import prepared
 from tenants.errors import Fenced
 from tenants.jobs.event_loop import in_thread_for
+from tenants.jobs.leases import is_due
 from tenants.jobs.supervision import log_and_continue
 from tenants.unit_of_work import current_unit, database_now, unit_of_work
 
@@ -79,6 +80,16 @@ def record_charges(charges: Sequence[Charge]) -> None:
     count_other_calls(known_cost(charges), total_cost(list(charges)) is not None, shard)
     for hook in AFTER_RECORDING:
         hook()
+
+
+def record_costs_before_deleting(attempt_id: UUID) -> None:
+    """Count a live attempt's model calls so far. The caller must hold its session's lock.
+
+    If a worker holds the attempt, that worker counts them once it finds the attempt gone.
+    """
+    attempt = Attempt.objects.filter(id=attempt_id, status__in=LIVE_STATUSES).first()
+    if attempt and (attempt.lease_token is None or is_due(attempt)):
+        record_charges([Charge.from_json(each) for each in attempt.charges])
 
 
 async def record_call(workspace_id: UUID, call: Call) -> None:

@@ -5,6 +5,7 @@ import io
 from base64 import b64encode
 from copy import copy
 from decimal import Decimal
+from functools import partial
 
 from django.core.management import call_command
 
@@ -13,7 +14,7 @@ from providers.models import Provider, SharedProvider
 from providers.protocol import Usage
 from tenants.permissions import Role
 from tests.support.admin_forms import submit
-from tests.support.servers import Gate, model_error, streams
+from tests.support.servers import Gate, call, model_error, streams
 from tests.support.services.transcription import TranscriptionServer, recording
 from tests.support.tenant import finish_running_work
 from tests.support.waiting import eventually
@@ -97,6 +98,46 @@ def test_a_stream_counts_if_it_is_cancelled_restarted_or_deleted(tenant, model):
     tenant.expect(204, "DELETE", f"/sessions/{start()['session_id']}")
     finish_running_work()
     assert known_usage(tenant) == Decimal("0.37")
+
+
+def test_deleting_an_attempt_before_it_ends_does_not_lower_the_bill(tenant, model, scratch_base):
+    tools = {"tools": ["list_files"], "tools_needing_approval": ["list_files"]}
+    bot = tenant.new_bot(model, provider=priced(tenant, model)["provider"], **tools)
+    erase = partial(tenant.expect, 200, "POST", "/erasures", {"sender_id": "ann"})
+
+    for chat_type, total in [("person", "0.25"), ("group", "0.5")]:  # Each waits for an approval.
+        model.script.append(streams(call("list_files")))
+        tenant.say(bot, "hi", "ann", chat_type=chat_type)
+        tenant.work()
+        erase()
+        assert known_usage(tenant) == Decimal(total)
+
+    model.script.append(streams(gate := Gate(), "Hello"))
+    tenant.say(bot, "hi", "ann", chat_type="group")
+    tenant.start_work()
+    eventually(lambda: gate.arrivals)
+    erase()
+    gate.open()
+    finish_running_work()
+    assert sum(row["calls"] for row in tenant.all("/usage")) == 3
+    assert known_usage(tenant) > Decimal("0.5")
+
+
+def test_summaries_and_research_count_towards_their_attempt(tenant, model):
+    base = tenant.create("/knowledge-bases", name="A")["id"]
+    tenant.add_document(base, "Otters eat fish.", title="Otters")
+    tenant.work()
+    research = {"runner": "research", "knowledge_bases": [base], "research": {"mode": "deep"}}
+    for settings, questions in [
+        (research, ["otters"]),
+        ({"summarise": True, "context_tokens": 2000}, ["word " * 500] * 3),
+    ]:
+        session = new_session(tenant, **priced(tenant, model) | settings)
+        for question in questions:
+            model.exchanges.clear()
+            tenant.ask(session, question)
+        assert len(model.exchanges) > 1, settings
+        assert Decimal(last_cost(tenant, session)[0]) == Decimal("0.25") * len(model.exchanges)
 
 
 def test_transcription_and_embeddings_cost_money_but_no_monthly_tokens(tenant, model):

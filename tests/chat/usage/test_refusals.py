@@ -1,5 +1,7 @@
 """Refused messages are counted and shown, and the people who sent them are told."""
 
+import pytest
+
 from chat.gateway import connections
 from chat.inbound import from_network
 from chat.inbound.quota_notices import QUOTA_NOTICE
@@ -7,6 +9,7 @@ from chat.models import Activity
 from chat.usage import refusals
 from tenants.jobs.event_loop import run_on_loop
 from tenants.lib.ratelimit import ExpiringCache
+from tenants.workspaces.quotas import MONTHLY_QUOTAS
 from tests.chat.usage.test_quotas import exceeded_quota, limit, post
 from tests.support.networks.fixtures import quick_handovers, unpaced  # noqa: F401
 from tests.support.networks.rigs.onebot import OneBotRig
@@ -54,10 +57,16 @@ def test_an_overload_is_counted_too(live, settings):
     assert "overloaded, and refused 1 message " in live.browser("viewer").get("/admin/").text
 
 
-def test_without_tokens_a_connection_stores_every_message_and_tells_each_chat_once(live, model):
-    limit(live, monthly_tokens=18)
+@pytest.mark.parametrize("quota", MONTHLY_QUOTAS)
+def test_over_a_monthly_quota_a_connection_stores_every_message_and_tells_each_chat_once(
+    live, model, quota
+):
+    limit(live, **{quota: 18})
     with TelegramPollingRig() as rig:
-        rig.connect(live, model, {"stream": False}).say("one")
+        rig.connect(live, model, {"stream": False})
+        (provider,) = live.all("/providers")
+        live.change(f"/providers/{provider['id']}", prices={"m": {"input": 1e6, "output": 1e6}})
+        rig.say("one")
         eventually(lambda: rig.sent == ["Re: one"])
         rig.say("two")
         rig.say("Not for the bot", GROUP)
@@ -68,7 +77,7 @@ def test_without_tokens_a_connection_stores_every_message_and_tells_each_chat_on
             *("two", "three", "four")
         ]
         assert rig.connection()["status"] == "connected"
-        limit(live, monthly_tokens=None)
+        limit(live, **{quota: None})
         rig.say("five")
         eventually(lambda: rig.sent == ["Re: one", QUOTA_NOTICE, QUOTA_NOTICE, "Re: five"])
 
