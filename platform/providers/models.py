@@ -159,6 +159,12 @@ class Grant:
     allowed_models: list[str]
     extra_body_keys: list[str]
 
+    def shown(self, name: str) -> Any:
+        """Return a setting as the workspace sees it. Only billing uses the other models' prices."""
+        if name == "prices":
+            return {m: prices for m, prices in self.prices.items() if m in self.allowed_models}
+        return getattr(self, name)
+
 
 class _SharedName(str):
     grant: Grant | None = None
@@ -189,9 +195,8 @@ class SharedNameField(models.CharField):
         text, given = json.loads(value)
         name = _SharedName(text)
         if given:
-            prices = {m: p for m, p in given["prices"].items() if m in given["allowed_models"]}
             api_key = given["api_key"] and decrypt(given["api_key"])
-            name.grant = Grant(**given | {"api_key": api_key, "prices": prices})
+            name.grant = Grant(**given | {"api_key": api_key})
         return name
 
     def get_prep_value(self, value: Any) -> Any:
@@ -275,7 +280,7 @@ class _GrantedAttribute(DeferredAttribute):
 
     def __get__(self, instance: Any, cls: Any = None) -> Any:
         if instance is not None and (grant := instance.grant):
-            return getattr(grant, self.field.attname)
+            return grant.shown(self.field.attname)
         return super().__get__(instance, cls)
 
     def __set__(self, instance: Any, value: Any) -> None:

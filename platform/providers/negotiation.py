@@ -199,19 +199,24 @@ class _Plan:
         if error.code not in ("model_refused", "model_error"):
             return None
         text, quirks, request = error.server_message, self._quirks, self.request
+        fields, path = optional_fields(self.body), None
         if self.protocol is openai:
             # This comes first, because OpenAI's error also names `reasoning_effort`.
             if _ASKS_FOR_RESPONSES.search(text):
                 return replace(quirks, needs_responses=True)
+            if request.provider.is_shared:
+                # The operator bills by the token counts that `stream_options` asks for. An error
+                # may quote that name from a workspace's own value, so other fields go first.
+                path = find_refused_field(text, [p for p in fields if p[0] != "stream_options"])
             for name, profile in PROFILES.items() if self._profile is GENERIC else ():
-                if profile.telltale_error and re.search(profile.telltale_error, text):
+                is_named = profile.telltale_error and re.search(profile.telltale_error, text)
+                if is_named and (profile.stream_options or not path):
                     return replace(quirks, profile=name)
-        fields = optional_fields(self.body)
         if self.protocol is anthropic:
             if (greatest := _GREATEST_LIMIT.search(text)) and int(greatest[1]) != quirks.max_tokens:
                 return replace(quirks, max_tokens=int(greatest[1]))
             del fields["max_tokens",]  # This protocol requires it.
-        if not (path := find_refused_field(text, list(fields))):
+        if not (path := path or find_refused_field(text, list(fields))):
             return None
         is_format = any(p in fields and _overlap(path, p) for p in _FORMAT_PATHS)
         if request.response_format and is_format and path[0] not in request.extra_body:

@@ -10,18 +10,13 @@ from urllib.parse import urlsplit
 
 from providers.models import Provider
 from providers.prices import parse_dollars
-from providers.protocol import Receipt, Usage
+from providers.protocol import Receipt
 from tenants.lib.money import round_dollars
 
 if TYPE_CHECKING:
     from genai_prices import types
 
 MILLION = 1_000_000
-
-
-def price_usage(provider: Provider, model: str, usage: Usage) -> Decimal | None:
-    """Return the dollars for one call without cached tokens, or None if the price is unknown."""
-    return price_call(provider, model, Receipt(usage.input_tokens, usage.output_tokens))
 
 
 def price_call(

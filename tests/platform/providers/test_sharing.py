@@ -2,6 +2,7 @@
 
 import io
 import json
+from decimal import Decimal
 
 import pytest
 from cryptography.fernet import Fernet
@@ -19,8 +20,10 @@ from tenants.workspaces.deletion import delete_workspace
 from tests.chat.test_cost import recorded_statements
 from tests.support import archives
 from tests.support.admin_forms import filled_in
-from tests.support.servers import model_error
+from tests.support.servers import model_error, streams
+from tests.support.services.transcription import TranscriptionServer, recording
 from tests.support.tenant import Tenant
+from tests.support.vendors.server import VendorServer
 from tests.tenants.api.test_operators import command
 from tests.tenants.api.test_operators import control as control
 
@@ -134,6 +137,58 @@ def test_only_allowed_models_and_keys_are_saved_and_sent(shared, control, tenant
     ]
     sent = [(each.body["top_p"], each.body.get("service_tier")) for each in model.exchanges]
     assert sent == [(0.5, "x"), (0.5, None)]
+
+
+def test_it_is_billed_as_a_fallback_on_each_protocol_and_for_transcription(
+    shared, control, tenant, model
+):
+    def serve(server, name, price, **settings):
+        settings |= {"allowed_models": [name], "prices": {name: price}, "base_url": server.url}
+        control.change(f"{shared}?force=true", **settings)
+
+    def billed():
+        return sum(Decimal(row["shared_cost"]) for row in tenant.all("/usage"))
+
+    own, expected = tenant.new_provider(model), Decimal(0)
+    model.default = model_error(401)
+    for vendor, kind in [("anthropic", "anthropic"), ("openai", "openai_responses")]:
+        with VendorServer(vendor, sdk_types=False) as server:
+            serve(server, server.model, PRICE, kind=kind, api_key=server.api_key)
+            fallbacks = [{"provider": tenant.house, "model": server.model}]
+            extra_body = {"service_tier": "priority"}
+            session = new_session(tenant, provider=own, fallbacks=fallbacks, extra_body=extra_body)
+            assert tenant.ask(session) == "Re: hi"
+        (prompt,) = server.prompts
+        expected += Decimal(prompt.input_tokens + 4 * prompt.output_tokens) / 10**6
+        assert (billed(), "service_tier" in server.requests[0]) == (expected, False)
+
+    with TranscriptionServer() as server:
+        serve(server, server.model, {"audio_minute": 2}, kind="openai", api_key=server.key)
+        server.script.append(lambda it: it.reply(200, {"text": "Hi", "usage": {"seconds": 30}}))
+        (row,) = tenant.rows(Provider, id=tenant.house)
+        assert run_on_loop(transcribe(row, server.model, recording("Hi"), "ogg")).result() == "Hi"
+    assert billed() == expected + 1
+
+
+def test_a_snapshot_has_its_own_price_although_it_is_not_listed(shared, control, tenant, model):
+    control.change(shared, prices={"m": PRICE, "m-2": {"input": 10**6, "output": 0}})
+    model.script.append(streams(b'data: {"model": "m-2", "choices": []}\n\n', "Hello"))
+    assert last_attempt(tenant, new_session(tenant))["cost"] == "11"
+
+
+def test_a_quoted_value_does_not_switch_off_the_token_counts(shared, tenant, model):
+    def answer(exchange):
+        value = exchange.body.get("logit_bias")
+        refusal = model_error(400, f"Invalid value '{value}' for 'logit_bias'.")
+        (refusal if value else streams("Hello"))(exchange)
+
+    model.default = answer
+    for value in ("stream_options", "Tool call id has a length of 9"):
+        assert tenant.ask(new_session(tenant, extra_body={"logit_bias": value})) == "Hello"
+        assert model.exchanges[-1].body["stream_options"] == {"include_usage": True}
+
+    model.script.append(model_error(400, "Unknown parameter: 'stream_options'."))
+    assert tenant.ask(new_session(tenant)) == "Hello"
 
 
 def test_taking_it_away_names_the_dependants_and_deletes_nothing(shared, control, tenant, model):
