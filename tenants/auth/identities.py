@@ -52,6 +52,10 @@ def connect(user: User, claims: Claims) -> None:
     identities = Identity.objects.filter(issuer=claims.issuer)
     if identities.filter(subject=claims.subject).exclude(user=user).exists():
         raise Refusal("This identity is already connected to another account.")
+    # Without a password to ask for, a borrowed browser could take the account from its owner.
+    others = identities.filter(user=user).exclude(subject=claims.subject)
+    if not user.has_usable_password() and others.exists():
+        raise Refusal("You have no password, so you cannot replace your identity. Ask an operator.")
     identities.update_or_create(
         user=user, issuer=claims.issuer, defaults={"subject": claims.subject}
     )

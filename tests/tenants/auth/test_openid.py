@@ -70,6 +70,7 @@ def test_an_invited_person_joins_and_signs_in_again(tenant, provider):
         "no password"
         in joined.client.post("/accounts/openid/", {"disconnect": 1}, follow=True).text
     )
+    assert "cannot replace" in sign_in(provider, "borrower", {}, joined.client, "").text
     again = sign_in(provider, "new", {"next": "/admin/console/"}, email="changed@example.com")
     assert (user_after(again), again.url) == (user, "/admin/console/")
     assert sign_in(provider, "new", {"next": "//elsewhere.example/"}).url == "/admin/"
