@@ -59,7 +59,9 @@ class Section:
 
     def rows(self, parent: Any = None) -> list[Any]:
         """Return the section's rows in the order of their keys, with the shared ones."""
-        rows = getattr(parent, self.name).all() if parent else self.viewset.queryset.all()
+        rows = self.viewset.queryset.all()
+        if parent:
+            rows = rows.filter(id__in=getattr(parent, self.name).values("id"))
         return sorted(rows, key=attrgetter(self.key))
 
     def by_key(self, parent: Any = None) -> Mapping[str, list[Any]]:

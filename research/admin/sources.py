@@ -9,7 +9,13 @@ from unfold.decorators import display
 
 from research.knowledge.documents import lock_base
 from research.models import SitePage, SiteSource
-from research.sites.actions import check_url_is_new, delete_source, save_source, sync_source
+from research.sites.actions import (
+    check_url_is_new,
+    delete_source,
+    save_source,
+    sync_source,
+    visible_sources,
+)
 from research.sites.pages import DROPPED, count_pages, pages_of
 from tenants.admin_base.bulk_actions import run_for_each
 from tenants.admin_base.setup import SetUpAdmin
@@ -37,9 +43,13 @@ class SiteSourceAdmin(SetUpAdmin):
     panel_template = "research/source_progress.html"
     delete_warning = (
         "The source's documents are deleted with it, "
-        "except those that someone added by their URL or that another source also has."
+        "except those that someone added by their URL or that another source also has. "
+        "Those of a large site are deleted in the background."
     )
     empty_list_text = "A source is a site or a sitemap that a knowledge base stays in sync with."
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request) & visible_sources()
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return ["base"] if obj else []

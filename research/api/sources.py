@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from chat.sessions.serializers import BlankAsNullField
 from research.models import KnowledgeBase, SitePage, SiteSource
-from research.sites.actions import delete_source, save_source, sync_source
+from research.sites.actions import delete_source, save_source, sync_source, visible_sources
 from research.sites.pages import count_pages, pages_of
 from tenants.api.fields import IdField, TenantSerializer
 from tenants.api.viewsets import ConfigurationViewSet
@@ -64,7 +64,7 @@ class SitePageQuerySerializer(serializers.Serializer):
 class SiteSourceViewSet(ConfigurationViewSet):
     """The web sites that a knowledge base stays in sync with. Deleting one deletes its pages."""
 
-    queryset = SiteSource.objects.defer("robots_text")
+    queryset = visible_sources().defer("robots_text")
     serializer_class = SiteSourceSerializer
 
     def get_queryset(self) -> Any:

@@ -1,6 +1,7 @@
 """Add, replace and delete documents. Lock the knowledge base before the document."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -43,6 +44,8 @@ from tenants.unit_of_work import current_unit, database_now, unit_of_work
 
 PIECE_BYTES = 2**20
 PASSAGE_BATCH_SIZE = 200
+FILE_NAME = re.compile(r".+\.(?!php|asp|jsp|cgi)[a-z]{2,4}", re.IGNORECASE)
+"""A name with an extension, except that of a script, which serves many files."""
 
 BEING_DELETED = {
     "status": Document.Status.FAILED,
@@ -268,7 +271,12 @@ def content_of(document: Document) -> bytes:
 
 
 def default_title(document: Document) -> str:
-    return (PurePosixPath(document.name).name or document.url or "Untitled")[:MAX_TITLE_LENGTH]
+    """Return the file's name, also for a fetched file, or else the page's URL."""
+    name = PurePosixPath(document.name).name
+    if document.url and document.content_type and "html" not in document.content_type.lower():
+        last = sanitize_for_postgres(URL(document.url).name)
+        name = last if FILE_NAME.fullmatch(last) else name
+    return (name or document.url or "Untitled")[:MAX_TITLE_LENGTH]
 
 
 def replace_passages(base: KnowledgeBase, document: Document, cut: ChunkedDocument) -> None:

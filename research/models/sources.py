@@ -23,6 +23,7 @@ class SiteSource(LeasedWork):
         SYNCING = "syncing"
         READY = "ready"
         FAILED = "failed"
+        DELETING = "deleting"
 
     task_name = "research.sync_source"
     queue = "indexing"

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 
-from research.knowledge.documents import NotFound, after_commit_in_units, lock_base
+from research.knowledge.documents import NotFound, lock_base
 from research.models import Document, KnowledgeBase, SitePage, SiteSource
 from research.page_urls import clean_url, url_key
 from research.sites.pages import pages_of, release_document
 from tenants import audit
-from tenants.configuration import delete_configuration, save_configuration
+from tenants.configuration import save_configuration
 from tenants.dependants import Dependants
 from tenants.jobs.wakeups import wake
 from tenants.queries.compiled import save
@@ -20,6 +20,11 @@ from tenants.unit_of_work import database_now
 
 DELETION_BATCH_SIZE = 20
 _SETTINGS = ("url", "refresh_hours", "max_pages")
+
+
+def visible_sources() -> QuerySet[SiteSource]:
+    """Return the sources, without deleted ones whose documents are still being removed."""
+    return SiteSource.objects.exclude(status=SiteSource.Status.DELETING)
 
 
 def save_source(source: SiteSource) -> None:
@@ -50,7 +55,7 @@ def save_source(source: SiteSource) -> None:
 def check_url_is_new(source: SiteSource) -> None:
     if not clean_url(source.url):
         raise ValidationError({"url": "This URL is not valid, or is too long once it is encoded."})
-    others = SiteSource.objects.filter(base_id=source.base_id).exclude(id=source.id)
+    others = visible_sources().filter(base_id=source.base_id).exclude(id=source.id)
     if url_key(source.url) in map(url_key, others.values_list("url", flat=True)):
         raise ValidationError({"url": "The knowledge base already has a source with this URL."})
 
@@ -66,15 +71,11 @@ def sync_source(source: SiteSource) -> SiteSource:
 
 
 def delete_source(source: SiteSource) -> None:
-    """Delete a source and its documents. Many documents are deleted in batches after the commit."""
-    if _delete_batch(source):
-        SiteSource.objects.filter(id=source.id).update(
-            status=SiteSource.Status.FAILED,
-            error="This is being deleted. If it stays, delete it again.",
-            lease_token=None,
-            due_at=None,
-        )
-        after_commit_in_units(_delete_the_rest, source)
+    """Delete a source and a batch of its documents. A worker deletes any others."""
+    lock_base(source.base_id)
+    source = _lock_source(source.id)
+    audit.record_change(source, None)
+    delete_batch(source)
 
 
 def documents_of_source(source: SiteSource) -> Iterator[Dependants]:
@@ -84,37 +85,33 @@ def documents_of_source(source: SiteSource) -> Iterator[Dependants]:
 
 
 def sources_of_base(base: KnowledgeBase) -> Iterator[Dependants]:
-    rows = SiteSource.objects.filter(base=base)
+    rows = visible_sources().filter(base=base)
     yield Dependants(rows, "will be deleted", list_filter={"base__id__exact": base.id})
 
 
-def _delete_batch(source: SiteSource) -> bool:
-    """Delete some documents, and the source with the last of them. Return whether any are left."""
-    lock_base(source.base_id)
-    source = _lock_source(source.id)
+def delete_batch(source: SiteSource) -> None:
+    """Delete some documents, and then queue the next batch or delete the source.
+
+    The caller must hold the base's and the source's locks.
+    """
     stored = pages_of(source).filter(document__isnull=False)
     for page in stored[:DELETION_BATCH_SIZE]:
         release_document(page)
     if stored.exists():
-        return True
-    delete_configuration(source)
-    return False
+        _start(source, SiteSource.Status.DELETING)
+    else:
+        source.delete()
 
 
-def _delete_the_rest(unit: Any, source: SiteSource) -> None:
-    while unit(_delete_batch)(source):
-        pass
-
-
-def _start(source: SiteSource) -> None:
+def _start(source: SiteSource, status: str = SiteSource.Status.PENDING) -> None:
     # Clearing the lease fences any worker that is crawling.
-    source.status, source.error = SiteSource.Status.PENDING, ""
+    source.status, source.error = status, ""
     source.lease_token, source.due_at = None, database_now()
     save(source, "status", "error", "lease_token", "due_at")
     wake(source)
 
 
 def _lock_source(source_id: UUID) -> SiteSource:
-    if source := SiteSource.objects.select_for_update(no_key=True).filter(id=source_id).first():
+    if source := visible_sources().select_for_update(no_key=True).filter(id=source_id).first():
         return source
     raise NotFound("There is no such source in this workspace.")

@@ -5,6 +5,7 @@ The pause between two requests is the row's due time, so a waiting crawl holds n
 
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -15,6 +16,7 @@ from research.models import Document, SitePage, SiteSource
 from research.page_urls import CrawlScope, clean_url, origin_of
 from research.parsers.protocol import Unreadable
 from research.sites import pages
+from research.sites.actions import delete_batch
 from research.sites.fetching import Response, fetch_page, fetch_robots
 from research.sites.finishing import end_sync, finish_batch
 from research.sites.pages import State, pages_of
@@ -47,6 +49,9 @@ def claim_crawl_step(source_id: UUID) -> Job | None:
     source = SiteSource.objects.select_for_update(no_key=True).filter(id=source_id).first()
     if source is None or not is_due(source):
         return None
+    if source.status == SiteSource.Status.DELETING:
+        claim = acquire_lease(source)
+        return Job(claim, partial(_commit_locked, claim, source, partial(delete_batch, source)))
     has_crashed = source.lease_token is not None
     if source.status != SiteSource.Status.SYNCING:
         _begin(source)
@@ -65,8 +70,22 @@ def claim_crawl_step(source_id: UUID) -> Job | None:
 
 def give_up_source(source_id: UUID, reason: str) -> None:
     if source := lock_unclaimed(SiteSource, source_id):
+        is_deleting = source.status == SiteSource.Status.DELETING
         end_sync(source, reason)
+        if is_deleting:
+            source.error, source.due_at = f"Its deletion failed, so delete it again. {reason}", None
         save(source, *_PROGRESS)
+
+
+async def _commit_locked(claim: Claim, source: SiteSource, write: Callable[[], None]) -> None:
+    """Call `write` under the base's lock and the source's lease."""
+
+    def locked() -> None:
+        lock_base(source.base_id)
+        claim.renew()
+        write()
+
+    await in_bulk_thread(claim.context.workspace_id, unit_of_work(claim.context)(locked))
 
 
 def _begin(source: SiteSource) -> None:
@@ -142,8 +161,6 @@ class _Step:
         """Call `write` under the base's lock and the lease, and schedule the next step."""
 
         def locked() -> None:
-            lock_base(self.source.base_id)
-            self.claim.renew()
             self.source.refresh_from_db(fields=["refresh_hours", "max_pages"])
             if self.page:  # A user may have deleted the document in the meantime.
                 self.page.refresh_from_db(fields=["document"])
@@ -152,8 +169,7 @@ class _Step:
                 self.page.save()
             _save_progress(self.source, self.pause)
 
-        context = self.claim.context
-        await in_bulk_thread(context.workspace_id, unit_of_work(context)(locked))
+        await _commit_locked(self.claim, self.source, locked)
 
     def _record(self, page: SitePage, response: Response, info: PageInfo | None) -> None:
         self.source.failures_in_a_row, page.reason = 0, ""

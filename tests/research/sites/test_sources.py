@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from research import subprocesses
+from research.knowledge.documents import default_title
 from research.knowledge.folder_import import known_files
 from research.models import Document, SitePage, SiteSource
 from research.sites import actions, crawl, responses
@@ -74,7 +75,7 @@ def test_a_site_is_crawled_under_its_path_and_kept_in_sync(tenant, base, site):
         "/docs/notes.txt": b"Notes on walnuts",
     }
     source, notes = Source(tenant, base, site, "/docs"), f"{site.address}/docs/notes.txt"
-    assert source.titles() == ["Apples", "Bananas", "Cherries", "Dates", "Home", notes]
+    assert source.titles() == ["Apples", "Bananas", "Cherries", "Dates", "Home", "notes.txt"]
     assert sorted(site.requests) == sorted(site.pages)
     assert source.get()["pages"] == {"queued": 0, "stored": 6, "skipped": 7, "failed": 1}
     assert source.warnings() == {"robots_txt", "pages_failed"}
@@ -87,7 +88,7 @@ def test_a_site_is_crawled_under_its_path_and_kept_in_sync(tenant, base, site):
     before = {each["title"]: each for each in tenant.documents(base)}
     site.pages |= {"/docs/b": html("Blueberries", "e"), "/docs/e": html("Elder"), "/docs/c": None}
     tenant.work_after(24 * 3600 + 5)
-    assert source.titles() == ["Apples", "Blueberries", "Elder", "Home", notes]
+    assert source.titles() == ["Apples", "Blueberries", "Elder", "Home", "notes.txt"]
     after = {each["title"]: each for each in tenant.documents(base)}
     assert after["Blueberries"]["id"] == before["Bananas"]["id"]
     assert after["Apples"]["indexed_at"] == before["Apples"]["indexed_at"]
@@ -189,8 +190,14 @@ def test_a_url_is_stored_once_and_goes_with_its_last_source(tenant, base, site, 
 
     monkeypatch.setattr(actions, "DELETION_BATCH_SIZE", 1)
     tenant.expect(204, "DELETE", whole.path)
+    assert len(tenant.rows(SiteSource, status="deleting")) == 1
+    for method in ("GET", "DELETE"):
+        tenant.refusal(404, method, whole.path)
+    tenant.work()
+    assert len(tenant.rows(SiteSource)) == 1
     assert part.titles() == ["Own", "X"]
     tenant.expect(204, "DELETE", part.path)
+    tenant.work()
     assert part.titles() == ["Own"] and tenant.rows(SitePage) == []
 
     with tenant.unit():  # An earlier release stored duplicates, without keys.
@@ -226,3 +233,15 @@ def test_an_imported_source_is_synced_on_its_schedule(tenant, base, site, tmp_pa
     copy, site.pages["/"] = import_as_tenant(tmp_path / "archive", tenant.slug), html("After")
     copy.work_after(3605)
     assert [each["title"] for each in copy.documents(base)] == ["After"]
+
+
+def test_a_fetched_file_without_a_title_is_named_by_its_file_name():
+    for path, content_type, title in [
+        ("/a/Price%20list.pdf?v=2", "application/pdf", "Price list.pdf"),
+        ("/get.php?id=2", "application/pdf", None),
+        ("/download/2", "application/pdf", None),
+        ("/a/index.html", "text/html", None),
+    ]:
+        url = f"https://example.com{path}"
+        document = Document(workspace_id=None, url=url, content_type=content_type)
+        assert default_title(document) == (title or url)
