@@ -138,7 +138,7 @@ def _setup_steps(bots: list[Health]) -> list[SetUpStep]:
 
 
 def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
-    median = desk.median_first_reply_seconds
+    median, bad = desk.median_first_reply_seconds, desk.ratings - desk.good_ratings
     return [
         {
             "title": "Settled by the bot",
@@ -153,11 +153,11 @@ def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
         {
             "title": "Good ratings",
             "value": _percentage(desk.good_share),
-            "note": f"See the {desk.ratings - desk.good_ratings:,} bad of {desk.ratings:,}",
-            "url": reverse("admin:chat_feedback_changelist"),
+            "note": f"See the {bad:,} bad of {desk.ratings:,}" if bad else "No bad ratings",
+            "url": reverse("admin:chat_feedback_changelist") if bad else "",
         },
         {
-            "title": "Sessions waiting now",
+            "title": "Sessions in the queue",
             "value": f"{desk.waiting_sessions:,}",
             "note": "Open the console",
             "url": reverse("console"),
