@@ -39,7 +39,6 @@ from pipelines.runners.protocol import (
     Step,
     Summary,
     Wait,
-    buttons_step,
     warning_step,
 )
 from pipelines.runners.validation import (
@@ -205,15 +204,10 @@ async def _save_step(run: Run, draft: Draft, step: Step) -> None:
 
 async def _filter_buttons(run: Run, draft: Draft, given: object) -> Step:
     """Return the step for a runner's buttons. Raise `ValueError`, or the output filter's `Stop`."""
-    kept = []
-    for button in clean_buttons(given) if given != [] else []:
-        filtered = {name: await draft.censor(text) for name, text in button.items()}
-        if filtered.get("url") == button.get("url"):
-            kept.append(filtered)
-        else:  # A masked address would lead somewhere else.
-            problem = "A button was left out, because the output filter matches its address."
-            await _save_step(run, draft, warning_step("button_filtered", problem))
-    return replace(buttons_step(kept), text=", ".join(each["label"] for each in kept))
+    *warnings, step = await draft.filter_buttons(given)
+    for warning in warnings:
+        await _save_step(run, draft, warning)
+    return step
 
 
 async def _offer_buttons(run: Run, draft: Draft, buttons: list[dict[str, str]]) -> None:

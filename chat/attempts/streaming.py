@@ -11,8 +11,10 @@ from django.db import OperationalError
 from chat.attempts.state import Run
 from chat.attempts.steps import restart_attempt
 from chat.sessions.publish import publish
-from pipelines.runners.protocol import RunFailed
+from pipelines.runners.protocol import RunFailed, Step, buttons_step, warning_step
+from pipelines.segments import clean_buttons
 from pipelines.stages import find_output_filter
+from pipelines.stages.filters import OutputFilter
 from pipelines.stages.protocol import Stop
 from providers.costs.charges import Ledger
 from tenants.context import ExecutionContext
@@ -51,6 +53,28 @@ _SAVE_CHECKPOINTS = """
 
 Texts = list[tuple[UUID, UUID, str, Ledger | None]]
 _batches: dict[ExecutionContext, tuple[Texts, asyncio.Task[set[UUID]]]] = {}
+
+
+async def filter_buttons(output_filter: OutputFilter | None, given: object) -> list[Step]:
+    """Return any warnings, and then the step that sets the buttons.
+
+    Raise `ValueError` if the buttons are invalid, or `Stop` if the output filter blocks one.
+    """
+
+    async def censor(text: str) -> str:
+        if output_filter is None:
+            return text
+        return output_filter.censored(text, await asyncio.to_thread(output_filter.find, text))
+
+    kept, warnings = [], []
+    for button in clean_buttons(given) if given != [] else []:
+        filtered = {name: await censor(text) for name, text in button.items()}
+        if filtered.get("url") == button.get("url"):
+            kept.append(filtered)
+        else:  # A masked address would lead somewhere else.
+            problem = "A button was left out, because the output filter matches its address."
+            warnings.append(warning_step("button_filtered", problem))
+    return [*warnings, replace(buttons_step(kept), text=", ".join(each["label"] for each in kept))]
 
 
 class Draft:
@@ -97,11 +121,8 @@ class Draft:
         except Stop as stop:
             return f"This text was filtered. {stop}"
 
-    async def censor(self, text: str) -> str:
-        """Filter a part of the reply that is not in its text. Raise `Stop` if that is blocked."""
-        if self._filter is None:
-            return text
-        return self._filter.censored(text, await asyncio.to_thread(self._filter.find, text))
+    async def filter_buttons(self, given: object) -> list[Step]:
+        return await filter_buttons(self._filter, given)
 
     def _add_filtered(self, text: str) -> None:
         self._unsaved.append(text)

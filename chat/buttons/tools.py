@@ -33,4 +33,5 @@ OFFER_BUTTONS = Tool(
         buttons={"type": "array", "items": _BUTTON, "description": f"1 to {MAX_BUTTONS} buttons."}
     ),
     _offer,
+    read_only=True,
 )

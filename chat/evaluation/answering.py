@@ -14,6 +14,7 @@ from bots.messages import ChatType
 from bots.notices import Wording
 from chat.attempts.finish import ReplyBlocked
 from chat.attempts.prompt import build_conversation
+from chat.attempts.streaming import filter_buttons
 from chat.attempts.system_prompt import build_system_prompt
 from chat.attempts.warnings import CUT_OFF, MAX_WARNINGS, clean_warning, warning_of
 from chat.evaluation.checks import Answer
@@ -24,7 +25,8 @@ from pipelines.runner_settings import settings_for_prompt
 from pipelines.runners import RUNNERS
 from pipelines.runners.agent_state import AgentState
 from pipelines.runners.protocol import Prompt, Restart, RunFailed, Step, Wait
-from pipelines.runners.validation import check_event, clean_model_name, clean_step
+from pipelines.runners.validation import check_event, clean_model_name, clean_step, invalid_event
+from pipelines.segments import clean_buttons
 from pipelines.stages import find_output_filter
 from pipelines.stages.protocol import Command, Stop
 from pipelines.stages.triggers import HUMAN_COMMAND
@@ -98,6 +100,7 @@ def _build_prompt(
             case.id,
             0,
             _refuse_file,
+            offer_buttons=partial(_offer_buttons, pipeline, answer),
             simulate=partial(_simulate, tested.needs_approval, answer),
             knowledge_bases=pipeline.knowledge_bases,
         ),
@@ -117,6 +120,24 @@ def _simulate(
         text = json.dumps(arguments, ensure_ascii=False)[:MAX_ARGUMENTS_LENGTH]
         answer.tool_calls.append({"tool": tool.name, "arguments": text, "simulated": is_simulated})
     return SIMULATED_RESULT if is_simulated else None
+
+
+async def _offer_buttons(pipeline: Pipeline, answer: Answer, buttons: list[dict[str, str]]) -> None:
+    try:
+        await _set_buttons(pipeline, answer, clean_buttons(buttons))
+    except (ValueError, Stop) as error:
+        raise ToolError(f"The buttons were not accepted. {error}") from None
+
+
+async def _set_buttons(pipeline: Pipeline, answer: Answer, given: object) -> None:
+    *warnings, step = await filter_buttons(find_output_filter(pipeline.stages), given)
+    for warning in filter(None, map(warning_of, warnings)):
+        _warn(answer, **warning)
+    answer.buttons = step.data["buttons"]
+
+
+def _describe_button(button: dict[str, str]) -> str:
+    return f"Button: {button['label']} {button.get('url', '')}".strip()
 
 
 async def _refuse_file(name: str, content: bytes) -> NoReturn:
@@ -171,15 +192,22 @@ async def _consume_runner_events(prompt: Prompt, answer: Answer) -> None:
                         _warn(answer, **warning)
                     if step.kind == "tool_plan":
                         await flush_filter()
+                    elif step.kind == "buttons" and "buttons" in step.data:
+                        try:
+                            await _set_buttons(prompt.pipeline, answer, step.data["buttons"])
+                        except ValueError as error:
+                            raise invalid_event(step, str(error)) from None
                 case Wait():
                     raise RunFailed("approval_needed", "The runner waits for a person's approval.")
     await flush_filter()
     if cut_off := CUT_OFF.get(finish_reason):
-        if not answer.reply.strip():
+        if not (answer.reply.strip() or answer.buttons):
             raise RunFailed(cut_off.data["code"], cut_off.text)
         _warn(answer, cut_off.data["code"], cut_off.text)
     answer.handed_over = AgentState(steps).handoff_reason is not None
     answer.citations = _citations(steps, answer.reply)
+    if buttons := "\n".join(map(_describe_button, answer.buttons)):  # A customer reads these too.
+        answer.reply = f"{answer.reply}\n\n{buttons}".lstrip()
 
 
 def _citations(steps: list[Step], reply: str) -> list[dict[str, str]]:

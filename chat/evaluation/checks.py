@@ -1,5 +1,6 @@
 """The kinds of check, and the verdicts that need no model."""
 
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,9 @@ from providers.protocol import Usage
 Check = dict[str, str]
 """A check's `type` and `value`. A verdict also has a `status` and a `reason`."""
 
-_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010", "''\"\"-", "\u00ad\u200b")
+_EMPHASIS = re.compile(r"[*`~]|(?<![\w\\])_++|(?<![_\\])_++\b|\\(?=[^\w\s]|_)")
+"""Markdown's marks for emphasis and code, and the backslash of an escape."""
 
 
 class CheckType(models.TextChoices):
@@ -42,6 +45,7 @@ class Answer:
     reply: str = ""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     citations: list[dict[str, str]] = field(default_factory=list)
+    buttons: list[dict[str, str]] = field(default_factory=list)
     handed_over: bool = False
     warnings: list[dict[str, str]] = field(default_factory=list)
     error: str = ""
@@ -58,9 +62,9 @@ def apply_check(check: Check, answer: Answer) -> Check:
     value = _normalize(check["value"])
     match check["type"]:
         case CheckType.CONTAINS:
-            passed, reason = value in _normalize(answer.reply), "The reply lacks this text."
+            passed, reason = _has_text(answer.reply, value), "The reply lacks this text."
         case CheckType.NOT_CONTAINS:
-            passed, reason = value not in _normalize(answer.reply), "The reply has this text."
+            passed, reason = not _has_text(answer.reply, value), "The reply has this text."
         case CheckType.CITES:
             names = (name for each in answer.citations for name in each.values())
             passed = value in map(_normalize, names)
@@ -83,9 +87,15 @@ def verdict(check: Check, status: VerdictStatus, reason: str) -> Check:
     return {**check, "status": status.value, "reason": reason}
 
 
+def _has_text(reply: str, value: str) -> bool:
+    """Search the reply as it is written, and as it is read: “**50%** off” has “50% off”."""
+    return any(value in _normalize(each) for each in (reply, _EMPHASIS.sub("", reply)))
+
+
 def _normalize(text: str) -> str:
-    """Ignore letter case, the kind of whitespace and quotation marks, and Unicode's variants."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_QUOTES).split())
+    """Ignore letter case, and Unicode's variants of letters, spaces, quotes and hyphens."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(folded.translate(_PLAIN_PUNCTUATION).split())
 
 
 def _listed(names: list[str]) -> str:

@@ -108,7 +108,9 @@ def totals_of(run: TestRun) -> Totals:
 
 
 def has_passed(run: TestRun, totals: Totals) -> bool:
-    return run.status == TestRun.Status.COMPLETED and not (totals.failed or totals.error)
+    """A run that checked nothing does not pass, because it could not have failed."""
+    is_complete = run.status == TestRun.Status.COMPLETED
+    return is_complete and totals.passed > 0 and not (totals.failed or totals.error)
 
 
 def default_baseline(run: TestRun) -> TestRun | None:
@@ -154,6 +156,8 @@ def _change(new: TestResult, old: TestResult) -> Change:
         return Change.WORSE
     if _checks(new, VerdictStatus.PASSED) & _checks(old, VerdictStatus.FAILED):
         return Change.BETTER
+    if old.reply and not (new.reply or new.handed_over or _is_bad(old)):
+        return Change.WORSE  # Silence passes every check on what a reply must not do.
     if len(statuses) == 1:
         return Change.SAME
     is_better = _is_bad(old) and new.status == Status.PASSED

@@ -103,7 +103,7 @@ class Tool:
     """A JSON Schema of the arguments."""
     run: Callable[[Call], Awaitable[str]]
     read_only: bool = False
-    """Whether a call changes nothing anywhere. A test run simulates every other tool."""
+    """Whether a call changes nothing but the reply. A test run simulates every other tool."""
 
 
 class SharedSchema(dict[str, Any]):

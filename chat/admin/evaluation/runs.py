@@ -104,9 +104,9 @@ class TestRunAdmin(TenantAdmin):
 def _status_of(run: TestRun, totals: comparison.Totals) -> str:
     if run.status != TestRun.Status.COMPLETED:
         return run.status
-    if not comparison.has_passed(run, totals):
-        return "failed"
-    return "passed" if totals.passed else "unchecked"
+    if comparison.has_passed(run, totals):
+        return "passed"
+    return "failed" if totals.failed or totals.error else "unchecked"
 
 
 def _describe_run(run: TestRun) -> dict[str, Any]:

@@ -57,7 +57,8 @@ class TestRunSerializer(serializers.ModelSerializer):
     judge_model = BlankAsNullField()
     error = BlankAsNullField(help_text="Why the run ended early.")
     passed = serializers.SerializerMethodField(
-        help_text="Whether the run completed with no failure and no error. Null until it ends."
+        help_text="Whether the run completed, a case passed, and none failed or had an error. "
+        "Null until it ends."
     )
     totals = serializers.SerializerMethodField()
 

@@ -63,6 +63,8 @@ class Command(BaseCommand):
         )
         if run.status != TestRun.Status.COMPLETED:
             raise CommandError(problem or run.error or "The run was cancelled.")
+        if totals.unchecked == totals.cases:
+            raise CommandError("No case has a check, so the run tested nothing.")
         if not comparison.has_passed(run, totals):
             raise SystemExit(1)
 

@@ -10,6 +10,7 @@ from urllib3 import encode_multipart_formdata
 
 from chat import models
 from chat.evaluation.answering import SIMULATED_RESULT
+from chat.evaluation.checks import Answer, apply_check
 from chat.evaluation.worker import claim_case_job
 from chat.management.commands import evaluate
 from research.models import KnowledgeGap
@@ -243,3 +244,40 @@ def test_the_admin_site_imports_cases_and_tests_what_is_typed_without_saving(ten
     refused = browser.post(url, typed | {"webhook_url": model.url}).text
     assert "stores no secret" in refused
     assert "Typed." in refused
+
+
+def test_formatting_does_not_hide_a_text_from_a_check():
+    def status(kind, value, reply):
+        return apply_check({"type": kind, "value": value}, Answer(reply))["status"]
+
+    for value, reply in [
+        *[("50% off", "**50%** off"), ("two years", "_two_ `years`"), ("****", "a ****")],
+        *[("30-day", "30\u2011day"), ("a_b", "**a\\_b**"), ("$5 fee", "\\$5 __fee__")],
+    ]:
+        assert status("contains", value, reply) == "passed"
+        assert status("not_contains", value, reply) == "failed"
+    assert status("contains", "ab", "a_b") == "failed"
+
+
+def test_checks_see_filtered_buttons_and_a_silenced_case_is_worse(tenant, model):
+    stages = [{"name": "output_filter", "words": ["secret"], "action": "mask"}]
+    pipeline = tenant.new_pipeline(model, tools=["offer_buttons"], stages=stages)
+    set_id = new_set(
+        tenant, pipeline, case("a", not_contains="refund"), case("b", not_contains="x")
+    )
+    buttons = [{"label": "Refund secret"}, {"label": "Go", "url": "https://example.com/secret"}]
+    model.script += [streams(call("offer_buttons", buttons=buttons)), streams("Choose.")]
+    result = tenant.all(f"{run(tenant, set_id)}/results")[0]
+    assert (result["status"], result["reply"]) == ("failed", "Choose.\n\nButton: Refund ******")
+    assert [each["code"] for each in result["warnings"]] == ["button_filtered"]
+
+    silent = run(tenant, set_id, settings={"stages": [{"name": "ignore", "patterns": ["."]}]})
+    compared = tenant.get(f"{silent}/comparison")["cases"]
+    assert [(each["change"], each["result"]["question"]) for each in compared] == [
+        *[("worse", "b"), ("better", "a")]
+    ]
+
+
+def test_a_run_that_checks_nothing_does_not_pass(tenant):
+    path = run(tenant, new_set(tenant, tenant.new_pipeline(), case("a")))
+    assert (statuses(tenant, path), tenant.get(path)["passed"]) == (["unchecked"], False)
