@@ -6,12 +6,14 @@ from typing import IO, Any
 from uuid import UUID
 
 from django.apps import apps
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from chat.attachments.storage import write_file
 from chat.attempts.warnings import MAX_WARNINGS, clean_warning
 from chat.contacts.attributes import attribute_problem
 from chat.contacts.backfill import backfill_contacts
+from chat.evaluation.cases import CaseData, clean_case
 from chat.models import (
     Attachment,
     Attempt,
@@ -20,6 +22,8 @@ from chat.models import (
     Message,
     Note,
     Session,
+    TestCase,
+    TestResult,
     Webhook,
     WebhookEvent,
 )
@@ -136,3 +140,16 @@ class Webhooks(Table, of=Webhook):
 
     def after_import(self) -> None:
         update_subscribed_events()
+
+
+class Cases(Table, of=TestCase):
+    def adjust(self, row: Row, withheld: list[str]) -> None:
+        content = {name: row[name] for name in ("question", "history", "checks")}
+        try:
+            clean_case(CaseData(**content))
+        except (ValidationError, ValueError, LookupError, TypeError, AttributeError):
+            raise DamagedArchive("a test case is not valid.") from None
+
+
+class Results(Cases, of=TestResult):
+    pass

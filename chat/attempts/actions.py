@@ -25,6 +25,7 @@ from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import lock_session
 from chat.sessions.quotes import empty_quotes, relink_quotes
 from chat.usage import quotas
+from chat.usage.costs import record_costs_before_deleting
 from tenants.errors import NotFound
 from tenants.jobs.leases import acquire_lease, is_due
 
@@ -158,9 +159,10 @@ def retry_once(session_id: UUID, attempt_id: UUID) -> Retried:
         return Retried(new, new.message_ids[-1])
 
 
-def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
+def replace_attempt(session: Session, attempt_id: UUID, is_admitted: bool = False) -> Attempt:
     """Delete an attempt, and queue a new one for copies of the messages that it answered.
 
+    `is_admitted` says that the caller has already counted the copies against the quotas.
     The caller must hold the session's lock. After the commit, a wake-up runs `claim_attempt_job()`.
     """
     old = _lock_attempt(session, attempt_id)
@@ -170,7 +172,8 @@ def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
         raise AttemptInProgress(message, session.active_attempt_id)
     messages = _messages_of(old)
     copies = remove_for_copies(session, messages, old.message_ids)
-    quotas.admit_message(session, size=0, answers=len(copies))
+    if not is_admitted:
+        quotas.admit_message(session, size=0, answers=len(copies))
     require_answerable(session)
     routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
     set_pipeline(session, routed_to or (session.bot or session).pipeline_id)
@@ -235,6 +238,8 @@ def _remove(session: Session, messages: list[Message]) -> None:
     first_position = min(each.position for each in messages)
     redact_events(session, [*attempt_ids, *message_ids], since=first_position)
     erase_reasons(session, Handoff.objects.filter(attempt_id__in=attempt_ids))
+    if session.active_attempt_id and session.active_attempt_id in attempt_ids:
+        record_costs_before_deleting(session.active_attempt_id)
     Attempt.objects.filter(id__in=attempt_ids).delete()
     Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()
     session.text_bytes -= sum(message.text_bytes for message in messages)

@@ -2,6 +2,7 @@
 
 from chat.models.attempts import LIVE_STATUSES, Attempt, Step
 from chat.models.contacts import Contact
+from chat.models.evaluation import TestCase, TestResult, TestRun, TestSet
 from chat.models.feedback import Feedback
 from chat.models.handoffs import Handoff, Note, ReadMark
 from chat.models.message_index import IndexEntry, IndexRun
@@ -42,6 +43,10 @@ __all__ = [
     "ScheduleRun",
     "Session",
     "Step",
+    "TestCase",
+    "TestResult",
+    "TestRun",
+    "TestSet",
     "Ticket",
     "Webhook",
     "WebhookDelivery",

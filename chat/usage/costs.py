@@ -11,13 +11,14 @@ from uuid import UUID
 
 from django.db.models import Sum
 
-from chat.models import Attempt, DailyCost
+from chat.models import LIVE_STATUSES, Attempt, DailyCost
 from chat.usage.activity import SHARDS, count_other_calls
 from providers.costs.charges import CHAT, Call, Charge, known_cost, total_cost
 from providers.protocol import Usage
 from tenants.db import prepared
 from tenants.errors import Fenced
 from tenants.jobs.event_loop import in_thread_for
+from tenants.jobs.leases import is_due
 from tenants.jobs.supervision import log_and_continue
 from tenants.unit_of_work import current_unit, database_now, unit_of_work
 
@@ -45,18 +46,20 @@ ADD_COSTS = """
 """
 
 
-def final_costs(attempt: Attempt, usage: Usage) -> dict[str, Any]:
-    """Return the values of an ended attempt's cost fields.
-
-    A runner may report the tokens of calls that it made with its own client. Those have no price.
-    """
-    charges = [Charge.from_json(each) for each in attempt.charges]
+def with_unpriced_usage(charges: list[Charge], usage: Usage, model: str = "") -> list[Charge]:
+    """Add the tokens of calls that a runner made with its own client. Those have no price."""
     chats = [each for each in charges if each.kind == CHAT]
     read = max(0, usage.input_tokens - sum(each.input_tokens for each in chats))
     written = max(0, usage.output_tokens - sum(each.output_tokens for each in chats))
-    if read or written:
-        model = usage.model or attempt.model
-        charges.append(Charge(CHAT, model, input_tokens=read, output_tokens=written))
+    if not (read or written):
+        return charges
+    return [*charges, Charge(CHAT, usage.model or model, input_tokens=read, output_tokens=written)]
+
+
+def final_costs(attempt: Attempt, usage: Usage) -> dict[str, Any]:
+    """Return the values of an ended attempt's cost fields."""
+    stored = [Charge.from_json(each) for each in attempt.charges]
+    charges = with_unpriced_usage(stored, usage, attempt.model)
     return {
         "charges": [each.to_json() for each in charges],
         "cost": total_cost(charges),
@@ -77,6 +80,16 @@ def record_charges(charges: Sequence[Charge]) -> None:
     count_other_calls(known_cost(charges), total_cost(list(charges)) is not None, shard)
     for hook in AFTER_RECORDING:
         hook()
+
+
+def record_costs_before_deleting(attempt_id: UUID) -> None:
+    """Count a live attempt's model calls so far. The caller must hold its session's lock.
+
+    If a worker holds the attempt, that worker counts them once it finds the attempt gone.
+    """
+    attempt = Attempt.objects.filter(id=attempt_id, status__in=LIVE_STATUSES).first()
+    if attempt and (attempt.lease_token is None or is_due(attempt)):
+        record_charges([Charge.from_json(each) for each in attempt.charges])
 
 
 async def record_call(workspace_id: UUID, call: Call) -> None:

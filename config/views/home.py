@@ -20,6 +20,7 @@ from chat.schedules.actions import failed_schedules
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
 from chat.usage.desk import DeskFigures, read_desk_figures
 from chat.webhooks.actions import failing_webhooks
+from config.declarative.admin import STARTERS
 from pipelines.models import Pipeline
 from providers.models import Provider
 from tenants.admin_base.current_workspace import in_workspace, request_workspace
@@ -67,6 +68,7 @@ def _dashboard(request: Any) -> HttpResponse:
         **admin.site.each_context(request),
         "title": "Home",
         "steps": [] if all(step.is_done for step in steps) else steps,
+        "starters": [] if bots else STARTERS,
         "has_failed_attempts": bool(total.failed_attempts),
         "may_configure": Scope.CONFIG_WRITE in request.scopes,
         "has_activity": bool(bots or total.messages or total.refused_messages),
@@ -138,7 +140,7 @@ def _setup_steps(bots: list[Health]) -> list[SetUpStep]:
 
 
 def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
-    median = desk.median_first_reply_seconds
+    median, bad = desk.median_first_reply_seconds, desk.ratings - desk.good_ratings
     return [
         {
             "title": "Settled by the bot",
@@ -153,11 +155,11 @@ def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
         {
             "title": "Good ratings",
             "value": _percentage(desk.good_share),
-            "note": f"See the {desk.ratings - desk.good_ratings:,} bad of {desk.ratings:,}",
-            "url": reverse("admin:chat_feedback_changelist"),
+            "note": f"See the {bad:,} bad of {desk.ratings:,}" if bad else "No bad ratings",
+            "url": reverse("admin:chat_feedback_changelist") if bad else "",
         },
         {
-            "title": "Sessions waiting now",
+            "title": "Sessions in the queue",
             "value": f"{desk.waiting_sessions:,}",
             "note": "Open the console",
             "url": reverse("console"),

@@ -32,6 +32,11 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
     ("Bots", "smart_toy", {"Bots": "bots.bot"}),
     ("Webhooks", "webhook", {"Webhooks": "chat.webhook", "Log": "chat.webhookdelivery"}),
     ("Pipelines", "conversion_path", {"Pipelines": "pipelines.pipeline"}),
+    (
+        "Tests",
+        "fact_check",
+        {"Sets": "chat.testset", "Cases": "chat.testcase", "Runs": "chat.testrun"},
+    ),
     ("Providers", "neurology", {"Providers": "providers.provider"}),
     ("Tools", "handyman", {"HTTP tools": "toolbox.httptool", "MCP servers": "toolbox.mcpserver"}),
     (
@@ -68,6 +73,7 @@ _SECTIONS: list[tuple[str, str, dict[str, Page]]] = [
             "Links": "chat.link",
             "Audit log": "tenants.auditentry",
             "Erase a person": ("erase", Scope.DATA_ERASE),
+            "Configuration": ("configuration", Scope.CONFIG_READ),
             "Settings": ("settings", Scope.WORKSPACE_MANAGE),
             "API docs": ("docs", Scope.CONFIG_READ),
         },

@@ -174,7 +174,8 @@ class Pipeline(TenantModel):
         "the /human command",
         default=True,
         db_default=False,
-        help_text="A customer can ask for a person with /human. This needs the commands stage.",
+        help_text="A customer can ask for a person with /human, which needs the commands "
+        "stage, or with the widget's button.",
     )
     handoff_on_failure = models.BooleanField(
         "hand over on a failure",
@@ -465,7 +466,8 @@ def models_with_fallbacks(pipeline: Pipeline) -> list[tuple[Provider, str]]:
     fallbacks: Iterable[Fallback] | None = pipeline.unsaved_fallbacks
     if fallbacks is None:
         fallbacks = pipeline.fallbacks.select_related("provider") if pipeline.has_fallbacks else ()
-    return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
+    rows: list[Pipeline | Fallback] = [pipeline, *fallbacks]
+    return [(each.provider, each.model) for each in rows if each.provider]
 
 
 def require_unused(row: TenantModel, field: str) -> None:

@@ -30,6 +30,8 @@ from tests.config.access_helpers import (
 API_RULES = [
     (r"\w+ /operator/.*", "deployment"),
     (r"PATCH /workspace", "owner"),
+    (r"GET /configuration", "viewer"),
+    (r"POST /configuration/apply", "admin"),
     (r"GET /assignees", "operator"),
     (r"GET /contacts\b.*", "viewer"),
     (r"(POST|PATCH) /contacts\b.*", "operator"),
@@ -45,6 +47,8 @@ API_RULES = [
     (r"\w+ /webhooks\b.*", "admin"),
     (r"GET /schedules\b.*", "viewer"),
     (r"\w+ /schedules\b.*", "operator"),
+    (r"GET /test-(sets|runs)\b.*", "viewer"),
+    (r"\w+ /test-(sets|runs)\b.*", "admin"),
     (r"GET /feedback", "viewer"),
     (r"\w+ /desk\b.*", "viewer"),
     (r"GET /knowledge-gaps\b.*", "viewer"),
@@ -94,7 +98,9 @@ def is_authorized(client, method, path, ours, theirs):
     url += "?q=text+script" if path.endswith("/search") else ""
     response = ask(client, method, url)
     if is_harmless and response.status_code not in (401, 403):
-        assert response.status_code < 300 or b"no such workspace" in response.content, url
+        # The sample data has two pipelines of one name, so its configuration cannot be dumped.
+        expected = b"are named" if path == "/configuration" else b"no such workspace"
+        assert response.status_code < 300 or expected in response.content, url
         assert THEIRS.encode() not in response.getvalue()
     return (
         response.status_code not in (401, 403) and b"no such workspace" not in response.getvalue()

@@ -38,10 +38,14 @@ PAGE_RULES = [
     (r"/admin/(auth|tenants/workspace|tenants/operatorkey)/.*", "deployment"),
     (r"/admin/chat/contact/add/", "operator"),
     (r"/admin/chat/schedule/.*(add|delete)/", "operator"),
+    (r"/admin/chat/testrun/add/", None),
+    (r"/admin/chat/test.*/(add|delete|import)/|/admin/trace/.*/test-case/", "admin"),
     (r"/admin/chat/(link|webhook)/.*(add|delete)/", "admin"),
     (r"/admin/(chat|tenants/auditentry)/.*(add|delete)/|/admin/tenants/member/add/", None),
     (r"/admin/research/knowledgegap/.*(add|delete)/", None),
     (r"/admin/research/knowledgegap/.*/answer/", "admin"),
+    (r"/admin/configuration/", "viewer"),
+    (r"/admin/configuration/templates/.*", "admin"),
     (r"/admin/settings/", "owner"),
     (
         r"/admin/(tenants|erase)/.*"
@@ -77,7 +81,7 @@ def page_url(route, tenant):
     owners = {"<uuid:message_id>": Message, "<uuid:bot_id>": Bot}
     for placeholder, kind in owners.items():
         route = route.replace(placeholder, str(tenant.first[kind].id))
-    return route.replace("<name>", "default")
+    return route.replace("<name>", "default").replace("<slug:starter>", "support")
 
 
 def pinned_queries(rank):
@@ -117,14 +121,15 @@ def test_each_role_opens_its_admin_pages_and_sees_no_other_workspace(pair, rank)
             continue
         url = page_url(route, ours)
         page, count = get_counting_queries(browser, url)
-        if page.status_code == 200:
+        shows_every_workspace = url == "/admin/costs/"  # It reads them one by one.
+        if page.status_code == 200 and not shows_every_workspace:
             queries[re.sub("<.*>", "*", route)] = count
         is_open = page.status_code == 200 or (route.endswith("/enter/") and page.status_code == 302)
         if rank != "deployment" or not re.search("/(auth|workspace|operatorkey)/.*<", route):
             assert is_open == may(rank, PAGE_RULES, url), (route, page.status_code)
         assert page.status_code < 500
-        assert "<script>alert" not in page.text, route
-        assert THEIRS not in page.text, route
+        assert THEIRS not in page.text or (shows_every_workspace and rank == "deployment"), route
+        assert "<script>alert" not in page.text or "text/csv" in page["Content-Type"], route
 
         if (foreign := page_url(route, theirs)) != url and rank != "deployment":
             body = {"post": "yes", "name": "Taken", "role": "owner", "_workspace": theirs.slug}

@@ -24,7 +24,7 @@ FOR EACH ROW WHEN (OLD.text <> NEW.text) EXECUTE FUNCTION unindex_message()
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0025_costs"),
+        ("chat", "0026_test_sets"),
         ("tenants", "0019_accounts"),
     ]
 

@@ -12,7 +12,7 @@ import tenants.unit_of_work
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0027_unindexed_messages"),
+        ("chat", "0028_unindexed_messages"),
         ("pipelines", "0014_first_revisions"),
         ("tenants", "0019_accounts"),
     ]

@@ -6,7 +6,7 @@ class Migration(migrations.Migration):
     # The messages may be many, so no step blocks writes, and every step can be repeated.
     atomic = False
 
-    dependencies = [("chat", "0026_message_index")]
+    dependencies = [("chat", "0027_message_index")]
 
     operations = [
         migrations.RunSQL(
