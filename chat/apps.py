@@ -13,6 +13,7 @@ class ChatConfig(AppConfig):
         from chat.desk.handoff import REQUEST_HUMAN
         from chat.desk.takeover import release_sessions_of
         from chat.inspection.bot_health import problems_of_bots
+        from chat.memory.tools import FORGET, REMEMBER
         from chat.peers.tools import SESSION_TOOLS
         from chat.schedules.tools import SCHEDULE_TOOLS
         from chat.search.tool import SEARCH_HISTORY
@@ -29,6 +30,7 @@ class ChatConfig(AppConfig):
         TOOLS[OFFER_BUTTONS.name] = OFFER_BUTTONS
         TOOLS[REQUEST_HUMAN.name] = REQUEST_HUMAN
         TOOLS[SEARCH_HISTORY.name] = SEARCH_HISTORY
+        TOOLS.update({tool.name: tool for tool in (REMEMBER, FORGET)})
         STOPPED_ANSWERING_HOOKS.append(release_sessions_of)
         manager.still_wanted = sessions_not_reset
         PROBLEM_FINDERS.append(problems_of_bots)

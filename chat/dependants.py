@@ -34,7 +34,9 @@ def _dependants_of_bot(bot: Bot) -> Iterator[Dependants]:
     of_bot = {"bot__id__exact": bot.id}
     yield Dependants(ApiKey.objects.filter(bot=bot), "will be deleted, and will stop working")
     contacts = Contact.objects.filter(bot=bot)
-    yield Dependants(contacts, "will be deleted, with all attributes", list_filter=of_bot)
+    yield Dependants(
+        contacts, "will be deleted, with all attributes and memories", list_filter=of_bot
+    )
     sessions = Session.objects.filter(bot=bot)
     effect = "will be kept, but no further reply will reach the person's chat"
     yield Dependants(sessions, effect, list_filter=of_bot)

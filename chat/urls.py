@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 
 from chat.admin.approvals import approvals_page
 from chat.admin.console import console
+from chat.admin.contacts import save_memory
 from chat.admin.erasure import erasure_page
 from chat.admin.evaluation.cases import save_turn_page
 from chat.admin.trace import trace_page
@@ -15,7 +16,7 @@ from chat.api.approvals import ApprovalViewSet
 from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
-from chat.api.contacts import ContactViewSet
+from chat.api.contacts import ContactViewSet, MemoryViewSet
 from chat.api.desk.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.desk.notes import NoteViewSet
 from chat.api.desk.queues import DeskViewSet
@@ -48,6 +49,7 @@ api.register("sessions/<uuid:session_id>/notes", NoteViewSet)
 api.register("assignees", AssigneeViewSet, "assignee")
 api.register("desk/sessions", DeskViewSet, "desk-session")
 api.register("contacts", ContactViewSet)
+api.register("contacts/<uuid:contact_id>/memories", MemoryViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
 api.register("feedback", FeedbackViewSet)
 api.register("schedules", ScheduleViewSet)
@@ -84,6 +86,7 @@ urlpatterns = [
     path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
     path("admin/trace/<uuid:message_id>/test-case/", save_turn_page, name="save-turn"),
+    path("admin/memories/<uuid:contact_id>/", save_memory, name="memories"),
     path("admin/approvals/", approvals_page, name="approvals"),
     path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),
     path("admin/console/", console, name="console"),

@@ -1,22 +1,28 @@
 """The admin pages for contacts."""
 
 from typing import Any
+from uuid import UUID
 
 from django import forms
-from django.contrib import admin
-from django.http import HttpRequest
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.text import Truncator
+from django.views.decorators.http import require_POST
 from rest_framework import serializers
 from unfold.widgets import UnfoldAdminTextareaWidget
 
 from chat.contacts.actions import change_contact, create_contact
 from chat.contacts.attributes import AttributesField
 from chat.contacts.queries import search_contacts, sessions_of
-from chat.models import Contact, Session
+from chat.memory.actions import add_memory, change_memory, delete_memory
+from chat.models import Contact, Memory, Session
+from chat.models.memories import MAX_FACT_LENGTH, MAX_FACTS
 from tenants.admin_base.changelist import Button
-from tenants.admin_base.current_workspace import request_scopes
+from tenants.admin_base.current_workspace import in_workspace, request_scopes
 from tenants.admin_base.model_admin import TenantAdmin
+from tenants.errors import Invalid
 from tenants.permissions import Scope
 
 SESSIONS_SHOWN = 20
@@ -83,6 +89,8 @@ class ContactAdmin(TenantAdmin):
         if contact := options.get("obj"):
             sessions = Session.objects.filter(sessions_of(contact)).order_by("-active_at")
             context["sessions"] = sessions[:SESSIONS_SHOWN]
+            context["memories"] = Memory.objects.filter(contact=contact).order_by("-created_at")
+            context |= {"max_facts": MAX_FACTS, "max_fact_length": MAX_FACT_LENGTH}
         return super().render_change_form(request, context, **options)
 
     def buttons_for(self, request: HttpRequest, row: Contact) -> list[Button]:
@@ -106,3 +114,29 @@ class ContactAdmin(TenantAdmin):
     @admin.display(ordering="active_at")
     def last_active(self, contact: Contact) -> Any:
         return contact.active_at
+
+
+class MemoryForm(forms.Form):
+    memory = forms.UUIDField(required=False)
+    text = forms.CharField(required=False)
+    delete = forms.BooleanField(required=False)
+
+
+@admin.site.admin_view
+@require_POST
+@in_workspace(Scope.SESSIONS_WRITE)
+def save_memory(request: HttpRequest, contact_id: UUID) -> HttpResponse:
+    """Add, correct or delete one fact from the contact's page."""
+    if not (form := MemoryForm(request.POST)).is_valid():
+        raise Invalid("The fact's form is invalid.")
+    memory_id, text = form.cleaned_data["memory"], form.cleaned_data["text"]
+    if memory_id is None:
+        add_memory(contact_id, text)
+        messages.success(request, "The fact is stored.")
+    elif form.cleaned_data["delete"]:
+        delete_memory(contact_id, memory_id)
+        messages.success(request, "The fact was deleted.")
+    else:
+        change_memory(contact_id, memory_id, text)
+        messages.success(request, "The fact was corrected.")
+    return redirect("admin:chat_contact_change", contact_id)

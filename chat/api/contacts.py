@@ -1,9 +1,10 @@
-"""The REST endpoints for contacts."""
+"""The REST endpoints for contacts and their memories."""
 
 from typing import Any
 from uuid import UUID
 
 from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
 from django_filters import rest_framework as filters
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
@@ -16,7 +17,9 @@ from chat.api.base import ChatViewSet
 from chat.contacts.actions import change_contact, create_contact
 from chat.contacts.attributes import AttributesField
 from chat.contacts.queries import search_contacts, sessions_of
-from chat.models import MAX_ID_LENGTH, Contact, Session
+from chat.memory.actions import add_memory, change_memory, delete_memory
+from chat.models import MAX_ID_LENGTH, Contact, Memory, Session
+from chat.models.memories import MAX_FACT_LENGTH
 from chat.privacy.erasure import erase_sender
 from chat.sessions.serializers import SessionSerializer
 from tenants.api.fields import ExternalIdField, IdField
@@ -108,3 +111,53 @@ class ContactViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewS
     def get_queryset(self) -> QuerySet:
         contacts = super().get_queryset()
         return contacts.select_related("bot") if self.action == "destroy" else contacts
+
+
+class MemorySerializer(serializers.Serializer):
+    id = serializers.UUIDField(read_only=True)
+    text = serializers.CharField(max_length=MAX_FACT_LENGTH)
+    session_id = serializers.UUIDField(read_only=True, allow_null=True)
+    message_id = serializers.UUIDField(
+        read_only=True,
+        allow_null=True,
+        help_text="The message that the fact came from, or null if staff added it.",
+    )
+    is_private = serializers.BooleanField(
+        read_only=True,
+        help_text="False if the fact was learned in a shared session or from an unverified sender. "
+        "It is then also used in that session.",
+    )
+    created_at = serializers.DateTimeField(read_only=True)
+
+
+class MemoryViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, ChatViewSet):
+    """The facts that a bot keeps about a contact."""
+
+    queryset = Memory.objects.all()
+    serializer_class = MemorySerializer
+    bot_lookup = "contact__bot_id"
+
+    @extend_schema(responses={201: MemorySerializer})
+    def create(self, request: Request, contact_id: UUID) -> Response:
+        """Add a fact. If the contact already has it, the stored one is returned."""
+        contact = self._contact()
+        text = MemorySerializer().run_validation(request.data)["text"]
+        return Response(MemorySerializer(add_memory(contact.id, text)).data, 201)
+
+    def partial_update(self, request: Request, contact_id: UUID, pk: UUID) -> Response:
+        """Correct a fact. It keeps its date and its source."""
+        memory = self.get_object()
+        if body := MemorySerializer(partial=True).run_validation(request.data):
+            memory = change_memory(contact_id, pk, body["text"])
+        return Response(MemorySerializer(memory).data)
+
+    def destroy(self, request: Request, contact_id: UUID, pk: UUID) -> Response:
+        delete_memory(contact_id, self.get_object().id)
+        return Response(status=204)
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        return super().filter_queryset(queryset.filter(contact=self._contact()))
+
+    def _contact(self) -> Contact:
+        contacts: QuerySet[Contact] = self.limit_to_key_bot(Contact.objects.all(), "bot_id")
+        return get_object_or_404(contacts, id=self.kwargs["contact_id"])

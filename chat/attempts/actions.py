@@ -10,7 +10,7 @@ from uuid import UUID
 from bots.messages import attachment_ids
 from chat.attachments.linking import discard
 from chat.attempts import finish, handoff, queue
-from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Message, Session
+from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Memory, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import (
     AttemptInProgress,
@@ -190,8 +190,8 @@ def remove_for_copies(
 ) -> dict[UUID, dict[str, Any]]:
     """Delete messages, and return the fields for a copy of each of `copied_ids`, by its old id.
 
-    Files and quotes now refer to the copies, so the caller must store them. The caller must hold
-    the session's lock.
+    Files, quotes and remembered facts now refer to the copies, so the caller must store them. The
+    caller must hold the session's lock.
     """
     relink_quotes(session, {str(each): str(replacement_id(each)) for each in copied_ids})
     copies = {}
@@ -201,6 +201,7 @@ def remove_for_copies(
         copies[message.id] = copy | {"id": replacement_id(message.id)}
         if ids := attachment_ids(message.segments):
             Attachment.objects.filter(id__in=ids).update(message_id=replacement_id(message.id))
+        Memory.objects.filter(message_id=message.id).update(message_id=replacement_id(message.id))
     _remove(session, messages)
     return copies
 
@@ -222,7 +223,7 @@ def _messages_of(attempt: Attempt) -> list[Message]:
 
 
 def _remove(session: Session, messages: list[Message]) -> None:
-    """Delete messages with their attempts, files and deliveries, and redact events and quotes.
+    """Delete messages with their attempts, files, facts and deliveries; redact events and quotes.
 
     If `messages` contains one message of an attempt, it must contain all of them.
     """
@@ -232,6 +233,7 @@ def _remove(session: Session, messages: list[Message]) -> None:
     attempt_ids = [attempt_id for attempt_id in by_attempt if attempt_id]
     message_ids = [message.id for message in messages]
     discard(Attachment.objects.filter(message_id__in=message_ids))
+    Memory.objects.filter(message_id__in=message_ids).delete()
     deliveries.delete_deliveries(session, message_ids)
     if any(message.turn and message.turn <= session.summary_until for message in messages):
         session.summary, session.summary_until = "", 0  # The summary may mention them.

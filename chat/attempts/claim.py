@@ -21,6 +21,7 @@ from chat.attempts.state import Run
 from chat.attempts.steps import record_decision, record_step
 from chat.attempts.system_prompt import needs_contact
 from chat.contacts.actions import contact_info
+from chat.memory.prompt import memory_note
 from chat.models import Attempt, Session
 from chat.models.sessions import adapter_of
 from chat.sessions.actions import is_disabled
@@ -149,7 +150,10 @@ def _begin_run(
         external_id=messages[-1].outside_id,
         contact=contact_info(session, sender["id"]) if needs_contact(attempt.pipeline) else None,
     )
-    return as_scheduled_run(run, session, messages) if attempt.is_scheduled else run
+    if attempt.is_scheduled:
+        run = as_scheduled_run(run, session, messages)
+    note = memory_note(session, attempt, run.contact)
+    return replace(run, memory_note=note) if note else run
 
 
 def _restart_step(steps: list[Step], abandoned: bool) -> Step:

@@ -234,6 +234,9 @@ async def _build_prompt(run: Run, draft: Draft) -> Prompt:
         with_time=run.attempt.is_scheduled or SCHEDULE_TOOL in pipeline.tools,
     )
     (*history, question), files = await load_attachments(run)
+    if run.memory_note:  # After the question, it leaves the system prompt and history cacheable.
+        note = "\n".join(filter(None, [question.note, run.memory_note]))
+        question = replace(question, note=note, changes_later=True)
     return Prompt(
         pipeline=pipeline,
         models=run.models,

@@ -60,6 +60,8 @@ class Run:
     is_history_cut: bool = False
     contact: ContactInfo | None = None
     """The person who asked, if the pipeline could use their contact."""
+    memory_note: str = ""
+    """The facts about that person, as the text that follows the question."""
     earlier_files: Sequence[Attachment] = ()
     """The latest documents whose messages are older than `conversation`."""
     scratch_clearings: int = 0

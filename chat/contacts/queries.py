@@ -2,7 +2,10 @@
 
 from django.db.models import Exists, Func, OuterRef, Q, QuerySet, TextField
 
-from chat.models import Contact, Message
+from bots.messages import ChatType
+from chat.models import Contact, Message, Session
+
+SENDERS_CHECKED = 1000
 
 _FROM_USERS = Message.objects.filter(role=Message.Role.USER)
 
@@ -36,3 +39,12 @@ def sessions_of_any(contacts: QuerySet[Contact]) -> Q:
 def without_messages(contacts: QuerySet[Contact]) -> QuerySet[Contact]:
     written = _FROM_USERS.filter(sender_id=OuterRef("external_id"), session__bot=OuterRef("bot"))
     return contacts.filter(~Exists(written))
+
+
+def is_shared_session(session: Session, sender_id: str) -> bool:
+    """Return whether others read the session. An API client may put several in a private chat."""
+    if session.chat_type == ChatType.GROUP:
+        return True
+    latest = _FROM_USERS.filter(session_id=session.id).order_by("-position")
+    senders = latest.values_list("sender_id", flat=True)[:SENDERS_CHECKED]
+    return bool(set(senders) - {sender_id, ""})

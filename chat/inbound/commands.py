@@ -1,17 +1,19 @@
-"""Run the chat commands /help, /reset, /stop, /retry and /human.
+"""Run the chat commands /help, /reset, /stop, /retry, /human, /memory and /forget.
 
 Every function here requires the caller to hold the session's lock.
 """
 
 from chat.attempts.actions import replace_attempt, request_cancel, request_handoff
 from chat.attempts.handoff import can_hand_over
+from chat.memory.access import keeps_memories
+from chat.memory.commands import clear_memory, show_memory
 from chat.models import Attempt, Handoff, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import reset_history
 from chat.sessions.events import append_message
 from chat.sessions.notices import notice_text
 from pipelines.stages.protocol import Command
-from pipelines.stages.triggers import COMMANDS
+from pipelines.stages.triggers import COMMANDS, MEMORY_COMMANDS
 
 
 def run_command(session: Session, command: Command, message: Message) -> None:
@@ -39,6 +41,10 @@ def _execute(session: Session, command: Command, message: Message) -> str:
             return notice_text(session, "stopped")
         case "retry":
             return _retry(session)
+        case "memory":
+            return show_memory(session, message.sender_id)
+        case "forget":
+            return clear_memory(session, message.sender_id)
         case "human":
             if not can_hand_over(session):
                 return notice_text(session, "handoff_unavailable")
@@ -48,6 +54,8 @@ def _execute(session: Session, command: Command, message: Message) -> str:
     uses = {name: notice_text(session, f"help_{name}") for name in COMMANDS}
     if session.pipeline and session.pipeline.human_command and can_hand_over(session):
         uses["human"] = notice_text(session, "help_human")
+    if keeps_memories(session.pipeline):
+        uses |= {name: notice_text(session, f"help_{name}") for name in MEMORY_COMMANDS}
     return "\n".join(f"{command.prefix}{name}: {use}" for name, use in uses.items())
 
 

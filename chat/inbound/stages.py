@@ -14,6 +14,7 @@ from bots.messages import Chat, ChatType, Inbound, Sender, is_plain, text_of
 from bots.routing import Route, describe_conditions, route
 from chat.attachments.linking import with_file_names
 from chat.inbound.quotes import add_quote
+from chat.memory.access import keeps_memories
 from chat.models import Buffer, Message, Session
 from pipelines.models import Pipeline
 from pipelines.patterns import PatternTimeout, time_limit
@@ -251,6 +252,9 @@ class _StageContext(ChatContext):
 
     def has_human_command(self) -> bool:
         return self.pipeline is not None and self.pipeline.human_command
+
+    def keeps_memories(self) -> bool:
+        return keeps_memories(self.pipeline)
 
     def is_the_bot(self, outside_id: str) -> bool:
         return (

@@ -5,6 +5,7 @@ from chat.models.contacts import Contact
 from chat.models.evaluation import TestCase, TestResult, TestRun, TestSet
 from chat.models.feedback import Feedback
 from chat.models.handoffs import Handoff, Note, ReadMark
+from chat.models.memories import Memory
 from chat.models.message_index import IndexEntry, IndexRun
 from chat.models.messages import Attachment, Buffer, Delivery, Message
 from chat.models.outbound import OutboundMessage
@@ -31,6 +32,7 @@ __all__ = [
     "IndexEntry",
     "IndexRun",
     "Link",
+    "Memory",
     "Message",
     "Note",
     "OutboundMessage",

@@ -21,6 +21,8 @@ class Contact(TenantModel):
     """Whether a network, an API key or a signed token vouched for the latest message's sender."""
     active_at = models.DateTimeField(default=database_now)
     """When the person last wrote, to within an hour, or when the contact was last changed."""
+    memory_cleared_at = models.DateTimeField(null=True, editable=False)
+    """When the person last sent /forget. No fact is taken from an earlier message."""
 
     class Meta:
         constraints = [

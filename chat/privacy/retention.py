@@ -13,6 +13,7 @@ from django.db.models import Exists, OuterRef, Q, Subquery
 
 from chat.attempts.actions import delete_messages
 from chat.contacts.queries import without_messages
+from chat.memory.actions import delete_expired_memories
 from chat.models import (
     Buffer,
     Contact,
@@ -71,7 +72,11 @@ def apply_when_due(context: ExecutionContext, retention_id: UUID) -> None:
             return
         days = _days_kept(context.workspace_id)
         cutoff = unit.now - timedelta(days=days or 0)
-        if days and (_advance(retention, cutoff) or _delete_idle_contacts(cutoff)):
+        if days and (
+            _advance(retention, cutoff)
+            or delete_expired_memories(cutoff)
+            or _delete_idle_contacts(cutoff)
+        ):
             retention.due_at = unit.now
         else:
             _end_round(retention)

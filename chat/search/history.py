@@ -14,6 +14,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 
 from bots.messages import ChatType
+from chat.contacts.queries import is_shared_session
 from chat.models import IndexEntry, Message, Session
 from chat.search import ranking
 from chat.search.index import array_literal, entries_with, hash_keys, message_terms, with_ids
@@ -28,7 +29,6 @@ MAX_CANDIDATES = 5000
 MAX_UNINDEXED = 500
 MAX_UNINDEXED_LENGTH = 500_000
 RERANKED = 40
-SENDERS_CHECKED = 1000
 
 _QUESTIONS = Message.objects.filter(role=Message.Role.USER)
 _SPOKEN = Message.objects.filter(role__in=[Message.Role.USER, Message.Role.ASSISTANT])
@@ -71,7 +71,7 @@ def search_history(
 
 def _searched_sessions(session: Session, contact: ContactInfo, found: Findings) -> dict[UUID, int]:
     """Return the number of messages in each session that may be searched from this one."""
-    if not (contact.verified and session.bot_id) or _is_shared(session, contact):
+    if not (contact.verified and session.bot_id) or is_shared_session(session, contact.external_id):
         return {session.id: session.message_count}
     written = _QUESTIONS.filter(sender_id=contact.external_id).values("session_id").distinct()
     sessions = Session.objects.filter(
@@ -83,15 +83,6 @@ def _searched_sessions(session: Session, contact: ContactInfo, found: Findings) 
     if len(sizes) > MAX_SESSIONS:
         found.warnings.append(f"Only the latest {MAX_SESSIONS} conversations were searched.")
     return dict(sizes[:MAX_SESSIONS])
-
-
-def _is_shared(session: Session, contact: ContactInfo) -> bool:
-    """Return whether others read the session. An API client may put several in a private chat."""
-    if session.chat_type == ChatType.GROUP:
-        return True
-    latest = _QUESTIONS.filter(session_id=session.id).order_by("-position")
-    senders = latest.values_list("sender_id", flat=True)[:SENDERS_CHECKED]
-    return bool(set(senders) - {contact.external_id, ""})
 
 
 def _visible_messages(contact: ContactInfo) -> QuerySet[Message]:

@@ -111,6 +111,38 @@ NOTICES: dict[str, Notice] = {
     "help_retry": Notice(
         gettext_noop("answer the last question again"), "In /help, the line for /retry"
     ),
+    "help_memory": Notice(
+        gettext_noop("show what I have noted about you"), "In /help, the line for /memory"
+    ),
+    "help_forget": Notice(
+        gettext_noop("delete what I have noted about you"), "In /help, the line for /forget"
+    ),
+    "memory": Notice(gettext_noop("I have noted this about you:"), "After /memory"),
+    "memory_empty": Notice(
+        gettext_noop("I have noted nothing about you."), "After /memory, with no facts"
+    ),
+    "memory_of_chat": Notice(
+        gettext_noop("In this chat, I have noted this about you:"),
+        "After /memory in a group, or from an unverified person",
+    ),
+    "memory_of_chat_empty": Notice(
+        gettext_noop("In this chat, I have noted nothing about you."),
+        "After /memory in a group, or from an unverified person, with no facts",
+    ),
+    "forgotten": Notice(
+        gettext_noop(
+            "I have deleted my notes about you. "
+            "Our messages are still stored, and I may still read them."
+        ),
+        "After /forget",
+    ),
+    "forgotten_in_chat": Notice(
+        gettext_noop(
+            "I have deleted my notes about you from this chat. "
+            "Our messages are still stored, and I may still read them."
+        ),
+        "After /forget from an unverified person",
+    ),
     "preview_stopped": Notice(
         gettext_noop("stopped"), "The mark on a half-written reply that was stopped"
     ),

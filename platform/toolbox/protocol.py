@@ -16,6 +16,11 @@ HANDOFF_TOOL = "request_human"
 """The tool that ends a turn. It has no effect of its own: the end of the attempt hands over."""
 SCHEDULE_TOOL = "schedule"
 """A model that has this tool is told the time of day."""
+REMEMBER_TOOL, FORGET_TOOL = "remember", "forget"
+MEMORY_TOOLS = (REMEMBER_TOOL, FORGET_TOOL)
+"""Later prompts get the stored facts, and not these calls, which would keep a deleted fact."""
+REPEATABLE_TOOLS = (HANDOFF_TOOL, *MEMORY_TOOLS)
+"""The tools whose interrupted calls are made again, because a repeat changes nothing."""
 MAX_SCHEMA_LENGTH = 30_000
 _TRUNCATION_NOTE = f"\n[Cut here: the result is longer than {MAX_RESULT_LENGTH:,} characters.]"
 

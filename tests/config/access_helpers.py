@@ -9,7 +9,7 @@ from django.urls import URLResolver, get_resolver, resolve
 from drf_spectacular.generators import SchemaGenerator
 
 from bots.models import Bot
-from chat.models import Session, TestSet
+from chat.models import Memory, Session, TestSet
 from pipelines.models import Pipeline
 from providers.models import SharedProvider
 from research.models import KnowledgeBase
@@ -75,6 +75,8 @@ def filled(path, tenant, **others):
         owners = {"bot_id": Bot, "session_id": Session, "base_id": KnowledgeBase}
         owners["pipeline_id"] = Pipeline
         owners["set_id"] = TestSet
+        if match[1] == "contact_id":
+            return str(owner.first[Memory].contact_id)
         kind = owners.get(match[1]) or view.queryset.model
         if kind is SharedProvider:
             return str(shared_provider().id)

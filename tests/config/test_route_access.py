@@ -35,6 +35,7 @@ API_RULES = [
     (r"GET /assignees", "operator"),
     (r"GET /contacts\b.*", "viewer"),
     (r"(POST|PATCH) /contacts\b.*", "operator"),
+    (r"DELETE /contacts/{contact_id}/memories/{id}", "operator"),
     (r"DELETE /contacts/{id}", "admin"),
     (r"\w+ /(keys|members|invitations|audit-log|erasures)\b.*", "admin"),
     (
@@ -66,7 +67,7 @@ API_RULES = [
 ]
 # A key that is limited to one bot may use these routes, on that bot's rows.
 BOT_KEY_ROUTES = (
-    r"(?!.*/notes)(?:"
+    r"(?!.*/notes|(POST|PATCH) .*/memories)(?:"
     r"\w+ /bots/{bot_id}/(outbound-)?messages.*|POST /attachments|POST /sessions/{id}/tickets"
     r"|GET /(sessions|messages|attachments|deliveries)\b.*|(GET|POST|PATCH) /contacts\b.*"
     r"|GET /schedules\b.*"

@@ -21,7 +21,7 @@ from pipelines.runners.protocol import (
 from providers.protocol import Text, ToolCall, Turn
 from toolbox.builtin.files import READ_ATTACHMENT
 from toolbox.dispatch import open_toolbox
-from toolbox.protocol import HANDOFF_TOOL
+from toolbox.protocol import REPEATABLE_TOOLS
 
 UNKNOWN_OUTCOME = (
     "The outcome of this call is unknown: it was interrupted, and may or may not have taken "
@@ -107,7 +107,7 @@ async def _run_tool_call(
     call: ToolCall, name: str, toolbox: Any, state: AgentState
 ) -> AsyncIterator[Step]:
     decision = state.decisions.get(call.id)
-    if call.id in state.started_calls and name != HANDOFF_TOOL:  # That one is safe to repeat.
+    if call.id in state.started_calls and name not in REPEATABLE_TOOLS:
         text, failed = UNKNOWN_OUTCOME, True
     elif decision and not decision.data["allowed"]:
         text, failed = f"The call was not made. {decision.text}", True

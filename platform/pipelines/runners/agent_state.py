@@ -10,7 +10,7 @@ from pipelines.runners.conversation import Reply
 from pipelines.runners.protocol import Step, usage_from_data, usage_to_data
 from pipelines.segments import buttons_in, parse_segment
 from providers.protocol import ToolCall, Turn, Usage
-from toolbox.protocol import HANDOFF_TOOL
+from toolbox.protocol import HANDOFF_TOOL, MEMORY_TOOLS
 
 
 class AgentState:
@@ -38,15 +38,20 @@ class AgentState:
     def tool_history(self) -> list[Turn]:
         """The finished tool calls and their results, for later prompts.
 
-        The model's text is left out, because the reply already contains it.
+        The model's text is left out, because the reply already contains it. So are the calls of
+        the memory tools.
         """
         history = []
+        calls = [call for turn in self.turns for call in turn.calls]
+        left_out = {
+            each.id for each in calls if each in self.pending_calls or each.name in MEMORY_TOOLS
+        }
         for turn in self.turns:
-            finished = tuple(call for call in turn.calls if call not in self.pending_calls)
+            finished = tuple(call for call in turn.calls if call.id not in left_out)
             if finished:
                 metadata = turn.provider_metadata if finished == turn.calls else {}
                 history.append(replace(turn, text="", calls=finished, provider_metadata=metadata))
-            elif turn.role == "tool":
+            elif turn.role == "tool" and turn.call_id not in left_out:
                 history.append(turn)
         return history
 

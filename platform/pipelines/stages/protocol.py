@@ -24,6 +24,10 @@ class ChatContext(Protocol):
         """Return whether the pipeline lets people ask for a person with a command."""
         return False
 
+    def keeps_memories(self) -> bool:
+        """Return whether the pipeline keeps facts about people, which commands show and clear."""
+        return False
+
     def has_reached_limit(self, messages: int, within: timedelta) -> bool:
         """Return whether that many of the chat's messages passed the stages in that time."""
 

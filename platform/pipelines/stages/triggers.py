@@ -23,6 +23,8 @@ COMMANDS = {
 }
 HUMAN_COMMAND = "human"
 """The command that asks for a person. It is one only if the pipeline's `human_command` is on."""
+MEMORY_COMMANDS = ("memory", "forget")
+"""These are commands only if the pipeline has a memory tool."""
 _TRAILING_PUNCTUATION = ",:;.!?，：；。！？"  # noqa: RUF001
 
 
@@ -128,7 +130,7 @@ class CommandSettings(forms.Form):
 
 
 class Commands(Stage):
-    label = "Commands: help, reset, stop, retry and human"
+    label = "Commands: help, reset, stop, retry, human, memory and forget"
     about = "Let people control their chat with commands such as /reset."
     settings_form = CommandSettings
     screens_context = False
@@ -137,7 +139,9 @@ class Commands(Stage):
         prefix, text = self.settings["mark"], arrival.text.strip()
         name = text.removeprefix(prefix).lower()
         if text.startswith(prefix) and (
-            name in COMMANDS or (name == HUMAN_COMMAND and arrival.chat_context.has_human_command())
+            name in COMMANDS
+            or (name == HUMAN_COMMAND and arrival.chat_context.has_human_command())
+            or (name in MEMORY_COMMANDS and arrival.chat_context.keeps_memories())
         ):
             raise Command(name, prefix)
         return arrival

@@ -61,6 +61,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
     reply = next(each for each in tenant.all(messages) if each["role"] == "assistant")
     tenant.create(f"{messages}/{reply['id']}/feedback", rating="down", comment=text)
     tenant.create(f"/sessions/{accepted['session_id']}/notes", text=text)
+    contact = tenant.all(f"/contacts?bot={bot['id']}")[0]
+    tenant.create(f"/contacts/{contact['id']}/memories", text=text)
     tenant.expect(200, "POST", f"/sessions/{own}/takeover", {})
     tenant.expect(204, "DELETE", f"/sessions/{own}/takeover")
     tenant.create("/links", from_workspace=type(tenant)().slug)

@@ -1,0 +1,1 @@
+"""The facts that a bot keeps about a contact."""
