@@ -311,6 +311,7 @@ def describe_attempt(attempt: Attempt) -> dict[str, Any]:
         "error_code": attempt.error_code or None,
         "finish_reason": attempt.finish_reason or None,
         "warnings": [{"code": w["code"], "message": w["message"]} for w in attempt.warnings],
+        "pipeline_revision": attempt.pipeline_revision,
         "model": attempt.model,
         "usage": {"input_tokens": attempt.input_tokens, "output_tokens": attempt.output_tokens},
         "usage_estimated": attempt.usage_estimated,
