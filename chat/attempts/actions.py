@@ -10,6 +10,7 @@ from uuid import UUID
 from bots.messages import attachment_ids
 from chat.attachments.linking import discard
 from chat.attempts import finish, handoff, queue
+from chat.memory.actions import keep_forgotten
 from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Memory, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import (
@@ -174,6 +175,7 @@ def replace_attempt(session: Session, attempt_id: UUID, is_admitted: bool = Fals
     copies = remove_for_copies(session, messages, old.message_ids)
     if not is_admitted:
         quotas.admit_message(session, size=0, answers=len(copies))
+    keep_forgotten(session, messages)
     require_answerable(session)
     routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
     set_pipeline(session, routed_to or (session.bot or session).pipeline_id)

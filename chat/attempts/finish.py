@@ -4,6 +4,7 @@ A worker ends its run with `finish_attempt()`. The other functions need the sess
 claim on the attempt.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -14,7 +15,7 @@ from chat.attempts import queue
 from chat.attempts.handoff import begin_wait, can_hand_over
 from chat.attempts.scheduled import is_silence
 from chat.attempts.state import Outcome, Run
-from chat.attempts.steps import record_step
+from chat.attempts.steps import record_step, remove_search_results
 from chat.attempts.warnings import CUT_OFF, add_warning
 from chat.models import Attachment, Attempt, Handoff, Message, Session
 from chat.outbound import deliveries, schedule_runs
@@ -34,10 +35,14 @@ from tenants.jobs.failures import lock_unclaimed
 from tenants.jobs.leases import Claim, LeaseLost, acquire_lease
 from tenants.lib.text import sanitize_for_postgres
 from tenants.unit_of_work import database_now
+from toolbox.protocol import HISTORY_TOOL
 
 FAILURE_NOTICE = NOTICES["failure"].text
 APPROVAL_TIMEOUT = timedelta(days=1)
 MAX_ERROR_CODE_LENGTH = 50
+
+BEFORE_QUEUED_MESSAGES: list[Callable[[Session], None]] = []
+"""Functions that may start an attempt between two answers, ahead of the messages that wait."""
 
 
 class ReplyBlocked(RunFailed):
@@ -92,6 +97,8 @@ def complete_attempt(
     is_empty = is_empty or (attempt.is_scheduled and is_silence(text))
     reason = usage.finish_reason if cut_off else Attempt.FinishReason.STOP.value
     _save_outcome(claim, attempt, usage, status=Attempt.Status.COMPLETED, finish_reason=reason)
+    if any(step.data.get("tool") == HISTORY_TOOL for step in steps):
+        remove_search_results(session, attempt)
     if is_empty:
         handed_over = _hand_over_if_asked(session, attempt, state, attempt.preview_id)
         why = "The model asked for a person." if handed_over else "The runner chose not to reply."
@@ -292,8 +299,14 @@ def _end_turn(session: Session, attempt: Attempt, **event_data: Any) -> None:
     count_attempt(session, attempt, has_reply=bool(event_data.get("message_id")))
     if attempt.is_scheduled:
         schedule_runs.record_attempt(session, attempt, bool(event_data.get("message_id")))
+    if attempt.status != Attempt.Status.COMPLETED:  # A completed one has checked its steps.
+        remove_search_results(session, attempt)
     warn_about_quotas()
     record_attempt_metrics(attempt)
     queue.append_attempt_event(session, f"attempt.{attempt.status}", attempt, **event_data)
     session.active_attempt_id = session.response_format = None
+    is_cancelled = attempt.status == Attempt.Status.CANCELLED
+    if session.buffer_count and not (attempt.is_scheduled or is_cancelled):
+        for hook in BEFORE_QUEUED_MESSAGES:
+            hook(session)
     queue.enqueue_next_attempt(session)

@@ -18,6 +18,9 @@ from chat.sessions.quotes import has_or_quotes_files
 from chat.sessions.serializers import describe_step
 from pipelines.runners.protocol import Step, Summary, warning_step
 from tenants.queries.compiled import insert
+from toolbox.protocol import HISTORY_TOOL
+
+RESULTS_REMOVED = "The messages that were found are not kept after the attempt ends."
 
 
 def restart_attempt(run: Run, reason: str) -> int:
@@ -115,6 +118,19 @@ def record_step(session: Session, attempt: Attempt, step: Step, **fields: Any) -
     if warning_of(step):
         data["warnings"] = attempt.warnings
     append_event(session, "attempt.step", data, about=attempt.id)
+
+
+def remove_search_results(session: Session, attempt: Attempt) -> None:
+    """Blank an ended attempt's quotations from `search_history`. The caller must hold the lock.
+
+    They may come from other sessions, and must not outlive a message that is deleted there.
+    """
+    results = attempt.steps.filter(kind="tool_result", data__tool=HISTORY_TOOL, data__failed=False)
+    if positions := list(results.values_list("position", flat=True)):
+        results.update(text=RESULTS_REMOVED)
+        for event in Event.objects.filter(session_id=session.id, seq__in=positions):
+            event.data["text"] = RESULTS_REMOVED
+            event.save(update_fields=["data"])
 
 
 def record_warning(session: Session, attempt: Attempt, code: str, message: str) -> None:

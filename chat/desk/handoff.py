@@ -118,7 +118,8 @@ def _interrupted_attempt(session: Session, handoff: Handoff) -> Attempt | None:
     A retry would repeat the tool's effects. If the tool is `request_human`, the wait would repeat.
     """
     last = Attempt.objects.filter(session_id=session.id).order_by("turn").last()
-    if last is None or last.status != Attempt.Status.CANCELLED:
+    # A schedule repeats its own cancelled run.
+    if last is None or last.status != Attempt.Status.CANCELLED or last.is_scheduled:
         return None
     since_queued = Event.objects.filter(session_id=session.id, seq__gte=last.turn)
     cancels = since_queued.filter(type__in=["attempt.cancelling", "attempt.cancelled"])

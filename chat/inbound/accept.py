@@ -21,6 +21,7 @@ from chat.buttons.presses import DoubleClick, resolve_press
 from chat.contacts.actions import record_sender
 from chat.inbound import aggregation, commands
 from chat.inbound.stages import StageResult, run_remaining_stages, run_stages
+from chat.memory.actions import keep_forgotten
 from chat.models import Message, Receipt, Session
 from chat.sessions.actions import (
     TAKEOVER,
@@ -177,7 +178,9 @@ def accept(
     when_busy = options.when_busy or (route.pipeline.busy_policy if route.pipeline else "")
     when_busy = queue.busy_policy(session, when_busy)
     is_rejected = session.active_attempt_id and when_busy == WhenBusy.REJECT
-    is_for_the_bot = isinstance(result.stop, Command | None)
+    is_for_the_bot = isinstance(result.stop, Command | None) and not commands.always_runs(
+        result.stop
+    )
     asks_for_person = isinstance(result.stop, Command) and result.stop.name == HUMAN_COMMAND
     if session.is_bot_paused and is_for_the_bot:
         detail = "A command is not run while the bot is paused." if result.stop else ""
@@ -192,7 +195,9 @@ def accept(
     wants_answer = options.respond and stop is None
     joins_history = stop is None or result.stage == TAKEOVER
     with _reporting_refusal(session, result, options):
-        quotas.admit_message(session, quotas.size_of(inbound), answers=int(wants_answer))
+        quotas.admit_message(
+            session, commands.size_to_admit(inbound, stop), answers=int(wants_answer)
+        )
     record_sender(session, inbound.sender, options.may_reject)
     session.active_at = database_now()
     if session.handling == Session.Handling.RESOLVED and not session.is_bot_paused:
@@ -279,6 +284,7 @@ def enqueue_copy(session: Session, message: Message) -> Accepted:
     pipeline: Any = routed_to or (session.bot or session).pipeline
     inbound = run_remaining_stages(session, pipeline, message)
     fields: dict[str, Any] = remove_for_copies(session, [message], [message.id])[message.id]
+    keep_forgotten(session, [message])
     fields |= {
         "text": inbound.text,
         "segments": inbound.segments,

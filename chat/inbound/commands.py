@@ -3,6 +3,7 @@
 Every function here requires the caller to hold the session's lock.
 """
 
+from bots.messages import Inbound
 from chat.attempts.actions import replace_attempt, request_cancel, request_handoff
 from chat.attempts.handoff import can_hand_over
 from chat.memory.access import keeps_memories
@@ -12,8 +13,22 @@ from chat.outbound import deliveries
 from chat.sessions.actions import reset_history
 from chat.sessions.events import append_message
 from chat.sessions.notices import notice_text
-from pipelines.stages.protocol import Command
-from pipelines.stages.triggers import COMMANDS, MEMORY_COMMANDS
+from chat.usage.quotas import size_of
+from pipelines.stages.protocol import Command, Stop
+from pipelines.stages.triggers import COMMANDS, FORGET_COMMAND, MEMORY_COMMANDS
+
+MAX_EXEMPT_BYTES = 100
+
+
+def always_runs(stop: Stop | None) -> bool:
+    """Return whether this is /forget, which also runs during a takeover and over a quota."""
+    return isinstance(stop, Command) and stop.name == FORGET_COMMAND
+
+
+def size_to_admit(inbound: Inbound, stop: Stop | None) -> int | None:
+    """Return a message's size, or None if the storage quota must not refuse it."""
+    size = size_of(inbound)
+    return None if always_runs(stop) and size <= MAX_EXEMPT_BYTES else size
 
 
 def run_command(session: Session, command: Command, message: Message) -> None:
@@ -63,7 +78,7 @@ def _retry(session: Session) -> str:
     if session.active_attempt_id:
         return notice_text(session, "still_answering")
     attempts = Attempt.objects.filter(session_id=session.id, turn__gt=session.reset_at_seq)
-    if (last := attempts.order_by("-turn").first()) is None:
+    if (last := attempts.filter(is_scheduled=False).order_by("-turn").first()) is None:
         return notice_text(session, "nothing_to_retry")
     replace_attempt(session, last.id)
     return ""

@@ -127,10 +127,26 @@ def run_stages_for_test(session: Session, pipeline: Pipeline, text: str) -> Stag
 def is_sender_blocked(session: Session, sender: Sender) -> bool:
     """Return whether a rule or the `access` stage stops this sender, whatever they write."""
     result = _choose_route(session, Inbound("", sender=sender))
-    if pipeline := result.route.pipeline:
-        access = [each for each in pipeline.stages if each["name"] == "access"]
-        result = _pass_through(session, result, access)
-    return result.stop is not None
+    pipeline = result.route.pipeline
+    return pipeline is None or _is_denied_access(session, sender, pipeline)
+
+
+def is_blocked_by_id(session: Session, sender: Sender, pipeline: Pipeline) -> bool:
+    """Return whether the pipeline's `access` stage, or a rule that names them, stops this sender.
+
+    A general rule does not count, because the sender's words may match an earlier rule.
+    """
+    chosen = _choose_route(session, Inbound("", sender=sender)).route
+    is_named = chosen.matched is not None and (chosen.matched.sender_id or chosen.matched.chat_id)
+    if is_named and chosen.pipeline is None:
+        return True
+    return _is_denied_access(session, sender, pipeline)
+
+
+def _is_denied_access(session: Session, sender: Sender, pipeline: Pipeline) -> bool:
+    access = [each for each in pipeline.stages if each["name"] == "access"]
+    routed = StageResult(Inbound("", sender=sender), Route(pipeline))
+    return _pass_through(session, routed, access).stop is not None
 
 
 def _screen(session: Session, quoted: Inbound) -> Inbound | None:

@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from chat.contacts.actions import change_contact
 from chat.memory.access import MemoryScope
-from chat.models import Contact, Memory, Message
+from chat.models import Contact, Memory, Message, Session
 from chat.models.memories import MAX_FACT_LENGTH, MAX_FACTS
 from tenants import audit
 from tenants.errors import Invalid, NotFound, Refusal
@@ -65,6 +65,18 @@ def forget_contact(contact_id: UUID, memories: QuerySet[Memory]) -> None:
     """Lock the contact, delete the facts, and refuse new ones from all messages so far."""
     Contact.objects.filter(id=contact_id).update(memory_cleared_at=Now())
     memories.delete()
+
+
+def keep_forgotten(session: Session, copied: Iterable[Message]) -> None:
+    """Refuse facts from the new copies of messages that were written before a /forget.
+
+    This may lock contacts, so call it after the quotas have locked the meter.
+    """
+    for message in copied:
+        if session.bot_id and message.role == Message.Role.USER:
+            senders = Contact.objects.filter(bot_id=session.bot_id, external_id=message.sender_id)
+            cleared_since = senders.filter(memory_cleared_at__gte=message.created_at)
+            cleared_since.update(memory_cleared_at=Now())
 
 
 def add_memory(contact_id: UUID, text: str) -> Memory:

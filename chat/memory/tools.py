@@ -48,7 +48,7 @@ def _run_locked(call: Call, change: Callable[[_Context], str]) -> str:
 def _remember(context: _Context) -> str:
     arguments, questions = context.call.arguments, context.questions[::-1]
     if context.was_cleared:
-        raise ToolError("Nothing was stored, because the user has just asked to be forgotten.")
+        raise ToolError("Nothing was stored, because the user has since asked to be forgotten.")
     text, outcome = clean_fact(arguments["fact"]), ""
     if arguments.get("replaces", "").strip():
         if (old := _find(context, "replaces")) is None:

@@ -22,7 +22,7 @@ class Contact(TenantModel):
     active_at = models.DateTimeField(default=database_now)
     """When the person last wrote, to within an hour, or when the contact was last changed."""
     memory_cleared_at = models.DateTimeField(null=True, editable=False)
-    """When the person last sent /forget. No fact is taken from an earlier message."""
+    """No fact is taken from a message before this time. /forget sets it, and a retry moves it."""
 
     class Meta:
         constraints = [

@@ -16,7 +16,9 @@ from zoneinfo import ZoneInfo
 
 from django.conf import settings
 
+from bots.messages import Sender
 from chat.attempts.queue import enqueue_attempt
+from chat.inbound.stages import is_blocked_by_id
 from chat.models import Delivery, Message, Schedule, ScheduleRun, Session
 from chat.outbound.schedule_runs import pause_if_failing
 from chat.schedules.timing import next_run
@@ -31,9 +33,10 @@ from tenants.jobs.event_loop import in_unit
 from tenants.jobs.executor import AtCapacity, is_draining, run_unleased
 from tenants.jobs.failures import lock_unclaimed
 from tenants.jobs.wakeups import wake
+from tenants.models import Meter
 from tenants.queries.compiled import CompiledQuery, insert, save
 from tenants.unit_of_work import current_unit, database_now, unit_of_work
-from tenants.workspaces.quotas import LASTING_QUOTAS, OverQuota
+from tenants.workspaces.quotas import LASTING_QUOTAS, OverQuota, has_spare_rate
 
 RUNS_KEPT = 20
 REST_FACTOR = 2
@@ -41,6 +44,8 @@ REST_FACTOR = 2
 MAX_REST_SECONDS = 0.25
 TRIES_AT_CAPACITY, CAPACITY_SECONDS = 4, 0.25
 BUSY_SECONDS, BLOCKED_SECONDS = 2, 10
+MAX_WAIT = timedelta(minutes=1)
+"""A run that is later than this goes ahead of the messages that wait in its session."""
 
 _SCHEDULES = CompiledQuery(Schedule.objects.select_for_update(no_key=True))
 _NEXT_DELIVERY = CompiledQuery(Delivery.objects.filter(due_at__isnull=False))
@@ -95,28 +100,53 @@ def fire(schedule_id: UUID) -> None:
         schedule = _SCHEDULES.find(id=schedule_id)
         if schedule is None or schedule.due_at is None or schedule.due_at > database_now():
             return
-        try:
-            if session.bot is None:
-                raise NotFound("The schedule's bot was deleted.")
-            require_answerable(session)
-        except Refusal as refusal:
-            schedule.pause(str(refusal))
-            schedule.save()
-            return
-        if obstacle := _obstacle(session):
-            _postpone(schedule, *obstacle)
-            return
-        _require_capacity()
-        try:
-            _admit(session, schedule)
-        except OverQuota as refusal:
-            if refusal.quota in LASTING_QUOTAS:
-                run = _advance(schedule, outcome=ScheduleRun.Outcome.FAILED, error=str(refusal))
-                pause_if_failing(run)
-            else:
-                _postpone(schedule, str(refusal), BLOCKED_SECONDS)
-            return
-        _start_run(session, schedule)
+        _fire(session, schedule)
+
+
+def fire_overdue(session: Session) -> None:
+    """Give the next turn to a run that has waited too long, because the session is never idle.
+
+    The caller must hold the session's lock, and has just ended an attempt.
+    """
+    waiting = Schedule.objects.filter(session=session).exclude(waiting_reason="")
+    rows = waiting.select_for_update(no_key=True).order_by("next_run_at")
+    if (schedule := next(filter(_is_overdue, rows), None)) is None:
+        return
+    # The caller has locked rows that others lock after the meter, so waiting could deadlock.
+    meters = Meter.objects.select_for_update(no_key=True, skip_locked=True)
+    if current_unit().quotas.is_unlimited or meters.first():
+        with suppress(AtCapacity):
+            _fire(session, schedule)
+
+
+def _fire(session: Session, schedule: Schedule) -> None:
+    try:
+        if session.bot is None:
+            raise NotFound("The schedule's bot was deleted.")
+        require_answerable(session)
+        _require_unblocked(session, schedule)
+    except Refusal as refusal:
+        schedule.pause(str(refusal))
+        schedule.save()
+        return
+    if obstacle := _obstacle(session, _is_overdue(schedule)):
+        _postpone(schedule, *obstacle)
+        return
+    _require_capacity()
+    if not has_spare_rate():
+        reason = "The rest of the limit messages_per_minute is kept for live messages."
+        _postpone(schedule, reason, BLOCKED_SECONDS)
+        return
+    try:
+        _admit(session, schedule)
+    except OverQuota as refusal:
+        if refusal.quota in LASTING_QUOTAS:
+            run = _advance(schedule, outcome=ScheduleRun.Outcome.FAILED, error=str(refusal))
+            pause_if_failing(run)
+        else:
+            _postpone(schedule, str(refusal), BLOCKED_SECONDS)
+        return
+    _start_run(session, schedule)
 
 
 def give_up_schedule(schedule_id: UUID, reason: str) -> None:
@@ -126,15 +156,31 @@ def give_up_schedule(schedule_id: UUID, reason: str) -> None:
             schedule.save()
 
 
-def _obstacle(session: Session) -> tuple[str, int] | None:
+def _require_unblocked(session: Session, schedule: Schedule) -> None:
+    if not schedule.sender_id:
+        return
+    sender = Sender(schedule.sender_id, verified=schedule.sender_verified)
+    pipeline = Pipeline.objects.get(id=str(_pipeline_id(session, schedule)))
+    if is_blocked_by_id(session, sender, pipeline):
+        raise Refusal("The person who asked for this schedule, or their chat, is blocked.")
+
+
+def _is_overdue(schedule: Schedule) -> bool:
+    """Return whether the run has been postponed, and is late or was asked for outside the plan."""
+    is_late = schedule.next_run_at is not None and schedule.next_run_at < database_now() - MAX_WAIT
+    return bool(schedule.waiting_reason) and (is_late or schedule.has_extra_run)
+
+
+def _obstacle(session: Session, is_overdue: bool) -> tuple[str, int] | None:
     """Return why the session cannot take a run now, and the seconds until the next look."""
     if is_disabled(session.bot):
         return "The bot is disabled.", BLOCKED_SECONDS
     if session.is_bot_paused:
         return pause_reason(session), BLOCKED_SECONDS
-    if session.active_attempt_id or session.buffer_count:
+    if session.active_attempt_id or (session.buffer_count and not is_overdue):
         return "The session is busy with another message.", BUSY_SECONDS
-    if delivery := _NEXT_DELIVERY.find(session_id=session.id):
+    delivery = _NEXT_DELIVERY.find(session_id=session.id)
+    if delivery and (delivery.error or not is_overdue):
         seconds = BLOCKED_SECONDS if delivery.error else BUSY_SECONDS
         return "An earlier reply has not been delivered yet.", seconds
     return None

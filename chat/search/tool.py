@@ -10,7 +10,7 @@ from chat.search.history import search_history
 from chat.search.index import EXACT
 from tenants.jobs.executor import run_in_transaction
 from tenants.lib.text import sanitize_for_postgres
-from toolbox.protocol import Call, Tool, ToolError, object_schema
+from toolbox.protocol import HISTORY_TOOL, Call, Tool, ToolError, object_schema
 
 MAX_QUERY_LENGTH = 500
 EXCERPT_LENGTH = 800
@@ -57,7 +57,7 @@ def _excerpt(text: str, terms: Sequence[str]) -> str:
 
 
 SEARCH_HISTORY = Tool(
-    "search_history",
+    HISTORY_TOOL,
     "Search what this user said in earlier conversations, and the replies that they got. It "
     "returns the best messages with their dates.",
     object_schema(

@@ -62,11 +62,12 @@ def invalidate_stored_bytes() -> None:
         Meter.objects.update(measured_at=None)
 
 
-def admit_message(session: Session, size: int, answers: int) -> None:
+def admit_message(session: Session, size: int | None, answers: int) -> None:
     """Count a message against the quotas, or raise `OverQuota`.
 
-    `answers` is the number of messages that this adds to the backlog. The caller must hold the
-    session's lock. If the workspace has quotas, this function locks its meter.
+    `answers` is the number of messages that this adds to the backlog. With a `size` of None, the
+    storage quota is not checked. The caller must hold the session's lock. If the workspace has
+    quotas, this function locks its meter.
     """
     limits = current_unit().quotas
     if limits.is_unlimited:
@@ -82,7 +83,8 @@ def admit_message(session: Session, size: int, answers: int) -> None:
             raise OverQuota("concurrent_attempts", 2)
     if limits.messages_per_minute is not None:
         consume_rate_limit(meter, limits.messages_per_minute)
-    admit_bytes(size, meter)
+    if size is not None:
+        admit_bytes(size, meter)
 
 
 def check_monthly_quotas() -> None:

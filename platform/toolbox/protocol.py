@@ -18,7 +18,9 @@ SCHEDULE_TOOL = "schedule"
 """A model that has this tool is told the time of day."""
 REMEMBER_TOOL, FORGET_TOOL = "remember", "forget"
 MEMORY_TOOLS = (REMEMBER_TOOL, FORGET_TOOL)
-"""Later prompts get the stored facts, and not these calls, which would keep a deleted fact."""
+HISTORY_TOOL = "search_history"
+TOOLS_WITHOUT_HISTORY = (*MEMORY_TOOLS, HISTORY_TOOL)
+"""Later prompts do not get these calls, which would keep a deleted fact or message."""
 REPEATABLE_TOOLS = (HANDOFF_TOOL, *MEMORY_TOOLS)
 """The tools whose interrupted calls are made again, because a repeat changes nothing."""
 MAX_SCHEMA_LENGTH = 30_000

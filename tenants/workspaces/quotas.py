@@ -55,3 +55,11 @@ def consume_rate_limit(meter: Meter, per_minute: int) -> None:
         raise OverQuota("messages_per_minute", too_early)
     meter.bucket_full_at = full_at
     save(meter, "bucket_full_at")
+
+
+def has_spare_rate() -> bool:
+    """Return whether one more message leaves half of the rate limit. This may lock the meter."""
+    if (per_minute := current_unit().quotas.messages_per_minute) is None:
+        return True
+    used = lock_meter().bucket_full_at - database_now()
+    return used <= max(MINUTE / 2 - MINUTE / per_minute, timedelta())

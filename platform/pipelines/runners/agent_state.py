@@ -10,7 +10,7 @@ from pipelines.runners.conversation import Reply
 from pipelines.runners.protocol import Step, usage_from_data, usage_to_data
 from pipelines.segments import buttons_in, parse_segment
 from providers.protocol import ToolCall, Turn, Usage
-from toolbox.protocol import HANDOFF_TOOL, MEMORY_TOOLS
+from toolbox.protocol import HANDOFF_TOOL, TOOLS_WITHOUT_HISTORY
 
 
 class AgentState:
@@ -39,12 +39,14 @@ class AgentState:
         """The finished tool calls and their results, for later prompts.
 
         The model's text is left out, because the reply already contains it. So are the calls of
-        the memory tools.
+        `TOOLS_WITHOUT_HISTORY`.
         """
         history = []
         calls = [call for turn in self.turns for call in turn.calls]
         left_out = {
-            each.id for each in calls if each in self.pending_calls or each.name in MEMORY_TOOLS
+            each.id
+            for each in calls
+            if each in self.pending_calls or each.name in TOOLS_WITHOUT_HISTORY
         }
         for turn in self.turns:
             finished = tuple(call for call in turn.calls if call.id not in left_out)

@@ -23,7 +23,8 @@ COMMANDS = {
 }
 HUMAN_COMMAND = "human"
 """The command that asks for a person. It is one only if the pipeline's `human_command` is on."""
-MEMORY_COMMANDS = ("memory", "forget")
+FORGET_COMMAND = "forget"
+MEMORY_COMMANDS = ("memory", FORGET_COMMAND)
 """These are commands only if the pipeline has a memory tool."""
 _TRAILING_PUNCTUATION = ",:;.!?，：；。！？"  # noqa: RUF001
 

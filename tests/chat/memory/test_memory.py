@@ -12,9 +12,11 @@ from chat.inbound.accept import accept_from_chat, find_bot
 from chat.memory import actions, prompt
 from chat.models import Attempt, Contact, Memory, Message
 from pipelines.runners import agent
+from tenants.context import COMMAND_LINE
 from tenants.errors import Fenced
 from tenants.jobs.leases import LeaseLost
 from tenants.models import AuditEntry
+from tenants.workspaces.actions import change_workspace
 from tests.chat.privacy.test_retention import age, keep_for
 from tests.support.archives import import_as_tenant, stored_data_of, workspace_command
 from tests.support.races import run_concurrently
@@ -215,6 +217,20 @@ def test_forget_clears_the_facts_and_stops_a_running_attempt_from_storing_one(ch
     assert "coffee" not in chat.request("/memory")
     assert model.questions[-1] == "/memory"
     assert "/forget" not in chat.answer("/help")
+
+
+def test_forget_outlasts_retries_and_runs_in_a_takeover_and_over_quota(chat, tenant, model):
+    session = chat.tell("Likes tea")["session_id"]
+    chat.ask("/forget")
+    for _ in range(2):
+        chat.ask("/retry", call("remember", fact="Likes tea"))
+        assert ("asked to be forgotten" in model.results[-1], chat.facts) == (True, [])
+    chat.tell("Likes coffee")
+    assert chat.facts == ["Likes coffee"]
+
+    tenant.expect(200, "POST", f"/sessions/{session}/takeover", {})
+    change_workspace(tenant.workspace.id, COMMAND_LINE, stored_bytes=1, monthly_tokens=1)
+    assert (chat.answer("/forget"), chat.facts) == (NOTICES["forgotten"].text, [])
 
 
 def test_deletion_export_retention_and_erasure_reach_a_fact(chat, tenant, tmp_path):

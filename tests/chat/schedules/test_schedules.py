@@ -5,16 +5,22 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db.models import F
 
 from chat.attempts import streaming
+from chat.desk.handoff import _answer_last_message
 from chat.endpoints.widget.frames import to_widget_frame
-from chat.models import Attempt, Schedule, Step
+from chat.models import Attempt, Handoff, Schedule, ScheduleRun, Step
 from chat.schedules import firing
+from chat.sessions.locking import lock_session
 from pipelines.runners.agent import UNKNOWN_OUTCOME
 from tenants.context import COMMAND_LINE
 from tenants.jobs.executor import AtCapacity
 from tenants.permissions import Role
 from tenants.workspaces.actions import change_workspace
+from tenants.workspaces.placement import resume_workspace, suspend_workspace
+from tests.chat.privacy.test_retention import age, keep_for
+from tests.support.archives import import_as_tenant, workspace_command
 from tests.support.servers import call, model_error, status, streams
 
 TOOLS = ["schedule", "list_schedules", "cancel_schedule"]
@@ -106,6 +112,8 @@ def test_a_run_waits_for_the_chat_and_leaves_messages_alone(tenant, callback):
         run_due(tenant)
     assert "taken the session over" in tenant.get(path)["waiting_reason"]
     tenant.expect(204, "DELETE", f"/sessions/{session}/takeover")
+    with tenant.unit(), lock_session(id=session) as locked:  # As if the takeover had timed out.
+        _answer_last_message(locked, Handoff.objects.get())
     tenant.work_after(20)
     assert outcomes(tenant, path) == ["replied", "cancelled", "replied"]
     assert callback.texts[3:] == ["Digest"]
@@ -123,6 +131,76 @@ def test_runs_leave_half_of_the_concurrency_quota_to_live_messages(tenant):
     tenant.work()
     fire_only(tenant, second)
     assert len(tenant.rows(Attempt, is_scheduled=True)) == 2
+
+
+def test_a_late_run_takes_turns_with_a_chat_that_is_never_idle(tenant, callback):
+    change_workspace(tenant.workspace.id, COMMAND_LINE, messages_per_minute=100)
+    bot = tenant.new_bot(callback=callback, stages=[{"name": "commands"}])
+    paths = [new(tenant, bot)[0] for _ in range(2)]
+    for text in "abc":
+        tenant.say(bot, text)
+    make_due(tenant)
+    for path in paths:
+        fire_only(tenant, path)
+    tenant.work()
+    assert callback.texts == ["a", "Digest", "b", "Digest", "c"]
+    tenant.expect(202, "POST", f"{paths[0]}/run")
+    tenant.work()
+    tenant.say(bot, "/retry")
+    tenant.work()
+    assert callback.texts[5:] == ["Digest", "c"]
+
+
+def test_runs_leave_half_of_the_rate_limit_to_live_messages(tenant):
+    change_workspace(tenant.workspace.id, COMMAND_LINE, messages_per_minute=2)
+    bot = tenant.new_bot()
+    paths = [new(tenant, bot, chat)[0] for chat in "ab"]
+    make_due(tenant)
+    for path in paths:
+        fire_only(tenant, path)
+    assert [outcomes(tenant, path) for path in paths] == [["running"], []]
+    assert "live messages" in tenant.get(paths[1])["waiting_reason"]
+    assert tenant.say(bot, "live")["attempt_id"]
+
+
+def test_blocking_a_person_pauses_their_schedules(tenant, callback):
+    stages = [{"name": "access", "block_senders": ["ann"]}]
+    bot = tenant.new_bot(callback=callback, stages=stages)
+    tenant.change(f"/bots/{bot['id']}", rules=[{"sender_id": "bob", "discard": True}])
+    paths = [new(tenant, bot, name, prompt=name)[0] for name in ("ann", "bob", "cy")]
+    with tenant.unit():
+        Schedule.objects.update(sender_id=F("prompt"))
+    run_due(tenant)
+    assert ["is blocked" in str(tenant.get(path)["error"]) for path in paths] == [True, True, False]
+    assert callback.texts == ["cy"]
+
+
+def test_one_run_follows_a_suspension_or_an_import_and_retention_trims_it(tenant, tmp_path):
+    bot = tenant.new_bot()
+    path, session = new(tenant, bot)
+    once, _ = new(tenant, bot, "other", cron=None, run_at="2100-01-01T09:00Z")
+    make_due(tenant)
+    workspace_command("export", tenant.slug, archive := tmp_path / "archive")
+    suspend_workspace(tenant.workspace)
+    tenant.sweep()
+    tenant.work()
+    resume_workspace(tenant.workspace)
+    for is_imported in (False, True):
+        if is_imported:
+            workspace_command("delete", tenant.slug, "--yes")
+            tenant = import_as_tenant(archive, tenant.slug)
+        assert outcomes(tenant, path) == []
+        for _ in range(2):
+            tenant.work_after(60)
+        assert outcomes(tenant, path) == outcomes(tenant, once) == ["replied"]
+
+    age(tenant, 9)
+    with tenant.unit() as unit:
+        ScheduleRun.objects.update(created_at=unit.now - timedelta(9))
+        Schedule.objects.filter(cron="").update(run_at=unit.now - timedelta(9))
+    keep_for(tenant, 7)
+    assert [each["id"] for each in tenant.all("/sessions")] == [session]
+    assert (len(tenant.rows(Schedule)), tenant.rows(ScheduleRun)) == (1, [])
 
 
 def test_failures_of_the_attempt_the_delivery_and_a_quota_pause_it(tenant, model, callback):

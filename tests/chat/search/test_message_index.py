@@ -7,14 +7,16 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import connection
 
-from chat.models import IndexEntry, IndexRun, Message, Session
+from chat.models import Attempt, IndexEntry, IndexRun, Message, Session
 from chat.search import history, indexing
 from chat.search.index import entries_with, hash_keys, substring_keys
 from config.ops.housekeeping import _clean_workspace
 from config.runtime.postgres import connect_as_superuser
 from tenants.context import COMMAND_LINE
 from tenants.workspaces.deletion import delete_workspace
-from tests.support.servers import call, streams
+from tests.chat.privacy.test_retention import age, keep_for
+from tests.support.archives import stored_data_of
+from tests.support.servers import call, model_error, streams
 from toolbox.protocol import ContactInfo
 
 
@@ -60,6 +62,30 @@ def test_the_tool_finds_dated_messages_from_before_a_reset(tenant, model, scratc
     own = tenant.create("/sessions", pipeline=bot["pipeline"])["id"]
     tenant.ask(own)
     assert "no contact" in model.results[-1]
+
+
+def test_no_quotation_or_index_entry_outlives_its_message(tenant, model, scratch_base):
+    model.default = streams("Done")
+    bot = tenant.new_bot(model, tools=["search_history"])
+    source = said(tenant, bot, "My walrus is Wally", chat="a", sender="ann")
+    for ending in (streams("Done"), model_error(401)):
+        model.script.extend([streams(call("search_history", query="walrus")), ending])
+        said(tenant, bot, "Its name?", chat="b", sender="ann")
+        assert "Wally" in model.results[-1]
+    assert len(tenant.rows(Attempt, status="failed")) == 1
+    tenant.delete(source)
+    assert "Wally" not in str(stored_data_of(tenant.workspace.id))
+    said(tenant, bot, "And now?", chat="b", sender="ann")
+    assert "walrus" not in str(model.exchanges[-1].body["messages"])
+
+    index_all(tenant)
+    age(tenant, 9)
+    new = said(tenant, bot, "otter", chat="b", sender="ann")
+    index_all(tenant)
+    keep_for(tenant, 7)
+    kept = tenant.rows(Message, attempt_id=new["attempt_id"])
+    assert len(kept) == 2
+    assert {each.id for each in tenant.rows(IndexEntry)} == {each.id for each in kept}
 
 
 def test_a_search_sees_only_what_its_chat_may_see(tenant, model, monkeypatch):
