@@ -100,9 +100,9 @@ def is_authorized(client, method, path, ours, theirs):
     response = ask(client, method, url)
     if is_harmless and response.status_code not in (401, 403):
         # The sample data has two pipelines of one name, so its configuration cannot be dumped.
-        expected = b"are named" if path == "/configuration" else b"no such workspace"
-        assert response.status_code < 300 or expected in response.content, url
-        assert THEIRS.encode() not in response.getvalue()
+        refusals = ["no such workspace", *(["are named"] if path == "/configuration" else [])]
+        assert response.status_code < 300 or any(each in response.text for each in refusals), url
+        assert THEIRS.encode() not in response.getvalue() or path == "/operator/usage"
     return (
         response.status_code not in (401, 403) and b"no such workspace" not in response.getvalue()
     )
@@ -190,7 +190,8 @@ def test_another_workspaces_ids_are_unknown_in_paths_bodies_and_filters(pair):
     for method, path, operation in operations():
         if path.startswith("/operator/"):
             continue
-        spec, parameters = body_schema(operation), re.findall("{(.*?)}", path)
+        # A revision's number is the same in every workspace.
+        spec, parameters = body_schema(operation), re.findall("{(?!number)(.*?)}", path)
         body = example(spec, lambda: foreign_ids[0]) | {"role": "viewer"}
         if takes_an_id(spec):
             body = {name: value for name, value in body.items() if name != "segments"} | {

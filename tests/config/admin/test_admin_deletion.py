@@ -8,9 +8,21 @@ from django.contrib import admin
 from django.db import connection
 
 from bots.models import Bot
-from chat.models import Contact, Delivery, Link, Message, OutboundMessage, Schedule, Session
+from chat.models import (
+    Contact,
+    Delivery,
+    Link,
+    Message,
+    OutboundMessage,
+    Schedule,
+    Session,
+    TestCase,
+    TestRun,
+    TestSet,
+    Webhook,
+)
 from pipelines.models import Pipeline
-from providers.models import Provider
+from providers.models import Provider, SharedProvider
 from research.models import Document, KnowledgeBase, SearchEngine, SiteSource
 from tenants.admin_base.current_workspace import admin_url
 from tenants.configuration import save_configuration
@@ -98,7 +110,7 @@ def test_every_kind_of_row_lists_its_dependants_and_keeps_what_it_says(
 
     assert listed_on(pages(Bot, bot["id"])[0]) == {
         "1 API key will be deleted, and will stop working": {key},
-        "1 contact will be deleted, with all attributes": ids(Contact, bot_id=bot["id"]),
+        "1 contact will be deleted, with all attributes and memories": ids(Contact, bot_id=bot["id"]),
         "1 session will be kept, but no further reply will reach the person's chat": ids(
             Session, bot_id=bot["id"]
         ),
@@ -112,11 +124,12 @@ def test_every_kind_of_row_lists_its_dependants_and_keeps_what_it_says(
 
     order = [Bot, Pipeline, HttpTool, McpServer, SearchEngine, SiteSource, KnowledgeBase, Provider]
     order += [Document, Link, Invitation, ApiKey]
+    order = [TestRun, TestCase, TestSet, Webhook, *order]
     request = operator.get("/admin/").wsgi_request
     pages_by_kind = admin.site._registry.items()
     deletable = {kind for kind, page in pages_by_kind if page.has_delete_permission(request)}
-    # A workspace has its own test, and the schedule goes with its bot.
-    assert deletable == {*order, Member, OperatorKey, Schedule, Workspace}
+    # Workspaces and shared providers have their own tests, and the schedule goes with its bot.
+    assert deletable == {*order, Member, OperatorKey, Schedule, SharedProvider, Workspace}
     for kind in order:
         if kind is KnowledgeBase:
             expected = {"1 document will be deleted": ids(Document)}
