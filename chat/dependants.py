@@ -6,7 +6,16 @@ from functools import partial
 from django.db.models import QuerySet
 
 from bots.models import Bot
-from chat.models import Attempt, Contact, Delivery, OutboundMessage, Session, Step, TestSet
+from chat.models import (
+    Attempt,
+    Contact,
+    Delivery,
+    OutboundMessage,
+    Schedule,
+    Session,
+    Step,
+    TestSet,
+)
 from chat.sessions.locking import lock_session_row
 from chat.sessions.pipelines import sessions_answered_by, sessions_waiting_for
 from pipelines.models import Pipeline
@@ -25,7 +34,9 @@ def _dependants_of_bot(bot: Bot) -> Iterator[Dependants]:
     of_bot = {"bot__id__exact": bot.id}
     yield Dependants(ApiKey.objects.filter(bot=bot), "will be deleted, and will stop working")
     contacts = Contact.objects.filter(bot=bot)
-    yield Dependants(contacts, "will be deleted, with all attributes", list_filter=of_bot)
+    yield Dependants(
+        contacts, "will be deleted, with all attributes and memories", list_filter=of_bot
+    )
     sessions = Session.objects.filter(bot=bot)
     effect = "will be kept, but no further reply will reach the person's chat"
     yield Dependants(sessions, effect, list_filter=of_bot)
@@ -36,6 +47,15 @@ def _dependants_of_bot(bot: Bot) -> Iterator[Dependants]:
         session__bot=bot, status=OutboundMessage.Status.SCHEDULED
     )
     yield Dependants(scheduled, effect, prepare=partial(_fail_scheduled, scheduled))
+    schedules = Schedule.objects.filter(session__bot=bot)
+    effect = "will be deleted, and will never run again"
+    yield Dependants(schedules, effect, prepare=partial(_delete_schedules, schedules))
+
+
+def _delete_schedules(schedules: QuerySet[Schedule]) -> None:
+    sessions = Session.objects.filter(id__in=schedules.values("session_id")).order_by("id")
+    list(sessions.select_for_update(no_key=True).values_list("id"))
+    schedules.delete()
 
 
 def _fail_scheduled(messages: QuerySet[OutboundMessage]) -> None:

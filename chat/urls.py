@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 
 from chat.admin.approvals import approvals_page
 from chat.admin.console import console
+from chat.admin.contacts import save_memory
 from chat.admin.erasure import erasure_page
 from chat.admin.evaluation.cases import save_turn_page
 from chat.admin.trace import trace_page
@@ -15,21 +16,23 @@ from chat.api.approvals import ApprovalViewSet
 from chat.api.attachments import AttachmentViewSet
 from chat.api.attempts import AttemptViewSet
 from chat.api.bot_messages import BotMessageViewSet
-from chat.api.contacts import ContactViewSet
-from chat.api.desk import DeskViewSet
+from chat.api.contacts import ContactViewSet, MemoryViewSet
+from chat.api.desk.feedback import FeedbackViewSet, RatingViewSet
+from chat.api.desk.notes import NoteViewSet
+from chat.api.desk.queues import DeskViewSet
+from chat.api.desk.takeover import AssigneeViewSet, TakeoverViewSet
 from chat.api.erasures import ErasureViewSet
 from chat.api.evaluation.runs import TestRunViewSet
 from chat.api.evaluation.sets import TestCaseViewSet, TestSetViewSet
-from chat.api.feedback import FeedbackViewSet, RatingViewSet
 from chat.api.inspection import TraceViewSet, TranscriptViewSet
 from chat.api.operator_usage import OperatorUsageViewSet
 from chat.api.outbound import DeliveryViewSet, OutboundViewSet
 from chat.api.peers import LinkViewSet, PeerMessageViewSet
 from chat.api.search import SearchViewSet
 from chat.api.sessions import EventViewSet
-from chat.api.takeover import AssigneeViewSet, NoteViewSet, TakeoverViewSet
 from chat.api.usage import ActivityViewSet, UsageViewSet
 from chat.api.webhooks import WebhookDeliveryViewSet, WebhookViewSet
+from chat.schedules.api import ScheduleViewSet
 
 api = SimpleRouter(trailing_slash=False, use_regex_path=False)
 api.register("bots/<uuid:bot_id>/messages", BotMessageViewSet, "bot-message")
@@ -46,8 +49,10 @@ api.register("sessions/<uuid:session_id>/notes", NoteViewSet)
 api.register("assignees", AssigneeViewSet, "assignee")
 api.register("desk/sessions", DeskViewSet, "desk-session")
 api.register("contacts", ContactViewSet)
+api.register("contacts/<uuid:contact_id>/memories", MemoryViewSet)
 api.register("approvals", ApprovalViewSet, "approval")
 api.register("feedback", FeedbackViewSet)
+api.register("schedules", ScheduleViewSet)
 api.register("links", LinkViewSet)
 api.register("messages", SearchViewSet, "search")
 api.register("attachments", AttachmentViewSet)
@@ -81,6 +86,7 @@ urlpatterns = [
     path("api/v1/quotas", UsageViewSet.as_view({"get": "quotas"})),
     path("admin/trace/<uuid:message_id>/", trace_page, name="trace"),
     path("admin/trace/<uuid:message_id>/test-case/", save_turn_page, name="save-turn"),
+    path("admin/memories/<uuid:contact_id>/", save_memory, name="memories"),
     path("admin/approvals/", approvals_page, name="approvals"),
     path("admin/try/<uuid:bot_id>/", try_bot, name="try-bot"),
     path("admin/console/", console, name="console"),

@@ -10,7 +10,8 @@ from uuid import UUID
 from bots.messages import attachment_ids
 from chat.attachments.linking import discard
 from chat.attempts import finish, handoff, queue
-from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Message, Session
+from chat.memory.actions import keep_forgotten
+from chat.models import LIVE_STATUSES, Attachment, Attempt, Handoff, Memory, Message, Session
 from chat.outbound import deliveries
 from chat.sessions.actions import (
     AttemptInProgress,
@@ -25,6 +26,7 @@ from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import lock_session
 from chat.sessions.quotes import empty_quotes, relink_quotes
 from chat.usage import quotas
+from chat.usage.costs import record_costs_before_deleting
 from tenants.errors import NotFound
 from tenants.jobs.leases import acquire_lease, is_due
 
@@ -158,9 +160,10 @@ def retry_once(session_id: UUID, attempt_id: UUID) -> Retried:
         return Retried(new, new.message_ids[-1])
 
 
-def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
+def replace_attempt(session: Session, attempt_id: UUID, is_admitted: bool = False) -> Attempt:
     """Delete an attempt, and queue a new one for copies of the messages that it answered.
 
+    `is_admitted` says that the caller has already counted the copies against the quotas.
     The caller must hold the session's lock. After the commit, a wake-up runs `claim_attempt_job()`.
     """
     old = _lock_attempt(session, attempt_id)
@@ -170,7 +173,9 @@ def replace_attempt(session: Session, attempt_id: UUID) -> Attempt:
         raise AttemptInProgress(message, session.active_attempt_id)
     messages = _messages_of(old)
     copies = remove_for_copies(session, messages, old.message_ids)
-    quotas.admit_message(session, size=0, answers=len(copies))
+    if not is_admitted:
+        quotas.admit_message(session, size=0, answers=len(copies))
+    keep_forgotten(session, messages)
     require_answerable(session)
     routed_to = old.pipeline_id if any(message.routed_by_rule for message in messages) else None
     set_pipeline(session, routed_to or (session.bot or session).pipeline_id)
@@ -187,8 +192,8 @@ def remove_for_copies(
 ) -> dict[UUID, dict[str, Any]]:
     """Delete messages, and return the fields for a copy of each of `copied_ids`, by its old id.
 
-    Files and quotes now refer to the copies, so the caller must store them. The caller must hold
-    the session's lock.
+    Files, quotes and remembered facts now refer to the copies, so the caller must store them. The
+    caller must hold the session's lock.
     """
     relink_quotes(session, {str(each): str(replacement_id(each)) for each in copied_ids})
     copies = {}
@@ -198,6 +203,7 @@ def remove_for_copies(
         copies[message.id] = copy | {"id": replacement_id(message.id)}
         if ids := attachment_ids(message.segments):
             Attachment.objects.filter(id__in=ids).update(message_id=replacement_id(message.id))
+        Memory.objects.filter(message_id=message.id).update(message_id=replacement_id(message.id))
     _remove(session, messages)
     return copies
 
@@ -219,7 +225,7 @@ def _messages_of(attempt: Attempt) -> list[Message]:
 
 
 def _remove(session: Session, messages: list[Message]) -> None:
-    """Delete messages with their attempts, files and deliveries, and redact events and quotes.
+    """Delete messages with their attempts, files, facts and deliveries; redact events and quotes.
 
     If `messages` contains one message of an attempt, it must contain all of them.
     """
@@ -229,12 +235,15 @@ def _remove(session: Session, messages: list[Message]) -> None:
     attempt_ids = [attempt_id for attempt_id in by_attempt if attempt_id]
     message_ids = [message.id for message in messages]
     discard(Attachment.objects.filter(message_id__in=message_ids))
+    Memory.objects.filter(message_id__in=message_ids).delete()
     deliveries.delete_deliveries(session, message_ids)
     if any(message.turn and message.turn <= session.summary_until for message in messages):
         session.summary, session.summary_until = "", 0  # The summary may mention them.
     first_position = min(each.position for each in messages)
     redact_events(session, [*attempt_ids, *message_ids], since=first_position)
     erase_reasons(session, Handoff.objects.filter(attempt_id__in=attempt_ids))
+    if session.active_attempt_id and session.active_attempt_id in attempt_ids:
+        record_costs_before_deleting(session.active_attempt_id)
     Attempt.objects.filter(id__in=attempt_ids).delete()
     Message.objects.filter(id__in=[message.id for message in by_attempt.get(None, ())]).delete()
     session.text_bytes -= sum(message.text_bytes for message in messages)

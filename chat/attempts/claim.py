@@ -16,10 +16,12 @@ from chat.attempts.prompt import (
     is_history_cut,
     read_history,
 )
+from chat.attempts.scheduled import as_scheduled_run
 from chat.attempts.state import Run
 from chat.attempts.steps import record_decision, record_step
 from chat.attempts.system_prompt import needs_contact
 from chat.contacts.actions import contact_info
+from chat.memory.prompt import memory_note
 from chat.models import Attempt, Session
 from chat.models.sessions import adapter_of
 from chat.outbound.reply_context import reply_context_of
@@ -28,7 +30,7 @@ from chat.sessions.events import next_seq
 from chat.sessions.locking import lock_session
 from chat.sessions.notices import wording_of
 from chat.usage import quotas
-from pipelines.models import Pipeline
+from pipelines.models import Fallback, Pipeline
 from pipelines.runners import RUNNERS
 from pipelines.runners.protocol import RunFailed, Step
 from providers.costs.charges import Ledger
@@ -95,7 +97,8 @@ def _load_models(pipeline: Pipeline) -> list[tuple[Provider, str]]:
         pipeline.refresh_from_db()
         if pipeline.revision == revision:
             break
-    return [(each.provider, each.model) for each in (pipeline, *fallbacks) if each.provider]
+    chain: list[Pipeline | Fallback] = [pipeline, *fallbacks]
+    return [(each.provider, each.model) for each in chain if each.provider]
 
 
 def _begin_run(
@@ -127,7 +130,7 @@ def _begin_run(
     )
     sender = {"id": messages[-1].sender_id, "name": messages[-1].sender_name}
     chat = {"type": session.chat_type, "id": session.chat_id} if session.chat_id else None
-    return Run(
+    run = Run(
         claim=acquire_lease(attempt, *changed, "awaited_step_id", "pipeline_revision"),
         attempt=attempt,
         models=models,
@@ -149,6 +152,10 @@ def _begin_run(
         reply_context=reply_context_of(session),
         contact=contact_info(session, sender["id"]) if needs_contact(attempt.pipeline) else None,
     )
+    if attempt.is_scheduled:
+        run = as_scheduled_run(run, session, messages)
+    note = memory_note(session, attempt, run.contact)
+    return replace(run, memory_note=note) if note else run
 
 
 def _restart_step(steps: list[Step], abandoned: bool) -> Step:

@@ -31,6 +31,9 @@ from tenants.models import TenantModel
 from tenants.scoping import TenantForeignKey
 from tenants.unit_of_work import database_now
 
+# These stages mean "try again later", so a message that they stop does not use up any buttons.
+TEMPORARY_STOPS = ("busy", "rate_limit", "quota")
+
 
 class Message(TenantModel):
     """One entry in a session's transcript."""
@@ -40,6 +43,7 @@ class Message(TenantModel):
         ASSISTANT = "assistant"
         PEER = "peer"
         NOTICE = "notice"
+        SCHEDULE = "schedule"
 
     session = TenantForeignKey(Session, related_name="messages")
     attempt = TenantForeignKey(Attempt, null=True, related_name="messages")
@@ -69,9 +73,11 @@ class Message(TenantModel):
     is_context = models.BooleanField(default=False)
     """Whether this is an unaddressed group message that the model may be shown."""
     envelope: "models.JSONField[Any]" = models.JSONField(null=True)
-    """Set only on a peer message, and on the notice that a peer did not reply."""
+    """Set only on a peer message, a notice that a peer did not reply, and a schedule's prompt."""
     trail: "models.JSONField[Any]" = models.JSONField(default=list)
     """The tool history: the calls and results before a reply, or in a turn that has none."""
+    is_indexed = models.BooleanField(default=False, db_default=False)
+    """Whether the message has an `IndexEntry`. A trigger undoes both when `text` changes."""
 
     transcripts: Sequence[str] = ()
     """The words of the message's recordings. Only `with_transcripts()` loads them."""
@@ -106,6 +112,11 @@ class Message(TenantModel):
                 fields=["workspace", "session", "outside_id"],
                 condition=~Q(outside_id=""),
                 name="message_external_id",
+            ),
+            models.Index(
+                fields=["workspace", "created_at"],
+                condition=Q(is_indexed=False),
+                name="message_unindexed",
             ),
         ]
 

@@ -21,6 +21,7 @@ from chat.models.messages import attachment_path
 from chat.models.sessions import adapter_of
 from chat.outbound.outbox import Outbox
 from chat.outbound.reply_context import close_reply_window, reply_context_of
+from chat.outbound.schedule_runs import record_failed_delivery
 from chat.sessions.actions import require_bot_may_reply
 from chat.sessions.locking import SessionGone, lock_session
 from chat.sessions.webhook_events import emit_event
@@ -212,6 +213,7 @@ def _announce_failure(session: Session, delivery: Delivery, error: str) -> None:
     """Show a delivery's final failure in the metrics, the bot's status and the webhooks."""
     count_activity(session, Outcome.UNDELIVERED)
     record_delivery_metrics(delivery, "failed")
+    record_failed_delivery(delivery.message.attempt_id, reason)
     if session.bot:
         record_connection_error(session.bot, f"A reply was not delivered. {error}")
     ids = {"delivery_id": str(delivery.id), "message_id": str(delivery.message_id)}

@@ -13,6 +13,7 @@ from django.db.models import Exists, OuterRef, Q, Subquery
 
 from chat.attempts.actions import delete_messages
 from chat.contacts.queries import without_messages
+from chat.memory.actions import delete_expired_memories
 from chat.models import (
     Buffer,
     Contact,
@@ -26,6 +27,7 @@ from chat.models import (
     Retention,
     Session,
 )
+from chat.models.schedules import Schedule, ScheduleRun
 from chat.sessions.actions import delete_session
 from chat.sessions.handling import erase_reasons
 from chat.sessions.locking import SessionGone, lock_session
@@ -45,6 +47,8 @@ MESSAGE_BATCH_SIZE = 500
 EVENT_BATCH_SIZE = 5000
 CONTACT_BATCH_SIZE = 500
 RETENTION = Actor("retention")
+
+_FINISHED = Q(status=Schedule.Status.FINISHED, due_at=None)
 
 
 def start_new_retentions() -> None:
@@ -68,7 +72,11 @@ def apply_when_due(context: ExecutionContext, retention_id: UUID) -> None:
             return
         days = _days_kept(context.workspace_id)
         cutoff = unit.now - timedelta(days=days or 0)
-        if days and (_advance(retention, cutoff) or _delete_idle_contacts(cutoff)):
+        if days and (
+            _advance(retention, cutoff)
+            or delete_expired_memories(cutoff)
+            or _delete_idle_contacts(cutoff)
+        ):
             retention.due_at = unit.now
         else:
             _end_round(retention)
@@ -158,6 +166,7 @@ def _trim(session_id: UUID, cutoff: datetime, retention: Retention) -> bool:
         Handoff.objects.filter(session=session, ended_at__lt=cutoff).delete()
         if not session.last_inbound_at or session.last_inbound_at < cutoff:
             session.reply_handle = None
+        _trim_schedules(session, cutoff)
         deleted_counts = _trim_log(session, cutoff), _trim_receipts(session, cutoff)
         if removed or EVENT_BATCH_SIZE in deleted_counts:
             return True
@@ -172,7 +181,14 @@ def _is_expired_session(session: Session, cutoff: datetime) -> bool:
     awaited = OutboundMessage.objects.filter(session=session, due_at__isnull=False)
     new_notes = Note.objects.filter(session=session, created_at__gte=cutoff)
     is_idle = session.message_count == 0 and session.active_at < cutoff
-    return is_idle and not awaited.exists() and not new_notes.exists()
+    planned = Schedule.objects.filter(session=session).exclude(_FINISHED)
+    return is_idle and not any(rows.exists() for rows in (awaited, new_notes, planned))
+
+
+def _trim_schedules(session: Session, cutoff: datetime) -> None:
+    """Delete old runs, and the schedules that finished before the cutoff."""
+    ScheduleRun.objects.filter(schedule__session=session, created_at__lt=cutoff).delete()
+    Schedule.objects.filter(_FINISHED, session=session, run_at__lt=cutoff).delete()
 
 
 def _expired_messages(session: Session, cutoff: datetime) -> list[Message]:

@@ -16,6 +16,7 @@ from chat.attempts.approvals import pending_approvals
 from chat.inspection.bot_health import Health, health_of_bots
 from chat.inspection.waiting import count_messages_awaiting_a_person
 from chat.models import Delivery
+from chat.schedules.actions import failed_schedules
 from chat.usage.activity import PERIODS, ActivityInterval, has_ever_replied, read_activity
 from chat.usage.desk import DeskFigures, read_desk_figures
 from chat.webhooks.actions import failing_webhooks
@@ -89,6 +90,7 @@ def _dashboard(request: Any) -> HttpResponse:
         "approvals": pending_approvals().count(),
         "awaiting_a_person": count_messages_awaiting_a_person(),
         "failing_webhooks": list(failing_webhooks()),
+        "failed_schedules": failed_schedules().count(),
         "quota_alerts": quota_alerts(quotas),
         "quotas": format_quotas(quotas),
         "bots": bots[:BOTS_SHOWN],
@@ -138,7 +140,7 @@ def _setup_steps(bots: list[Health]) -> list[SetUpStep]:
 
 
 def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
-    median = desk.median_first_reply_seconds
+    median, bad = desk.median_first_reply_seconds, desk.ratings - desk.good_ratings
     return [
         {
             "title": "Settled by the bot",
@@ -153,11 +155,11 @@ def _desk_summaries(desk: DeskFigures) -> list[dict[str, str]]:
         {
             "title": "Good ratings",
             "value": _percentage(desk.good_share),
-            "note": f"See the {desk.ratings - desk.good_ratings:,} bad of {desk.ratings:,}",
-            "url": reverse("admin:chat_feedback_changelist"),
+            "note": f"See the {bad:,} bad of {desk.ratings:,}" if bad else "No bad ratings",
+            "url": reverse("admin:chat_feedback_changelist") if bad else "",
         },
         {
-            "title": "Sessions waiting now",
+            "title": "Sessions in the queue",
             "value": f"{desk.waiting_sessions:,}",
             "note": "Open the console",
             "url": reverse("console"),

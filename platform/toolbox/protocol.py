@@ -14,6 +14,15 @@ MAX_RESULT_LENGTH = 20_000
 """The maximum length of a result, in characters. A longer result is truncated."""
 HANDOFF_TOOL = "request_human"
 """The tool that ends a turn. It has no effect of its own: the end of the attempt hands over."""
+SCHEDULE_TOOL = "schedule"
+"""A model that has this tool is told the time of day."""
+REMEMBER_TOOL, FORGET_TOOL = "remember", "forget"
+MEMORY_TOOLS = (REMEMBER_TOOL, FORGET_TOOL)
+HISTORY_TOOL = "search_history"
+TOOLS_WITHOUT_HISTORY = (*MEMORY_TOOLS, HISTORY_TOOL)
+"""Later prompts do not get these calls, which would keep a deleted fact or message."""
+REPEATABLE_TOOLS = (HANDOFF_TOOL, *MEMORY_TOOLS)
+"""The tools whose interrupted calls are made again, because a repeat changes nothing."""
 MAX_SCHEMA_LENGTH = 30_000
 _TRUNCATION_NOTE = f"\n[Cut here: the result is longer than {MAX_RESULT_LENGTH:,} characters.]"
 
@@ -103,7 +112,7 @@ class Tool:
     """A JSON Schema of the arguments."""
     run: Callable[[Call], Awaitable[str]]
     read_only: bool = False
-    """Whether a call changes nothing anywhere. A test run simulates every other tool."""
+    """Whether a call changes nothing but the reply. A test run simulates every other tool."""
 
 
 class SharedSchema(dict[str, Any]):

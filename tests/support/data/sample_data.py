@@ -7,8 +7,10 @@ from uuid import uuid4
 from django.apps import apps
 
 from bots.models import Connection
-from chat.models import QuotaWarning, ReadMark, Webhook, WebhookDelivery
+from chat.models import IndexRun, QuotaWarning, ReadMark, Webhook, WebhookDelivery
+from chat.models.schedules import ScheduleRun
 from chat.privacy.retention import start_new_retentions
+from chat.search.indexing import index_batch
 from chat.usage.costs import record_charges
 from providers.costs.charges import Charge
 from research.models import KnowledgeGap, SearchEngine, SitePage, SiteSource
@@ -42,6 +44,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
     notice = {"chat": {"type": "person", "id": text}, "text": text}
     notice["send_at"] = (datetime.now(UTC) + timedelta(days=300)).isoformat()
     tenant.expect(202, "POST", f"/bots/{bot['id']}/outbound-messages", notice)
+    plan = {"bot": bot["id"], "chat": notice["chat"], "run_at": notice["send_at"]}
+    schedule = tenant.create("/schedules", prompt=text, **plan)["id"]
     own = tenant.new_session()
     peer_message = {"to": tenant.handle(own), "text": text}
     tenant.expect(202, "POST", f"/sessions/{own}/peer-messages", peer_message)
@@ -57,6 +61,8 @@ def populate_workspace(tenant, model, callback, text="hello"):
     reply = next(each for each in tenant.all(messages) if each["role"] == "assistant")
     tenant.create(f"{messages}/{reply['id']}/feedback", rating="down", comment=text)
     tenant.create(f"/sessions/{accepted['session_id']}/notes", text=text)
+    contact = tenant.all(f"/contacts?bot={bot['id']}")[0]
+    tenant.create(f"/contacts/{contact['id']}/memories", text=text)
     tenant.expect(200, "POST", f"/sessions/{own}/takeover", {})
     tenant.expect(204, "DELETE", f"/sessions/{own}/takeover")
     tenant.create("/links", from_workspace=type(tenant)().slug)
@@ -89,6 +95,10 @@ def populate_workspace(tenant, model, callback, text="hello"):
         )
         QuotaWarning.objects.create(quota="monthly_tokens", month="2020-01-01")
         ReadMark.objects.create(session_id=own, user_id=1, position=1)
+        index_batch(database_now())
+        IndexRun.objects.create()
+        refused = {"outcome": "failed", "error": text, "planned_at": database_now()}
+        ScheduleRun.objects.create(schedule_id=schedule, number=0, **refused)
         CommittedWrite.objects.create()
         WorkFailure.objects.create(work_id=accepted["attempt_id"], count=1)
     tenant.browser(Role.VIEWER)

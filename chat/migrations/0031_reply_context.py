@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("chat", "0026_test_sets"),
+        ("chat", "0030_memories"),
     ]
 
     operations = [
