@@ -213,7 +213,7 @@ def _announce_failure(session: Session, delivery: Delivery, error: str) -> None:
     """Show a delivery's final failure in the metrics, the bot's status and the webhooks."""
     count_activity(session, Outcome.UNDELIVERED)
     record_delivery_metrics(delivery, "failed")
-    record_failed_delivery(delivery.message.attempt_id, reason)
+    record_failed_delivery(delivery.message.attempt_id, error)
     if session.bot:
         record_connection_error(session.bot, f"A reply was not delivered. {error}")
     ids = {"delivery_id": str(delivery.id), "message_id": str(delivery.message_id)}
