@@ -55,7 +55,7 @@ class ScheduleForm(forms.ModelForm):
 
 
 class NewScheduleForm(ScheduleForm):
-    bot = forms.ModelChoiceField(None, widget=UnfoldAdminSelectWidget)
+    bot: forms.ModelChoiceField = forms.ModelChoiceField(None, widget=UnfoldAdminSelectWidget)
     chat_type = forms.ChoiceField(choices=ChatType.choices, widget=UnfoldAdminSelectWidget)
     chat_id = forms.CharField(
         max_length=MAX_ID_LENGTH,

@@ -240,7 +240,8 @@ def _pipeline_id(session: Session, schedule: Schedule) -> UUID | None:
         return routed
     if session.bot.has_rules and not schedule.sender_id and session.pipeline_id:
         return session.pipeline_id
-    return session.bot.pipeline_id
+    default: UUID = session.bot.pipeline_id
+    return default
 
 
 def _advance(schedule: Schedule, **run_fields: Any) -> ScheduleRun:

@@ -68,8 +68,8 @@ class _Reader:
             case "system":
                 pass
             case _:
-                fields = ("file_name", "topic", "summary", "text")
-                details = [text_at(content, each) for each in fields]
+                names = ("file_name", "topic", "summary", "text")
+                details = [text_at(content, each) for each in names]
                 details.append(text_at(content, "summary", "title"))
                 label = _DESCRIBED_AS.get(kind, kind or "message")
                 yield describe(label, *details, list_at(content, "options"))
