@@ -33,6 +33,7 @@ PRIVATE_ADDRESS = (
     "MANYROOM_ALLOWED_PRIVATE_NETWORKS."
 )
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_dns_threads = ThreadPoolExecutor(256, "dns")  # A thread starts only when no other is idle.
 
 
 class Unreachable(ServiceError):
@@ -123,7 +124,7 @@ async def connect(host: str, port: int) -> socket.socket:
     """Open a TCP connection for a protocol other than HTTP, with the same address guard."""
     loop = asyncio.get_running_loop()
     try:
-        addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = await _look_up(host, port)
     except (OSError, UnicodeError):
         raise Unreachable("The host name does not resolve.") from None
     failure: Unreachable = BlockedURL(PRIVATE_ADDRESS)
@@ -173,19 +174,22 @@ async def close_clients() -> None:
     _client.cache_clear()
 
 
-class _Resolver(AbstractResolver):
-    """Look up each host name on its own thread. The connector joins lookups of the same name.
+async def _look_up(host: str, port: int, family: int = socket.AF_UNSPEC) -> list[Any]:
+    """Look up a host name on a thread of its own.
 
-    uvloop runs only two lookups at once, so two dead name servers would hold up every request.
+    uvloop runs only two lookups at once, so two dead name servers would hold up every connection.
     """
+    arguments = host, port, family, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG
+    return await asyncio.wrap_future(_dns_threads.submit(socket.getaddrinfo, *arguments))
 
-    _threads = ThreadPoolExecutor(256, "dns")  # A thread starts only when no other is idle.
+
+class _Resolver(AbstractResolver):
+    """Gives `_look_up` to aiohttp, whose connector joins lookups of the same name."""
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        arguments = host, port, family, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG
-        found: Any = await asyncio.wrap_future(self._threads.submit(socket.getaddrinfo, *arguments))
+        found = await _look_up(host, port, family)
         return [
             ResolveResult(
                 hostname=host,
