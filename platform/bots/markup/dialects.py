@@ -5,7 +5,7 @@ import json
 import re
 from functools import partial
 
-from bots.markup.syntax import ZERO_WIDTH_SPACE, Part
+from bots.markup.syntax import ZERO_WIDTH_SPACE, Part, Syntax
 
 escape_angles = partial(html.escape, quote=False)
 
@@ -28,6 +28,26 @@ def characters(part: Part) -> int:
 
 def tags(*names: str) -> dict[str, str]:
     return {name: f"<{name}>{{}}</{name}>" for name in names}
+
+
+def html_syntax(templates: dict[str, str]) -> Syntax:
+    """Return the syntax of a network that takes HTML, with its own additions and changes."""
+    return Syntax(
+        templates={
+            **tags("strong", "em", "s", "code", "p", "h1", "h2", "h3", "h4", "h5", "h6", "pre"),
+            **tags("blockquote", "ul", "li", "table", "tr", "th", "td"),
+            "link": '<a href="{address}">{}</a>',
+            "url": '<a href="{address}">{address}</a>',
+            "ol": '<ol start="{number}">{}</ol>',
+            "hr": "<hr>",
+            "bar": "",
+            **templates,
+        },
+        escape=lambda text: escape_angles(text).replace("\n", "<br>"),
+        escape_code=escape_angles,
+        escape_address=escape_angles,
+        nests=True,
+    )
 
 
 def break_fences(text: str) -> str:

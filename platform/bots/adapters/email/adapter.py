@@ -3,24 +3,21 @@
 import asyncio
 from base64 import b64decode
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 from bots.adapters.email.account import with_server
 from bots.adapters.email.config import EmailConfig
 from bots.adapters.email.identity import is_address, parse_chat_id
-from bots.adapters.matrix.dialect import MATRIX
 from bots.adapters.network import Download, Ingress, Network, SendOptions
 from bots.adapters.protocol import SendFailed
 from bots.markup import Dialect, Part
-from bots.markup.dialects import characters
+from bots.markup.dialects import characters, html_syntax
 from bots.messages import Chat, Outbound, OutboundFile
 from tenants.jobs.event_loop import in_bulk_thread
 
 _CELL = 'style="border:1px solid #ccc;padding:4px 8px"'
-# Matrix also takes HTML. A mail client has no style sheet, so a table brings its own lines.
+# A mail client has no style sheet, so a table brings its own lines.
 _TEMPLATES = {
-    **MATRIX.syntax.templates,
     "table": '<table style="border-collapse:collapse">{}</table>',
     "th": f"<th {_CELL}>{{}}</th>",
     "td": f"<td {_CELL}>{{}}</td>",
@@ -34,7 +31,7 @@ class EmailAdapter(Network):
     dialect = Dialect(
         limit=10_000_000,
         size=characters,
-        syntax=replace(MATRIX.syntax, templates=_TEMPLATES),
+        syntax=html_syntax(_TEMPLATES),
         schemes=("http:", "https:", "mailto:", "tel:"),
     )
     needs_reply_context = reports_failures = True

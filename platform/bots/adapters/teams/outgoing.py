@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
-from bots.markup.dialects import escape_angles, tags, utf16_units
-from bots.markup.syntax import Dialect, Syntax
+from bots.markup.dialects import html_syntax, utf16_units
+from bots.markup.syntax import Dialect
 from bots.messages import Button
 
 ADAPTIVE_CARD = "application/vnd.microsoft.card.adaptive"
@@ -20,22 +20,7 @@ MAX_DECODED_PIXELS = 30_000_000
 TEAMS = Dialect(
     limit=20_000,  # An activity holds about 100 KB of UTF-16, which includes its card.
     size=utf16_units,
-    syntax=Syntax(
-        templates={
-            **tags("strong", "em", "s", "code", "p", "h1", "h2", "h3", "pre"),
-            **tags("blockquote", "ul", "li", "table", "tr", "th", "td"),
-            **dict.fromkeys(("h4", "h5", "h6"), "<p><strong>{}</strong></p>"),
-            "link": '<a href="{address}">{}</a>',
-            "url": '<a href="{address}">{address}</a>',
-            "ol": '<ol start="{number}">{}</ol>',
-            "hr": "<hr>",
-            "bar": "",
-        },
-        escape=lambda text: escape_angles(text).replace("\n", "<br>"),
-        escape_code=escape_angles,
-        escape_address=escape_angles,
-        nests=True,
-    ),
+    syntax=html_syntax(dict.fromkeys(("h4", "h5", "h6"), "<p><strong>{}</strong></p>")),
 )
 
 
