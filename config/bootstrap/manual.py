@@ -23,9 +23,7 @@ _UNMARKED_PAGES = """
     live models monitoring operating performance pipelines research session-messages sessions
     stages takeover tenancy tools networks/README networks/discord networks/langbot
     networks/matrix networks/onebot networks/openai networks/slack networks/telegram
-    networks/whatsapp
     networks/widget
-    networks/email
 """
 
 
