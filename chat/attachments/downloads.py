@@ -1,7 +1,9 @@
 """Download attachments and delete discarded ones, in the background."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from tempfile import SpooledTemporaryFile
@@ -105,8 +107,12 @@ async def _locate(url: str, adapter: Any) -> Download:
     """Return the URL and headers to download. A network's adapter resolves its own file ids."""
     if not isinstance(adapter, Network):
         return Download(url)
+    return await _ask_adapter(adapter.resolve_file(url.removeprefix(NETWORK_URL_PREFIX)))
+
+
+async def _ask_adapter(answer: Awaitable[Download]) -> Download:
     try:
-        return await adapter.resolve_file(url.removeprefix(NETWORK_URL_PREFIX))
+        return await answer
     except SendFailed as failure:
         raise DownloadFailed(str(failure), retryable=failure.retryable) from None
 
@@ -121,6 +127,10 @@ async def _fetch(download: Download, content: IO[bytes], workspace_id: UUID | No
     timeout = aiohttp.ClientTimeout(total=DOWNLOAD_SECONDS)
     try:
         async with outbound.request("GET", download.url, timeout=timeout, **options) as response:
+            if response.status == 401 and download.renew:
+                renewed = replace(await _ask_adapter(download.renew()), renew=None)
+                await _fetch(renewed, content, workspace_id)
+                return
             if response.status != 200:
                 retryable = outbound.is_retryable(response.status)
                 raise DownloadFailed(

@@ -58,6 +58,8 @@ class Download:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     content: bytes = field(default=b"", repr=False)
     """The file itself, if the network hands it over instead of a URL."""
+    renew: Callable[[], Awaitable["Download"]] | None = field(default=None, repr=False)
+    """Returns the download with a new token. It is called once if the server answers 401."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +92,9 @@ class Ingress(Protocol):
 
     async def record_error(self, error: str) -> None:
         """Store `error` as the bot's last error."""
+
+    async def record_notice(self, notice: str) -> None:
+        """Show a routine event as the bot's last error, unless that would hide a recent failure."""
 
     async def report_failure(self, key: str, failure: SendFailed) -> None:
         """Fail the delivery of a part that the network had accepted. Set `reports_failures` too.

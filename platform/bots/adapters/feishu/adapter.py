@@ -131,7 +131,7 @@ class FeishuAdapter(Network):
     async def resolve_file(self, reference: str) -> Download:
         if not (found := FILE_REFERENCE.fullmatch(reference)):
             return Download(reference)
-        # A download cannot replace a token that Feishu refuses, but this request can.
+        # A download does not read Feishu's error codes, so this request replaces a refused token.
         await self._fetch_open_id()
         message_id, kind, key = found.groups()
         url = self._api.url_of(f"{_path_of(message_id)}/resources/{key}?type={kind}")

@@ -122,7 +122,7 @@ class TeamsAdapter(Network):
         signature, _, url = reference.removeprefix(PROTECTED).partition(" ")
         if not constant_time_compare(signature, self._sign(url)):
             raise SendFailed("The bot's app has changed since the file arrived.", retryable=False)
-        return Download(url, {"Authorization": f"Bearer {await self._connector.token.get()}"})
+        return await self._download_with_token(url)
 
     async def send(self, message: Outbound) -> None:
         """Send all that Teams can take, and then fail the delivery if a file was left out."""
@@ -159,6 +159,11 @@ class TeamsAdapter(Network):
 
     async def show_typing(self, chat: Chat) -> None:
         await self._send(chat, {"type": "typing"})
+
+    async def _download_with_token(self, url: str, refused: str = "") -> Download:
+        token = await self._connector.token.get(refused)
+        renew = partial(self._download_with_token, url, token)
+        return Download(url, {"Authorization": f"Bearer {token}"}, renew=renew)
 
     async def _send(self, chat: Chat, activity: dict[str, Any], replaces: str = "") -> str:
         handle = chat.reply_context.handle

@@ -3,6 +3,7 @@
 import base64
 import time
 import uuid
+from datetime import timedelta
 from io import BytesIO
 
 import pytest
@@ -13,6 +14,8 @@ from bots.adapters.protocol import SendFailed
 from bots.adapters.teams import authentication
 from bots.markup import Part
 from bots.messages import Button, Chat, Outbound, OutboundFile, ReplyContext
+from chat.models import Retention, Session
+from chat.privacy import retention
 from tenants.jobs.event_loop import run_on_loop
 from tests.support.networks.probes import adapter_of, downloads, stored_from
 from tests.support.networks.rigs.teams import TeamsRig, account, error
@@ -80,6 +83,40 @@ def test_a_thread_is_answered_at_its_service_and_only_that_gets_the_token(rig):
     planted = ReplyContext(handle={"service_url": f"{rig.address}/other/", "signature": "0"})
     run(adapter_of(rig).show_typing(Chat("person", "a:1", planted)))
     assert rig.activities[-1][0] == "/teams/v3/conversations/a:1/activities"
+
+
+def test_a_download_replaces_a_refused_token(rig):
+    rig.tokens.clear()
+    url = rig.file(png(8), "/emea/v3/attachments")
+    image = {"contentType": "image/*", "contentUrl": url, "name": "own"}
+    # The reply waits for the image, so the download is the first to use the token.
+    rig.offer(rig.group_event("Look", mention=True) | {"attachments": [image]})
+    assert downloads(rig.api) == {"own": png(8)} and len(rig.tokens) == 1
+
+
+def test_erasure_and_retention_remove_the_reply_handle(rig, live):
+    def handle():
+        with live.unit():
+            return Session.objects.get().reply_handle
+
+    def trim(days_idle):
+        with live.unit() as unit:
+            Session.objects.update(last_inbound_at=unit.now - timedelta(days=days_idle))
+            cutoff = unit.now - timedelta(days=7)
+            retention._trim(Session.objects.get().id, cutoff, Retention())
+
+    for name in ("Ada", "Ben"):
+        rig.offer(rig.group_event("Hello", name))
+    live.expect(200, "POST", "/erasures", {"sender_id": "object-Ada"})
+    assert handle()["sender_id"] == "object-Ben"
+    live.expect(200, "POST", "/erasures", {"sender_id": "object-Ben"})
+    assert handle() is None
+
+    rig.offer(rig.group_event("Hello", "Cy"))
+    trim(days_idle=6)
+    assert handle()["handle"]["service_url"] == rig.service_url
+    trim(days_idle=8)
+    assert handle() is None
 
 
 def test_edits_refusals_and_files(rig):
