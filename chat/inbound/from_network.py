@@ -18,7 +18,7 @@ from django.db.models import F, JSONField, QuerySet, Value
 from django.db.models.expressions import CombinedExpression
 from django.db.models.functions import Cast
 
-from bots.actions import record_connection_error
+from bots.actions import record_connection_error, record_connection_notice
 from bots.adapters.network import Ingress, Network
 from bots.adapters.protocol import SendFailed
 from bots.messages import Chat, Inbound, Quoted, is_plain, text_of
@@ -220,6 +220,9 @@ class WebhookIngress(Ingress):
 
     async def record_error(self, error: str) -> None:
         await self._commit(lambda: record_connection_error(self._connection.bot, error))
+
+    async def record_notice(self, notice: str) -> None:
+        await self._commit(lambda: record_connection_notice(self._connection.bot, notice))
 
     async def report_failure(self, key: str, failure: SendFailed) -> None:
         await self._commit(partial(report_failure, self._connection.bot_id, key, failure))

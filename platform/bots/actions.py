@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db.models import Q
 
 from bots.adapters import ADAPTERS
 from bots.adapters.network import Network
@@ -20,6 +21,8 @@ from tenants.unit_of_work import database_now
 
 # Long enough for the previous gateway to disconnect. Some networks reject a second connection.
 HANDOVER = timedelta(seconds=1.5)
+NOTICE_PREFIX = "Notice: "
+RECENT_FAILURE = timedelta(days=1)
 
 
 def save_bot(bot: Bot, site: str = "") -> None:
@@ -55,6 +58,16 @@ def reconnect(bot: Bot, site: str = "") -> None:
 def record_connection_error(bot: Bot, error: str) -> None:
     """Store `error` as the last error of the bot's connection."""
     Connection.objects.filter(bot=bot).update(error=error, error_at=database_now())
+
+
+def record_connection_notice(bot: Bot, notice: str) -> None:
+    """Store a routine event as the connection's last error, unless that hides a failure."""
+    now = database_now()
+    is_old = Q(error_at__lt=now - RECENT_FAILURE) & ~Q(status=Connection.Status.FAILED)
+    replaceable = Q(error="") | Q(error__startswith=NOTICE_PREFIX) | is_old
+    Connection.objects.filter(replaceable, bot=bot).update(
+        error=NOTICE_PREFIX + notice, error_at=now
+    )
 
 
 def give_up_connection(connection_id: UUID, reason: str) -> None:

@@ -42,6 +42,8 @@ class Bounce:
 @dataclass(frozen=True, slots=True)
 class Ignored:
     reason: str
+    is_routine: bool = False
+    """Whether nobody awaits an answer, because a program sent the mail."""
 
 
 def fingerprint_of(mail: Message) -> str:
@@ -63,11 +65,11 @@ def read_mail(
     sender = headers.sender_of(mail, authserv_id)
     address = sender.id.removeprefix(UNVERIFIED) if sender else ""
     if kind := headers.automatic_kind(mail, address):
-        return Ignored(f"it is {kind}")
+        return Ignored(f"it is {kind}", is_routine=True)
     if sender is None:
         return Ignored("its From header does not have exactly one plain ASCII address")
     if address == own_address.lower():
-        return Ignored("it is from the bot's own address")
+        return Ignored("it is from the bot's own address", is_routine=True)
     return _incoming(mail, sender, is_whole)
 
 

@@ -108,9 +108,10 @@ class Listener:
             case Bounce(reply, cause):
                 bounced = SendFailed(f"The mail bounced. {cause}", retryable=False)
                 await self._ingress.report_failure(reply.key, bounced)
-            case Ignored(reason):
+            case Ignored(reason, is_routine):
                 logger.info("Bot %s ignored mail %d, because %s.", self._bot.id, uid, reason)
-                await self._ingress.record_error(f"{name} was not answered, because {reason}.")
+                record = self._ingress.record_notice if is_routine else self._ingress.record_error
+                await record(f"{name} was not answered, because {reason}.")
         await self._ingress.save(**cursor)
 
     async def _fetch_if_new(self, uid: int) -> tuple[int, str, bytes, bool] | None:

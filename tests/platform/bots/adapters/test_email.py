@@ -1,5 +1,6 @@
 """The e-mail adapter, against strict IMAP and SMTP servers."""
 
+import re
 import time
 from urllib.parse import parse_qs
 
@@ -10,7 +11,7 @@ from bots.adapters.email.account import with_server
 from bots.adapters.email.incoming import CUT_OFF
 from bots.adapters.email.outgoing import submit
 from bots.adapters.protocol import SendFailed
-from bots.models import validate_config
+from bots.models import Connection, validate_config
 from tenants.jobs.event_loop import run_on_loop
 from tests.support.networks.mail_servers import ADDRESS
 from tests.support.networks.probes import stored_from
@@ -29,6 +30,11 @@ def ask(rig, mail):
     count = len(rig.replies)
     rig.offer(mail)
     return eventually(lambda: rig.replies[count:])[0]
+
+
+def cursor(api):
+    with api.unit():
+        return Connection.objects.get().state["uid"]
 
 
 def bounce_of(reply, action):
@@ -79,11 +85,17 @@ def test_a_thread_is_a_session_that_only_its_sender_enters(live, rig, model):
     contacts = {each["external_id"]: each["verified"] for each in live.all("/contacts")}
     assert contacts == {ADA: True, f"unverified:{ADA}": False, "eve@else.example": True}
 
+    for uid, header in enumerate([{"List_Id": "<news>"}, {"Auto_Submitted": "auto-replied"}], 6):
+        rig.offer(new_mail("Routine", **header))
+        eventually(lambda: re.match(rf"Notice: .*\(UID {uid}\)", rig.connection()["error"]))  # noqa: B023
+
     rig.offer(new_mail("One too many"))
     eventually(lambda: "replies_per_hour" in rig.connection()["error"])
     assert stored_from(rig)[-1]["unanswered"]["stage"] == "adapter"
 
     rig.offer(bounce_of(reply, "delayed"))
+    eventually(lambda: cursor(live) == 9)
+    assert "replies_per_hour" in rig.connection()["error"]
     rig.offer(bounce_of(reply, "failed"))
     [failed] = eventually(lambda: [d for d in live.all("/deliveries") if d["status"] == "failed"])
     assert failed["error"] == "The mail bounced. 5.2.2 smtp; Mailbox failed"
