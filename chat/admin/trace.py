@@ -13,7 +13,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
 
 from chat.attempts.actions import cancel_attempt, replacement_id, retry_once
-from chat.inbound.accept import answer_anyway
+from chat.inbound.answer_anyway import answer_anyway
 from chat.inspection.traces import WAITING, trace
 from chat.models import Delivery, Message
 from chat.outbound.deliveries import retry_delivery

@@ -15,7 +15,7 @@ from rest_framework.response import Response
 from chat.api.attachments import SANDBOX_HEADERS
 from chat.api.base import ChatViewSet
 from chat.api.serializers import AcceptedSerializer, describe_accepted
-from chat.inbound.accept import answer_anyway
+from chat.inbound.answer_anyway import answer_anyway
 from chat.inspection import traces, transcripts
 from chat.models import Message, Session
 from tenants.api.viewsets import IgnoreAcceptNegotiation

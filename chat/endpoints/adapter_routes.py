@@ -29,7 +29,7 @@ from chat.sessions.actions import require_enabled
 from tenants.api.errors import as_refusals
 from tenants.errors import NotFound, Refusal, Unavailable
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import close_socket, limit_body, with_send_timeout
+from tenants.lib.web.asgi import close_socket, limit_body, with_send_timeout
 
 R = TypeVar("R", HttpRoute, SocketRoute)
 

@@ -21,7 +21,7 @@ from chat.endpoints.openai import completions
 from chat.endpoints.openai import views as openai
 from chat.endpoints.widget import auth, stream
 from chat.endpoints.widget import views as widget
-from tenants.lib import asgi
+from tenants.lib.web import asgi
 
 
 class Exchange(Request):

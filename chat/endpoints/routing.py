@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from chat.inbound.admission import count_refusal
 from tenants.api.errors import as_refusals
 from tenants.errors import Refusal
-from tenants.lib import asgi
+from tenants.lib.web import asgi
 
 View = Callable[..., Awaitable[Response]]
 ErrorFormat = Callable[[Refusal], tuple[int, Mapping[str, Any]]]

@@ -18,7 +18,7 @@ from chat.inbound.admission import RequestKind
 from chat.inbound.from_network import WebhookIngress
 from tenants.errors import Invalid, Unavailable, error_location
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import JsonResponse, limit_body
+from tenants.lib.web.asgi import JsonResponse, limit_body
 from tenants.workspaces.quotas import OverQuota
 
 logger = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from bots.models import Bot
 from bots.notices import NOTICES
 from chat.attachments.linking import attach, start_downloads
 from chat.attempts import queue
-from chat.attempts.actions import remove_for_copies, replacement_id, request_cancel
+from chat.attempts.actions import remove_for_copies, request_cancel
 from chat.buttons.presses import DoubleClick, resolve_press
 from chat.contacts.actions import record_sender
 from chat.inbound import aggregation, commands
@@ -31,7 +31,6 @@ from chat.sessions.actions import (
     insert_and_lock,
     pause_reason,
     require_answerable,
-    require_bot_may_reply,
     require_enabled,
     set_pipeline,
     set_title,
@@ -47,7 +46,6 @@ from pipelines.models import Pipeline, WhenBusy
 from pipelines.segments import attachments_in
 from pipelines.stages.protocol import Command, Stop
 from pipelines.stages.triggers import HUMAN_COMMAND
-from tenants import audit
 from tenants.errors import NotFound, Refusal
 from tenants.lib.text import sanitize_for_postgres
 from tenants.queries.compiled import CompiledQuery, insert
@@ -62,10 +60,6 @@ _RECEIPTS = CompiledQuery(Receipt.objects.all())
 
 class ChatTaken(Refusal):
     code = "chat_taken"
-
-
-class NotStopped(Refusal):
-    code = "not_stopped"
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,32 +245,6 @@ def accept_from_peer(session: Session, fields: dict[str, Any], within_quotas: bo
         append_message(session, turn=next_seq(session), **fields, **stop_fields)
     else:
         _enqueue(session, pipeline, fields, WhenBusy.QUEUE, skip_aggregation=True)
-
-
-def answer_anyway(session_id: UUID, message_id: UUID) -> Accepted:
-    """Lock the session, and replace a stopped message with a copy that is queued for an attempt.
-
-    The copy waits behind the session's other messages. A repeated request returns the first result.
-    """
-    with lock_session(id=session_id) as session:
-        messages = Message.objects.filter(session_id=session.id)
-        if (message := messages.filter(id=message_id).first()) is None:
-            if first := messages.filter(id=replacement_id(message_id)).first():
-                return Accepted(first.id, session.id, first.attempt_id, duplicate=True)
-            raise NotFound("There is no such message in this session.")
-        if not message.can_be_answered_anyway:
-            raise NotStopped("No rule or stage is keeping this message from being answered.")
-        require_bot_may_reply(session)
-        require_answerable(session)
-        quotas.admit_message(session, size=0, answers=1)
-        accepted = enqueue_copy(session, message)
-        audit.record(
-            "message.answered_anyway",
-            session_id=session.id,
-            message_id=accepted.message_id,
-            stage=message.stopped_by,
-        )
-        return accepted
 
 
 def enqueue_copy(session: Session, message: Message) -> Accepted:

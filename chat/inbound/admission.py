@@ -13,7 +13,7 @@ from chat.usage.refusals import count_refused_message
 from tenants.auth.callers import known_workspace, queue_name_of
 from tenants.errors import Overloaded, Refusal
 from tenants.jobs.counters import increment_counters
-from tenants.lib.request_queue import Caller, RequestQueue
+from tenants.lib.web.request_queue import Caller, RequestQueue
 
 
 class RequestKind(Enum):

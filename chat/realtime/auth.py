@@ -15,7 +15,7 @@ from chat.sessions.tickets import redeem_ticket
 from tenants.auth.access import Access, authenticate_key, authorize_login, load_login, require_scope
 from tenants.db.connections import borrowed_connection
 from tenants.errors import Forbidden, Refusal
-from tenants.lib.asgi import error_response
+from tenants.lib.web.asgi import error_response
 from tenants.permissions import Scope
 from tenants.unit_of_work import unit_of_work
 

@@ -15,7 +15,7 @@ from chat.realtime.feed import Feed, Frame
 from tenants.api.errors import as_refusals
 from tenants.errors import Refusal
 from tenants.jobs.event_loop import in_thread
-from tenants.lib.asgi import (
+from tenants.lib.web.asgi import (
     EVENT_STREAM_HEADERS,
     ClosingStreamingResponse,
     error_response,

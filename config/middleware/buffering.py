@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from chat.inbound.admission import count_refusal
 from config.views.errors import refusal_response
 from tenants.errors import Overloaded, Refusal, Unavailable
-from tenants.lib.asgi import download_pause_seconds, limit_body, release_body
-from tenants.lib.transfers import DISK, FREE_BYTES, MEMORY, Transfer
+from tenants.lib.web.asgi import download_pause_seconds, limit_body, release_body
+from tenants.lib.web.transfers import DISK, FREE_BYTES, MEMORY, Transfer
 
 CHUNK_BYTES = 2**16
 _DOCUMENT_PATHS = re.compile(

@@ -11,7 +11,7 @@ from chat.inbound.admission import RequestKind, admitted, count_refusal
 from config.views.errors import refusal_response
 from tenants.auth.access import key_digest
 from tenants.errors import Overloaded
-from tenants.lib.request_queue import SHED_AFTER_SECONDS, RequestQueue
+from tenants.lib.web.request_queue import SHED_AFTER_SECONDS, RequestQueue
 
 _MESSAGE_PATHS = re.compile(
     r"/api/v1/(bots|sessions)/[^/]+/messages"

@@ -11,7 +11,7 @@ from redis import Redis, RedisError
 
 from tenants.db.connections import borrowed_connection
 from tenants.jobs.heartbeats import live_heartbeats
-from tenants.lib import asgi
+from tenants.lib.web import asgi
 from tenants.models import Heartbeat
 
 _REQUIRED_ROLES = (Heartbeat.Role.WORKER, Heartbeat.Role.SCHEDULER)

@@ -13,7 +13,7 @@ from django.views import defaults
 from starlette.responses import HTMLResponse, Response
 
 from tenants.errors import Refusal
-from tenants.lib.asgi import error_headers, error_response
+from tenants.lib.web.asgi import error_headers, error_response
 
 _PAGE_PATHS = ("/admin/", "/invitations/", "/accounts/")
 _REFUSAL_PAGES = {

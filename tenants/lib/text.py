@@ -1,4 +1,4 @@
-"""Decode text, sanitize it for PostgreSQL, and format durations."""
+"""Decode text, sanitize it for PostgreSQL or a terminal, and format durations."""
 
 import math
 import re
@@ -41,3 +41,8 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def escape_for_terminal(text: str, keep: str = "") -> str:
+    """Escape the control characters that a terminal would obey, except for those in `keep`."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

@@ -16,8 +16,9 @@ from config.observability import health
 from config.runtime.postgres import connect_as_superuser
 from tenants.auth import callers
 from tenants.jobs.event_loop import run_on_loop
-from tenants.lib import ratelimit, request_queue
-from tenants.lib.request_queue import Caller
+from tenants.lib import ratelimit
+from tenants.lib.web import request_queue
+from tenants.lib.web.request_queue import Caller
 from tenants.queries import cross_workspace
 from tests.chat.endpoints.test_langbot import message_body
 from tests.chat.endpoints.test_widget import SHOP, Visitor

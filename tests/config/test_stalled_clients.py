@@ -11,8 +11,8 @@ from starlette.requests import Request
 from chat.endpoints.routing import send_response
 from config.middleware.buffering import BufferingMiddleware
 from tenants.jobs.event_loop import run_on_loop
-from tenants.lib import asgi
-from tenants.lib.transfers import DISK, FREE_BYTES, MEMORY, Budget, Transfer
+from tenants.lib.web import asgi
+from tenants.lib.web.transfers import DISK, FREE_BYTES, MEMORY, Budget, Transfer
 from tests.support.api import Api
 from tests.support.waiting import eventually
 

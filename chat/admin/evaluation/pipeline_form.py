@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 
 from chat.evaluation.runs import require_saved_secrets, start_run
 from chat.models import TestRun, TestSet
-from pipelines.admin_preview import PREVIEWS, Preview
+from pipelines.admin.preview import PREVIEWS, Preview
 from pipelines.models import Pipeline
 from pipelines.revisions.settings import settings_of
 from tenants.admin_base.current_workspace import admin_url

@@ -28,7 +28,7 @@ from chat.models import Attachment
 from tenants.api.parsers import parse_json_object
 from tenants.errors import Refusal
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import JsonResponse, cancel_on_disconnect, limit_body, release_body
+from tenants.lib.web.asgi import JsonResponse, cancel_on_disconnect, limit_body, release_body
 
 
 async def push(request: Request, bot_id: UUID) -> Response:

@@ -17,7 +17,7 @@ from chat.endpoints.openai.waiting import (
 )
 from chat.endpoints.wait_for_reply import PendingReply, Reply
 from tenants.errors import Refusal
-from tenants.lib.asgi import JsonResponse
+from tenants.lib.web.asgi import JsonResponse
 
 _DONE = b"data: [DONE]\n\n"
 

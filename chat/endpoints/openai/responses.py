@@ -19,7 +19,7 @@ from chat.endpoints.openai.waiting import (
 )
 from chat.endpoints.wait_for_reply import PendingReply, Reply
 from tenants.errors import Refusal
-from tenants.lib.asgi import JsonResponse
+from tenants.lib.web.asgi import JsonResponse
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # The protocol has a closed list of codes for a failed response. The `error` event has the real one.

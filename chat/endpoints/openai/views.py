@@ -21,8 +21,8 @@ from chat.sessions.actions import AttemptInProgress
 from tenants.auth.access import Access, authenticate_key, key_digest
 from tenants.auth.callers import known_workspace
 from tenants.jobs.event_loop import in_thread, in_unit
-from tenants.lib.asgi import JsonResponse, cancel_on_disconnect, limit_body, release_body
 from tenants.lib.text import sanitize_for_postgres
+from tenants.lib.web.asgi import JsonResponse, cancel_on_disconnect, limit_body, release_body
 from tenants.permissions import Scope
 from tenants.workspaces.quotas import OverQuota
 

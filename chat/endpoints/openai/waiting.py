@@ -14,7 +14,7 @@ from starlette.responses import Response
 from chat.endpoints.openai.errors import ReplyRestarted, ReplyTimeout
 from chat.endpoints.wait_for_reply import PendingReply, Reply, await_reply, stream_reply
 from tenants.errors import Refusal
-from tenants.lib.asgi import EVENT_STREAM_HEADERS, ClosingStreamingResponse
+from tenants.lib.web.asgi import EVENT_STREAM_HEADERS, ClosingStreamingResponse
 
 SDK_TIMEOUT_SECONDS = 600
 

@@ -19,7 +19,7 @@ from chat.models import Session
 from chat.sessions.actions import require_enabled
 from tenants.api.errors import as_refusals
 from tenants.errors import Forbidden, Overloaded, Refusal, Unavailable
-from tenants.lib.asgi import JsonResponse
+from tenants.lib.web.asgi import JsonResponse
 from tenants.workspaces.quotas import LASTING_QUOTAS, OverQuota
 
 

@@ -20,7 +20,7 @@ from chat.usage import quotas
 from tenants.api.parsers import parse_json_object
 from tenants.errors import NotFound
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import JsonResponse, limit_body
+from tenants.lib.web.asgi import JsonResponse, limit_body
 from tenants.unit_of_work import database_now
 from toolbox.protocol import HANDOFF_TOOL
 

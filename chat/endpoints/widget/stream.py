@@ -22,7 +22,7 @@ from tenants.api.errors import as_refusals
 from tenants.auth.access import Access
 from tenants.errors import Refusal
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import EVENT_STREAM_HEADERS, ClosingStreamingResponse
+from tenants.lib.web.asgi import EVENT_STREAM_HEADERS, ClosingStreamingResponse
 
 CHECK_SECONDS = 15
 """The interval of access checks and heartbeats. The widget reconnects after missing three."""

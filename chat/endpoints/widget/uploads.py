@@ -21,7 +21,7 @@ from chat.models import Attachment
 from pipelines.segments import FileSegment, ImageSegment
 from tenants.errors import Refusal
 from tenants.jobs.event_loop import in_thread_for
-from tenants.lib.asgi import BodyTooLarge, JsonResponse, limit_body
+from tenants.lib.web.asgi import BodyTooLarge, JsonResponse, limit_body
 
 
 class FileTooLarge(Refusal):

@@ -31,7 +31,7 @@ from tenants.api.fields import ExternalIdField
 from tenants.api.parsers import parse_json_object
 from tenants.errors import Invalid, NotFound
 from tenants.jobs.event_loop import in_unit
-from tenants.lib.asgi import ClosingStreamingResponse, JsonResponse, limit_body
+from tenants.lib.web.asgi import ClosingStreamingResponse, JsonResponse, limit_body
 
 CHUNK_BYTES = 2**16
 """A slow client must read this much within one allowed pause."""

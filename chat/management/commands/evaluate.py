@@ -16,6 +16,7 @@ from pipelines.models import Pipeline
 from tenants.context import COMMAND_LINE
 from tenants.jobs.heartbeats import live_cells
 from tenants.lib.money import format_dollars
+from tenants.lib.text import escape_for_terminal
 from tenants.management.errors import as_command_errors
 from tenants.unit_of_work import current_unit, unit_of_work
 from tenants.workspaces.actions import get_workspace_by_slug
@@ -81,7 +82,7 @@ class Command(BaseCommand):
 
     def _write(self, line: str) -> None:
         # A model's text must not send control characters to the terminal.
-        self.stdout.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+        self.stdout.write(escape_for_terminal(line))
 
 
 def _short(text: str) -> str:

@@ -16,6 +16,7 @@ from config.declarative.saving import Caller
 from config.declarative.syntax import MAX_BYTES
 from tenants.api.errors import as_refusals
 from tenants.errors import Refusal
+from tenants.lib.text import escape_for_terminal
 from tenants.management.errors import as_command_errors
 from tenants.models import DEFAULT_CELL, Workspace
 from tenants.unit_of_work import unit_of_work
@@ -100,4 +101,4 @@ def _variables(assignments: list[str]) -> dict[str, str]:
 
 def _printable(text: str) -> str:
     """Escape control characters, which a tenant's names could otherwise send to the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return escape_for_terminal(text, keep="\n\t")

@@ -16,6 +16,7 @@ from research.models import Document, KnowledgeBase
 from research.parsers.extensions import EXTENSIONS
 from tenants.errors import Fenced, Refusal
 from tenants.jobs.heartbeats import live_cells
+from tenants.lib.text import escape_for_terminal
 from tenants.management.errors import as_command_errors
 from tenants.models import Workspace
 from tenants.unit_of_work import unit_of_work
@@ -112,7 +113,7 @@ class Command(BaseCommand):
     def _report(self, name: str, text: str) -> None:
         # A file's name or content must not send control characters to the terminal.
         line = f"{name}: {text}"
-        self.stderr.write("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+        self.stderr.write(escape_for_terminal(line))
 
 
 def _warnings_of(base: KnowledgeBase, names: set[str]) -> dict[str, list[dict[str, str]]]:

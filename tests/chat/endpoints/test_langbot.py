@@ -13,7 +13,7 @@ import pytest
 from chat.attempts.finish import FAILURE_NOTICE
 from chat.endpoints.langbot import actions
 from chat.models import Message
-from tenants.lib.transfers import FREE_BYTES, MEMORY
+from tenants.lib.web.transfers import FREE_BYTES, MEMORY
 from tests.chat.attachments.test_attachments import PNG
 from tests.support.networks.rigs.langbot import LangBotRig, plain
 from tests.support.servers import Gate, call, model_error, streams

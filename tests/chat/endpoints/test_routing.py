@@ -10,7 +10,7 @@ import pytest
 from chat.endpoints.routing import endpoint, require_method, response_headers
 from tenants.errors import Unavailable
 from tenants.jobs.event_loop import run_on_loop
-from tenants.lib.asgi import (
+from tenants.lib.web.asgi import (
     ClosingStreamingResponse,
     JsonResponse,
     cancel_on_disconnect,

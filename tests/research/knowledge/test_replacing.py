@@ -7,8 +7,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from config.middleware.buffering import BufferingMiddleware
 from research.models import Document
-from tenants.lib.asgi import BodyTimeout
-from tenants.lib.transfers import no_room
+from tenants.lib.web.asgi import BodyTimeout
+from tenants.lib.web.transfers import no_room
 
 ADD = "/admin/research/document/add/"
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from tenants.errors import Overloaded
-from tenants.lib import request_queue
-from tenants.lib.request_queue import Caller, RequestQueue
+from tenants.lib.web import request_queue
+from tenants.lib.web.request_queue import Caller, RequestQueue
 
 LOUD, QUIET, CANCEL = Caller("loud"), Caller("quiet"), Caller("loud", is_essential=True)
 

@@ -18,7 +18,7 @@ from bots.adapters.onebot.events import fetch_details, read_message, sent_id_in
 from bots.adapters.onebot.relay import Inbox, PendingCalls, new_inbox
 from bots.adapters.protocol import SendFailed
 from tenants.errors import Fenced, Refusal
-from tenants.lib.asgi import close_socket, with_send_timeout
+from tenants.lib.web.asgi import close_socket, with_send_timeout
 
 REMEMBERED_MESSAGES = 500
 MAX_BACKLOG_BYTES = 16 * 2**20

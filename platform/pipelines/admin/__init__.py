@@ -10,10 +10,10 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path, reverse
 
 from pipelines.actions import save_pipeline
-from pipelines.admin_form import pipeline_form_class, runner_fields, runner_input_name
-from pipelines.admin_preview import PreviewMixin, requested_preview
-from pipelines.admin_stages import stage_fields
-from pipelines.admin_tools import TOOL_LISTS, with_mcp_listings
+from pipelines.admin.form import pipeline_form_class, runner_fields, runner_input_name
+from pipelines.admin.preview import PreviewMixin, requested_preview
+from pipelines.admin.stages import stage_fields
+from pipelines.admin.tools import TOOL_LISTS, with_mcp_listings
 from pipelines.connection_check import prepare_check, prepare_provider_checks, uses_setting
 from pipelines.models import LINKED_MODELS, MAX_FALLBACKS, Fallback, Pipeline, editable_field_names
 from pipelines.revisions.actions import duplicate_pipeline

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from tenants.errors import Refusal
-from tenants.lib.transfers import MEMORY, Budget, Transfer, no_room
+from tenants.lib.web.transfers import MEMORY, Budget, Transfer, no_room
 
 T = TypeVar("T")
 

@@ -1,84 +1,42 @@
-"""The Pipeline, Fallback and DisabledStage models."""
+"""The Pipeline and DisabledStage models."""
 
-import json
 import math
-from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
+from pipelines.models.validators import (
+    DEFAULT_DELAY,
+    clamp_delay,
+    validate_extra_body,
+    validate_time_zone,
+)
 from pipelines.office_hours import validate_office_hours
 from pipelines.runners import RUNNERS, runner_choices
 from pipelines.stages import validate_stages
 from providers.models import Provider
-from providers.protocol import RESERVED_BODY_KEYS
 from providers.transport.grants import describe_refused_keys, refused_body_keys
 from tenants.configuration import InUse
 from tenants.constraints import tenant_constraints
 from tenants.encryption import EncryptedTextField, LazyEncryptedDictField
-from tenants.lib.text import sanitize_json_for_postgres
-from tenants.lib.time_zones import time_zone_names as time_zone_names
 from tenants.models import TenantModel
 from tenants.outbound import validate_public_url
 from tenants.scoping import TenantForeignKey
 from tenants.signing import new_signing_secret
 from toolbox.registry import validate_tool_names
 
-DEFAULT_DELAY, MIN_DELAY, MAX_DELAY = 1.5, 1.0, 10.0
+if TYPE_CHECKING:
+    from pipelines.models.fallbacks import Fallback
+
 MAX_TOOLS = 100
-MAX_FALLBACKS = 5
 MAX_LINKED = 10
 MAX_HANDOFF_MINUTES = 30 * 24 * 60
-MAX_EXTRA_BODY_BYTES = 16_384
-MAX_EXTRA_BODY_DEPTH = 10
 
 LINKED_MODELS: dict[str, type[TenantModel]] = {}
 """Maps each field that lists ids of a higher app's rows to the model of those rows."""
-
-
-def clamp_delay(value: Any) -> float:
-    """Clamp an aggregation delay to the allowed range. A non-numeric value gives the default."""
-    try:
-        seconds = float(str(value))
-    except ValueError:
-        return DEFAULT_DELAY
-    if math.isnan(seconds):
-        return DEFAULT_DELAY
-    return min(max(seconds, MIN_DELAY), MAX_DELAY)
-
-
-def validate_extra_body(value: Any) -> None:
-    if not isinstance(value, dict):
-        raise ValidationError('The extra body must be a JSON object, such as {"top_p": 0.9}.')
-    if reserved := sorted(value.keys() & RESERVED_BODY_KEYS):
-        raise ValidationError(
-            f"The extra body may not set {', '.join(reserved)}, because Manyroom depends on its "
-            f"own value. The reserved keys are {', '.join(sorted(RESERVED_BODY_KEYS))}."
-        )
-    level: list[Any] = [value]
-    for _ in range(MAX_EXTRA_BODY_DEPTH):
-        children = (
-            c for each in level for c in (each.values() if isinstance(each, dict) else each)
-        )
-        level = [child for child in children if isinstance(child, dict | list)]
-    if level:
-        raise ValidationError(f"The extra body may be nested {MAX_EXTRA_BODY_DEPTH} levels deep.")
-    try:
-        size = len(json.dumps(value, ensure_ascii=False, allow_nan=False).encode())
-    except ValueError:
-        raise ValidationError("The extra body has a number or text that JSON lacks.") from None
-    if size > MAX_EXTRA_BODY_BYTES:
-        raise ValidationError(f"The extra body may have at most {MAX_EXTRA_BODY_BYTES:,} bytes.")
-    if sanitize_json_for_postgres(value) != value:
-        raise ValidationError("The extra body may not contain null characters.")
-
-
-def validate_time_zone(name: str) -> None:
-    if name not in time_zone_names():
-        raise ValidationError("Give an IANA time zone, such as Europe/Berlin or UTC.")
 
 
 class ReasoningEffort(models.TextChoices):
@@ -416,28 +374,6 @@ class Pipeline(TenantModel):
         return {} if self.transcription_model else {"transcription_model": problem}
 
 
-class Fallback(TenantModel):
-    """A model to use when the pipeline's own model and all earlier fallbacks have failed."""
-
-    pipeline = TenantForeignKey(Pipeline, related_name="fallbacks")
-    position = models.PositiveSmallIntegerField("order", default=1)
-    provider = TenantForeignKey(Provider, models.PROTECT, related_name="+")
-    model = models.CharField(max_length=200)
-
-    class Meta:
-        ordering = ["position"]
-        constraints = tenant_constraints(owned_by=["pipeline"], refers_to=["provider"])
-        indexes = [models.Index(fields=["workspace", "pipeline"], name="fallback_pipeline")]
-
-    def __str__(self) -> str:
-        return f"{self.model}, for {self.pipeline}"
-
-    def clean(self) -> None:
-        provider = getattr(self, "provider", None)  # A form may have left it out.
-        if provider and self.model and (problem := provider.problem_with_model(self.model)):
-            raise ValidationError({"model": problem})
-
-
 class DisabledStage(TenantModel):
     """The kept settings of a stage that is off, apart from the row that every message loads."""
 
@@ -459,15 +395,6 @@ def editable_field_names() -> list[str]:
     return [
         f.name for f in Pipeline._meta.fields if f.editable and not hasattr(TenantModel, f.name)
     ]
-
-
-def models_with_fallbacks(pipeline: Pipeline) -> list[tuple[Provider, str]]:
-    """Return the pipeline's model and then its fallbacks, as (provider, model name) pairs."""
-    fallbacks: Iterable[Fallback] | None = pipeline.unsaved_fallbacks
-    if fallbacks is None:
-        fallbacks = pipeline.fallbacks.select_related("provider") if pipeline.has_fallbacks else ()
-    rows: list[Pipeline | Fallback] = [pipeline, *fallbacks]
-    return [(each.provider, each.model) for each in rows if each.provider]
 
 
 def require_unused(row: TenantModel, field: str) -> None:

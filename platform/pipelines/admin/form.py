@@ -8,9 +8,9 @@ from django.core.exceptions import ValidationError
 from django.utils.html import format_html
 from unfold import widgets
 
-from pipelines.admin_stages import StagesForm, stage_fields
-from pipelines.admin_tools import TOOL_LISTS as TOOL_LISTS
-from pipelines.admin_tools import ToolsForm, checkboxes, tool_fields
+from pipelines.admin.stages import StagesForm, stage_fields
+from pipelines.admin.tools import TOOL_LISTS as TOOL_LISTS
+from pipelines.admin.tools import ToolsForm, checkboxes, tool_fields
 from pipelines.models import (
     DEFAULT_DELAY,
     LINKED_MODELS,
