@@ -1,5 +1,6 @@
 """The tables of pipelines. Other modules and the migrations import them from here."""
 
+from pipelines.models.choices import ReasoningEffort, ResearchMode, WhenBusy
 from pipelines.models.fallbacks import MAX_FALLBACKS, Fallback, models_with_fallbacks
 from pipelines.models.pipeline import (
     LINKED_MODELS,
@@ -8,9 +9,6 @@ from pipelines.models.pipeline import (
     MAX_TOOLS,
     DisabledStage,
     Pipeline,
-    ReasoningEffort,
-    ResearchMode,
-    WhenBusy,
     editable_field_names,
     require_unused,
 )

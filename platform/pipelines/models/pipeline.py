@@ -8,6 +8,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
+from pipelines.models.choices import ReasoningEffort, ResearchMode, WhenBusy
 from pipelines.models.validators import (
     DEFAULT_DELAY,
     clamp_delay,
@@ -37,28 +38,6 @@ MAX_HANDOFF_MINUTES = 30 * 24 * 60
 
 LINKED_MODELS: dict[str, type[TenantModel]] = {}
 """Maps each field that lists ids of a higher app's rows to the model of those rows."""
-
-
-class ReasoningEffort(models.TextChoices):
-    NONE = "none", "None"
-    MINIMAL = "minimal", "Minimal"
-    LOW = "low", "Low"
-    MEDIUM = "medium", "Medium"
-    HIGH = "high", "High"
-    XHIGH = "xhigh", "Extra high"
-    MAX = "max", "Maximum"
-
-
-class WhenBusy(models.TextChoices):
-    QUEUE = "queue", "Queue: the message waits for its turn"
-    REJECT = "reject", "Reject: the message is rejected"
-    INTERRUPT = "interrupt", "Interrupt: the reply stops, and the message is answered next"
-    STEER = "steer", "Steer: the model gets the message after its current tool calls"
-
-
-class ResearchMode(models.TextChoices):
-    QUICK = "quick", "Quick: search once, and answer"
-    DEEP = "deep", "Deep: plan, search in rounds, and write a report"
 
 
 def _between(minimum: int, maximum: int) -> list[Any]:
