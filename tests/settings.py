@@ -3,10 +3,15 @@
 import atexit
 import os
 import shutil
+import sys
 from contextlib import ExitStack
 
 from config.runtime.data_dir import DataDir
 from tests.support.deployment import IGNORED_ENVIRONMENT, new_folder
+
+# Without a bytecode cache, each parallel process and each subprocess would compile the code again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 for name in list(os.environ):
     if IGNORED_ENVIRONMENT.match(name):
