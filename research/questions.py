@@ -11,12 +11,18 @@ _QUESTION = re.compile(
     r"|^\W*(who|what|when|where|why|how|which|is|are|do|does|did|can|could|will|would)\b",
     re.IGNORECASE,
 )
+_FILE_PLACEHOLDER = re.compile(r"\[(?:image|audio|file): [^\[\]\n]*\]")
 MAX_LENGTH = 2000
 
 
 def question_text(turn: Turn) -> str:
     """Return the start of what a user wrote or said."""
     return turn.text.replace(TRANSCRIPT_LABEL, "").strip()[:MAX_LENGTH]
+
+
+def without_file_placeholders(query: str) -> str:
+    """Remove placeholders such as `[file: order.txt]`, unless the query has nothing else."""
+    return _FILE_PLACEHOLDER.sub(" ", query).strip() or query
 
 
 def looks_like_question(text: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from research.engines.protocol import Hit, SearchResults
 from research.knowledge.search import Matches, search
 from research.models import KnowledgeBase, Passage
-from research.questions import heading_matches_question
+from research.questions import heading_matches_question, without_file_placeholders
 from research.small_talk import is_small_talk
 from tenants.context import ExecutionContext
 
@@ -38,6 +38,8 @@ async def search_relevant(
 
     Small talk finds only an FAQ entry, such as one with the heading "Hello!".
     """
+    # The documents lack an attachment's name, which would keep a short question below the floor.
+    query = without_file_placeholders(query)
     matches = await search(context, bases, query, max(limit, FAQ_DEPTH))
     entries = [m for m in matches.best if heading_matches_question(m.passage.heading, query)]
     others = [] if is_small_talk(query) else [m for m in matches.relevant if m not in entries]
