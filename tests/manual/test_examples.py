@@ -233,7 +233,8 @@ def test_a_folder_into_a_knowledge_base_then_export_and_import(tenant, tmp_path,
 
 def test_every_command_line_parses():
     scripts = [text for page in PAGES for language, text in examples(page) if language == "sh"]
-    lines = re.findall(r"(?<![\w/.])manyroom (\w.*)", "\n".join(scripts))
+    joined = "\n".join(scripts).replace("\\\n", "")  # A backslash continues a line.
+    lines = re.findall(r"(?<![\w/.])manyroom (\w.*)", joined)
     for line in set(lines) - {"doctor"}:  # The doctor is not a Django command. The guides run it.
         name, *arguments = shlex.split(re.sub(r"[][]", "", line), comments=True)
         command = load_command_class(get_commands()[name], name)

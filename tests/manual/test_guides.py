@@ -230,7 +230,10 @@ def test_ollama_answers_as_the_first_provider_and_then_as_an_allowed_address(mod
 
         def first_bots_answer(chat):
             accepted = deployment.api.say({"id": deployment.credentials["bot"]}, "Hi", chat)
-            return deployment.api.wait_for_replies(accepted["session_id"], 1)
+            (reply,) = deployment.api.wait_for_replies(accepted["session_id"], 1)
+            echo, passages = reply.split("\n<documents>\n")  # The model repeats what it was given.
+            assert 'title="First questions"' in passages
+            return echo
 
         with terminal.following("guides/ollama.md"):
             terminal.serve("--model-url")
@@ -240,13 +243,13 @@ def test_ollama_answers_as_the_first_provider_and_then_as_an_allowed_address(mod
             assert [each["context_tokens"] for each in api.all("/pipelines")] == [4096]
             (provider,) = api.all("/providers")
             assert (provider["name"], provider["timeout_seconds"]) == ("First provider", 300)
-            assert first_bots_answer("one") == ["Re: Hi"]
+            assert first_bots_answer("one") == "Re: Hi"
             error = api.refusal(400, "POST", "/providers", {"name": "O", "base_url": model.url})
             assert "MANYROOM_ALLOWED_PRIVATE_NETWORKS" in error["message"]
 
             terminal.serve("MANYROOM_ALLOWED_PRIVATE_NETWORKS")
             assert terminal.json("/test")["ok"] is True
-            assert first_bots_answer("two") == ["Re: Hi"]
+            assert first_bots_answer("two") == "Re: Hi"
     assert {exchange.body["model"] for exchange in model.exchanges} == {"llama3.2"}
 
 

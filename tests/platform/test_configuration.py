@@ -16,9 +16,8 @@ def test_bots_pipelines_and_providers_can_be_created_read_updated_and_deleted(te
     ]
     for path in paths:
         before = tenant.get(path)
-        assert (
-            tenant.change(path, name="Renamed") == tenant.get(path) == before | {"name": "Renamed"}
-        )
+        changed = {"name": "Renamed"} | ({"revision": 2} if path == paths[1] else {})
+        assert tenant.change(path, name="Renamed") == tenant.get(path) == before | changed
     assert tenant.rows(Provider)[0].api_key == model.key
     for path in paths[1:]:
         assert tenant.refusal(409, "DELETE", path)["code"] == "in_use"

@@ -110,7 +110,7 @@ def test_checkpoints_of_a_long_reply_cost_linear_time_and_lose_nothing(tenant, m
     written, shown = [], [""]
     run = tenant.claim(tenant.send(tenant.new_session(), "hi"))
 
-    async def checkpoint(_, text):
+    async def checkpoint(_, text, ledger):
         written.append(len(text))
         await asyncio.sleep(0)  # The text grows during a write.
         return True

@@ -10,7 +10,7 @@ from bots.messages import Chat, Inbound, Sender
 from chat.contacts import actions, backfill
 from chat.inbound.accept import accept_from_chat, find_bot
 from chat.inbound.from_network import accept_from_network
-from chat.models import Contact
+from chat.models import Contact, Session
 from chat.privacy import retention
 from tenants.context import COMMAND_LINE
 from tenants.workspaces.actions import change_workspace
@@ -190,7 +190,9 @@ def test_the_backfill_gives_the_contacts_that_the_messages_gave(tenant, monkeypa
 def test_staff_find_change_and_erase_a_contact_in_the_admin_site(tenant):
     bot, browser = tenant.new_bot(), tenant.browser("admin")
     sessions = {say_as(tenant, bot, ADA, chat)["session_id"] for chat in (None, "room")}
-    say_as(tenant, tenant.new_bot(), {"id": "42"})
+    other = say_as(tenant, tenant.new_bot(), {"id": "42"})["session_id"]
+    with tenant.unit():  # Handles are searched too, and a random one can contain "ada".
+        Session.objects.filter(id=other).update(handle_name="kumo")
     contact = tenant.all("/contacts")[0]["id"]
     page = f"/admin/chat/contact/{contact}/change/"
     for query in ("q=ada", "q=pro", f"contact={contact}"):

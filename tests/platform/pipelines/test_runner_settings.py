@@ -126,7 +126,7 @@ def test_settings_survive_a_change_of_runner_and_cost_the_other_runner_no_decryp
         decrypted = []
         patch.setattr(encryption, "decrypt", decrypted.append)
         assert (tenant.replies(run(tenant, path)), decrypted) == (["hi"], [])
-    assert tenant.change(path, runner="mirror") == stored
+    assert tenant.change(path, runner="mirror") == stored | {"revision": stored["revision"] + 2}
     assert received(tenant, path)["key"] == KEY
 
 

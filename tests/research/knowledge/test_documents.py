@@ -95,7 +95,7 @@ def test_an_invalid_or_oversized_document_is_rejected_with_the_reason(tenant, ba
     tenant.add_document(base, "x" * 60)
     assert tenant.refusal(429, "POST", path, {"text": "x" * 60})["limit"] == "stored_bytes"
     assert len(tenant.documents(base)) == 1
-    assert tenant.get("/quotas")["results"][-1]["used"] == 60
+    assert tenant.all("/quotas")[4] == {"name": "stored_bytes", "limit": 100, "used": 60}
 
 
 def test_the_index_after_replacing_and_deleting_equals_a_newly_built_one(tenant, base, monkeypatch):

@@ -243,5 +243,5 @@ def test_a_fetched_file_without_a_title_is_named_by_its_file_name():
         ("/a/index.html", "text/html", None),
     ]:
         url = f"https://example.com{path}"
-        document = Document(workspace_id=None, url=url, content_type=content_type)
+        document = Document(workspace_id=None, created_at=None, url=url, content_type=content_type)
         assert default_title(document) == (title or url)

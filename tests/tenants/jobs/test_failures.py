@@ -7,10 +7,12 @@ import pytest
 from django.db import OperationalError, connection
 
 from bots.models import Connection
+from chat import models
 from chat.attachments import downloads
 from chat.attempts import claim, finish, run
 from chat.attempts.finish import FAILURE_NOTICE
 from chat.desk import handoff
+from chat.evaluation import worker
 from chat.gateway import connections
 from chat.inbound import aggregation
 from chat.models import (
@@ -40,6 +42,7 @@ from tenants.jobs.failures import GIVE_UP, MAX_FAILURES
 from tenants.jobs.models import work_models
 from tenants.models import AuditEntry, WorkFailure
 from tenants.unit_of_work import StalePlacement
+from tests.chat.evaluation import test_evaluation as evaluation
 from tests.chat.privacy.test_retention import age
 
 REASON = "An internal error (KeyError) occurred 5 times. See the server log for the cause."
@@ -178,6 +181,16 @@ def schedule(tenant, callback, breaks):
     assert (ended, callback.texts) == ([("paused", REASON), ("finished", "")], ["next"])
 
 
+def evaluation_case(tenant, callback, breaks):
+    breaks(worker, "prepare_prompt", lambda _, case, *rest: case.question == "bad")
+    cases = [evaluation.case(text, contains=text) for text in ("bad", "next")]
+    path = evaluation.start(tenant, evaluation.new_set(tenant, tenant.new_pipeline(), *cases))
+    yield
+    ended = [(each["status"], each["error"]) for each in tenant.all(f"{path}/results")]
+    assert ended == [("error", REASON), ("passed", "")]
+    assert tenant.get(path)["status"] == "completed"
+
+
 def peer_wait(tenant, callback, breaks):
     source, target = tenant.new_session(), tenant.new_session()
     body = {"to": tenant.handle(target), "text": "hi", "expect_reply": True}
@@ -221,6 +234,7 @@ CASES = {
     Connection: bot_connection,
     OutboundMessage: scheduled_message,
     Schedule: schedule,
+    models.TestResult: evaluation_case,
     PeerSend: peer_wait,
     Handoff: handoff_timeout,
     Retention: retention_round,
