@@ -236,7 +236,8 @@ def test_every_command_line_parses():
     joined = "\n".join(scripts).replace("\\\n", "")  # A backslash continues a line.
     lines = re.findall(r"(?<![\w/.])manyroom (\w.*)", joined)
     for line in set(lines) - {"doctor"}:  # The doctor is not a Django command. The guides run it.
-        name, *arguments = shlex.split(re.sub(r"[][]", "", line), comments=True)
+        plain = re.sub(r"[][]| > \S+", "", line)  # The shell handles a redirection.
+        name, *arguments = shlex.split(plain, comments=True)
         command = load_command_class(get_commands()[name], name)
         command.create_parser("manyroom", name).parse_args(arguments)
     targets = set(re.findall(r"\bmake ([\w-]+)", "\n".join(scripts)))

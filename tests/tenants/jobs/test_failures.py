@@ -32,6 +32,7 @@ from chat.outbound import deliveries, scheduled
 from chat.peers import timeouts
 from chat.privacy import retention
 from chat.schedules import firing
+from chat.search import indexing as message_indexing
 from chat.webhooks import sending
 from research.knowledge import indexing
 from research.models import Document, SiteSource
@@ -187,8 +188,20 @@ def evaluation_case(tenant, callback, breaks):
     path = evaluation.start(tenant, evaluation.new_set(tenant, tenant.new_pipeline(), *cases))
     yield
     ended = [(each["status"], each["error"]) for each in tenant.all(f"{path}/results")]
-    assert ended == [("error", REASON), ("passed", "")]
+    assert ended == [("error", REASON), ("passed", None)]
     assert tenant.get(path)["status"] == "completed"
+
+
+def index_run(tenant, callback, breaks):
+    tenant.say(tenant.new_bot(), "hi", respond=False)
+    breaks(message_indexing, "index_batch")
+    with tenant.unit():
+        message_indexing.request_indexing()
+    yield
+    assert (len(breaks.calls), tenant.rows(models.IndexRun)) == (MAX_FAILURES, [])
+    with tenant.unit():  # The message is still waiting, so the next request starts a new run.
+        message_indexing.request_indexing()
+        assert models.IndexRun.objects.all().delete()[0] == 1
 
 
 def peer_wait(tenant, callback, breaks):
@@ -235,6 +248,7 @@ CASES = {
     OutboundMessage: scheduled_message,
     Schedule: schedule,
     models.TestResult: evaluation_case,
+    models.IndexRun: index_run,
     PeerSend: peer_wait,
     Handoff: handoff_timeout,
     Retention: retention_round,
