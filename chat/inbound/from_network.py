@@ -6,6 +6,7 @@ A network cannot resend a corrected message, so invalid fields are repaired, not
 import json
 import logging
 import uuid
+from asyncio import to_thread
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import F, JSONField, QuerySet, Value
 from django.db.models.expressions import CombinedExpression
@@ -35,7 +37,8 @@ from chat.inbound.accept import (
 from chat.inbound.aggregation import LONG_TEXT
 from chat.inbound.quota_notices import NOTICE_INTERVAL, send_quota_notice
 from chat.inbound.stages import is_sender_blocked
-from chat.models import MAX_ID_LENGTH, Message
+from chat.models import MAX_ID_LENGTH, Attachment, Message
+from chat.models.messages import attachment_path
 from chat.outbound.deliveries import report_failure
 from chat.outbound.reply_context import record_reply_context
 from chat.sessions.actions import SessionArchived
@@ -194,6 +197,14 @@ def _may_be_split(bot: Bot, inbound: Inbound) -> bool:
     return isinstance(adapter, Network) and len(inbound.text) >= adapter.dialect.limit // 2
 
 
+def _read_stored(path: str) -> bytes | None:
+    try:
+        with default_storage.open(path) as file:
+            return bytes(file.read())
+    except FileNotFoundError:
+        return None
+
+
 class WebhookIngress(Ingress):
     """The ingress through which an adapter passes on a webhook's messages. It needs no lease."""
 
@@ -223,6 +234,21 @@ class WebhookIngress(Ingress):
 
     async def record_notice(self, notice: str) -> None:
         await self._commit(lambda: record_connection_notice(self._connection.bot, notice))
+
+    async def read_sent_file(self, chat: Chat, file_id: str) -> bytes | None:
+        paths: list[str] = []
+
+        def find() -> None:
+            files = Attachment.objects.filter(
+                id=file_id,
+                status=Attachment.Status.READY,
+                session__bot_id=self._connection.bot_id,
+                session__chat_id=_repair_chat(chat).id,
+            )
+            paths.extend(attachment_path(*row) for row in files.values_list("workspace_id", "id"))
+
+        await self._commit(find)
+        return await to_thread(_read_stored, paths[0]) if paths else None
 
     async def report_failure(self, key: str, failure: SendFailed) -> None:
         await self._commit(partial(report_failure, self._connection.bot_id, key, failure))

@@ -313,4 +313,5 @@ def _outbound_file(claim: Claim, segment: AttachmentSegment) -> OutboundFile:
             problem = f"The file {segment.name} is missing from the server's storage."
             raise SendFailed(problem, retryable=False) from None
 
-    return OutboundFile(segment.name, isinstance(segment, ImageSegment), partial(to_thread, read))
+    is_image, file_id = isinstance(segment, ImageSegment), str(segment.attachment_id)
+    return OutboundFile(segment.name, is_image, partial(to_thread, read), file_id)

@@ -96,6 +96,8 @@ class OutboundFile:
     name: str
     is_image: bool
     read: Callable[[], Awaitable[bytes]]
+    id: str = ""
+    """With this id, `Ingress.read_sent_file` reads the file later."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,6 +96,9 @@ class Ingress(Protocol):
     async def record_notice(self, notice: str) -> None:
         """Show a routine event as the bot's last error, unless that would hide a recent failure."""
 
+    async def read_sent_file(self, chat: Chat, file_id: str) -> bytes | None:
+        """Return the content of this chat's file with that `OutboundFile.id`, or None if gone."""
+
     async def report_failure(self, key: str, failure: SendFailed) -> None:
         """Fail the delivery of a part that the network had accepted. Set `reports_failures` too.
 

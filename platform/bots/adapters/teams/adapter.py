@@ -20,13 +20,13 @@ from bots.adapters.network import (
 from bots.adapters.pacing import Pace
 from bots.adapters.protocol import SendFailed
 from bots.adapters.settings import EditingNetworkConfig, SecretField, ServerField
-from bots.adapters.teams import outgoing
+from bots.adapters.teams import files, outgoing
 from bots.adapters.teams.authentication import refresh_keys, verified_activity
 from bots.adapters.teams.connector import Connector
 from bots.adapters.teams.incoming import ActivityReader
 from bots.markup import Part
 from bots.markup.dialects import escape_angles
-from bots.messages import Button, Chat, Outbound, OutboundFile
+from bots.messages import Button, Chat, ChatType, Outbound, OutboundFile, ReplyContext
 from tenants.errors import Unavailable
 from tenants.jobs.event_loop import in_bulk_thread
 
@@ -64,6 +64,10 @@ class TeamsConfig(EditingNetworkConfig):
     )
 
 
+def _can_offer(chat: Chat, file: OutboundFile) -> bool:
+    return chat.type == ChatType.PERSON and bool(file.id)
+
+
 class TeamsAdapter(Network):
     label = "Microsoft Teams"
     config_form = TeamsConfig
@@ -81,7 +85,7 @@ class TeamsAdapter(Network):
         return Connector(self.bot.config)
 
     @cached_property
-    def _unsent_images(self) -> list[OutboundFile]:
+    def _unsent_files(self) -> list[OutboundFile]:
         return []
 
     def setup_text(self, site: str) -> str:
@@ -102,6 +106,10 @@ class TeamsAdapter(Network):
         except Unavailable as failure:
             await ingress.record_error(f"A request could not be checked. {failure}")
             raise
+        if (activity.get("type"), activity.get("name")) == ("invoke", "fileConsent/invoke"):
+            if activity.get("channelId") == "msteams":
+                await self._answer_consent(activity, ingress)
+            return
         if activity.get("type") != "message":
             return
         # In other channels, such as Web Chat, a sender can choose any id.
@@ -127,10 +135,15 @@ class TeamsAdapter(Network):
     async def send(self, message: Outbound) -> None:
         """Send all that Teams can take, and then fail the delivery if a file was left out."""
         await super().send(message)
-        unsent = [it.name for it in message.files if not it.is_image or it in self._unsent_images]
+        unsent = [
+            it.name
+            for it in message.files
+            if it in self._unsent_files or not (it.is_image or _can_offer(message.chat, it))
+        ]
         if unsent:
             raise SendFailed(
-                f"These files were not sent, because the Teams adapter sends only images: "
+                f"These files were not sent, because they are empty or unreadable, or because "
+                "this chat takes only images: "
                 f"{', '.join(unsent)}. The rest of the reply was sent, and the chat was told.",
                 retryable=False,
             )
@@ -143,9 +156,12 @@ class TeamsAdapter(Network):
             build = partial(outgoing.image_message, file.name, await file.read())
             if activity := await in_bulk_thread(self.bot.workspace_id, build):
                 return await self._send(chat, activity)
-            self._unsent_images.append(file)
-        notice = self.bot.wording().text("file_not_sent", name=file.name)
-        return await self._send(chat, outgoing.message(escape_angles(notice)))
+        elif _can_offer(chat, file) and (size := len(await file.read())):
+            signature = self._sign_file(chat.id, file.id, file.name)
+            context = {"id": file.id, "name": file.name, "signature": signature}
+            return await self._send(chat, files.consent_message(file.name, size, context))
+        self._unsent_files.append(file)
+        return await self._send(chat, self._not_sent_message(file.name))
 
     async def edit(self, chat: Chat, outside_id: str, part: Part) -> None:
         await self._send(chat, outgoing.message(part.text) | {"id": outside_id}, outside_id)
@@ -159,6 +175,37 @@ class TeamsAdapter(Network):
 
     async def show_typing(self, chat: Chat) -> None:
         await self._send(chat, {"type": "typing"})
+
+    async def _answer_consent(self, activity: dict[str, Any], ingress: Ingress) -> None:
+        """Upload the file that a person has accepted, or tell them that it was not sent."""
+        chat_id, value = files.text_at(activity, "conversation", "id"), activity.get("value")
+        file_id, name, signature = (
+            files.text_at(value, "context", key) for key in ("id", "name", "signature")
+        )
+        if not constant_time_compare(signature, self._sign_file(chat_id, file_id, name)):
+            await ingress.record_notice("A file was refused, because its card is not this chat's.")
+            return
+        url = activity["serviceUrl"]
+        handle = {"service_url": url, "signature": self._sign(url)}
+        chat = Chat(ChatType.PERSON, chat_id, ReplyContext(handle=handle))
+        answer = self._not_sent_message(name)
+        is_accepted = files.text_at(value, "action") == "accept"
+        try:
+            if is_accepted and (content := await ingress.read_sent_file(chat, file_id)):
+                answer = await files.upload(activity["value"].get("uploadInfo"), content)
+        except SendFailed as failure:
+            await ingress.record_error(f"A file could not be uploaded. {failure}")
+        try:
+            await self._send(chat, answer)
+        except SendFailed as failure:
+            await ingress.record_error(f"A file's card could not be answered. {failure}")
+
+    def _not_sent_message(self, name: str) -> dict[str, Any]:
+        return outgoing.message(escape_angles(self.bot.wording().text("file_not_sent", name=name)))
+
+    def _sign_file(self, chat_id: str, file_id: str, name: str) -> str:
+        signed = json.dumps([str(self.bot.id), chat_id, file_id, name])
+        return salted_hmac(files.__name__, signed, algorithm="sha256").hexdigest()
 
     async def _download_with_token(self, url: str, refused: str = "") -> Download:
         token = await self._connector.token.get(refused)

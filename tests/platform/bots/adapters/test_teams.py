@@ -14,7 +14,7 @@ from bots.adapters.protocol import SendFailed
 from bots.adapters.teams import authentication
 from bots.markup import Part
 from bots.messages import Button, Chat, Outbound, OutboundFile, ReplyContext
-from chat.models import Retention, Session
+from chat.models import Attachment, Retention, Session
 from chat.privacy import retention
 from tenants.jobs.event_loop import run_on_loop
 from tests.support.networks.probes import adapter_of, downloads, stored_from
@@ -145,6 +145,31 @@ def test_edits_refusals_and_files(rig):
     assert rig.sent[2:] == ["Here", "I cannot send the file <a>.pdf in this chat.", ""]
     encoded = rig.activities[-1][1]["attachments"][0]["contentUrl"].partition(",")[2]
     assert Image.open(BytesIO(base64.b64decode(encoded))).size == (1024, 4)
+
+
+def test_a_file_is_uploaded_after_consent_and_only_for_its_own_chat(rig, live):
+    rig.offer(rig.file_event("Keep this", "a.txt", b"Notes"))
+    assert downloads(live) == {"a.txt": b"Notes"}
+    eventually(lambda: [each["status"] for each in live.all("/deliveries")] == ["delivered"])
+
+    async def read():
+        return b"Notes"
+
+    file = OutboundFile("a.txt", False, read, live.all("/attachments")[0]["id"])
+    run(adapter_of(rig).post_file(CHAT, file, SendOptions("key")))
+    assert rig.file_cards[0]["content"]["sizeInBytes"] == 5
+    before = len(rig.sent)
+    rig.offer(rig.consent_event(conversation={"id": "a:2other"}))
+    rig.offer(rig.consent_event("decline"))
+    rig.offer(rig.consent_event(path="/expired"))
+    assert not rig.uploads and "could not be uploaded" in rig.connection()["error"]
+    rig.offer(rig.consent_event())
+    assert rig.file_cards[1]["content"] == {"uniqueId": "item", "fileType": "txt"}
+    with live.unit():
+        Attachment.objects.update(status=Attachment.Status.DISCARDED)
+    rig.offer(rig.consent_event())
+    notice = "I cannot send the file a.txt in this chat."
+    assert rig.uploads == [b"Notes"] and rig.sent[before:] == [notice, notice, "", notice]
 
 
 def test_a_slow_reply_shows_typing_and_grows_through_edits(live, model, eager_previews):

@@ -43,6 +43,7 @@ class TeamsRig(Rig):
         self.account, self.ids = {"id": f"28:{self.app_id}", "name": "Helpdesk"}, itertools.count(1)
         self.tokens, self.files, self.file_tokens = [], {}, {}
         self.activities, self.posts, self.key_fetches = [], [], 0
+        self.uploads, self.file_cards = [], []
         self.endorsements = {"teams": ["msteams", "webchat"], "skype": ["skype"]}
         self.server = Server(self._answer).__enter__()
         self.address, self.service_url = self.server.address, f"{self.server.address}/emea/"
@@ -111,6 +112,14 @@ class TeamsRig(Rig):
         self.unacknowledged.add(event["id"])
         return event | {"value": {"manyroom_button": data}, "replyToId": self.posts[-1]}
 
+    def consent_event(self, action="accept", conversation=PERSONAL, path="/upload"):
+        card = self.file_cards[0]
+        info = {"name": card["name"], "uploadUrl": self.address + path, "uniqueId": "item"}
+        info |= {"contentUrl": f"{self.address}/item", "fileType": "txt"}
+        value = {"action": action, "context": card["content"][f"{action}Context"]}
+        value |= {"type": "fileUpload", "uploadInfo": info}
+        return self.event(None, conversation, type="invoke", name="fileConsent/invoke", value=value)
+
     def unknown_event(self):
         return self.event("A hologram", type="hologramAdded")
 
@@ -164,6 +173,13 @@ class TeamsRig(Rig):
             return self._list_keys(exchange)
         if path == f"/login/{self.tenant_id}/oauth2/v2.0/token":
             return self._issue_token(exchange)
+        if path == "/upload":
+            size = len(exchange.raw)
+            is_whole = exchange.headers.get("Content-Range") == f"bytes 0-{size - 1}/{size}"
+            if token or exchange.command != "PUT" or not is_whole:
+                return error(400, "invalidRequest")(exchange)
+            self.uploads.append(exchange.raw)
+            return exchange.reply(201, {"id": "item"})
         if not (path.startswith("/files/") or token in self.tokens):
             return exchange.reply(401, {"message": "Authorization has been denied."})
         if (name := path.rpartition("/")[2]) in self.files:
@@ -202,7 +218,11 @@ class TeamsRig(Rig):
 
     def _show(self, exchange, activity, edited):
         text, attachments = activity.get("text", ""), activity.get("attachments", [])
-        cards = [each["content"] for each in attachments if "content" in each]
+        file_cards = [each for each in attachments if ".card.file." in each["contentType"]]
+        if file_cards and not activity["conversation"]["id"].startswith("a:"):
+            return error(400, "BadArgument")(exchange)
+        self.file_cards += file_cards
+        cards = [it["content"] for it in attachments if "content" in it and it not in file_cards]
         if len(json.dumps([text, cards], ensure_ascii=False).encode("utf-16")) > 100_000:
             return error(413, "MessageSizeTooBig")(exchange)
         seen = re.sub(
