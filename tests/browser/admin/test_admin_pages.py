@@ -26,7 +26,7 @@ def test_every_page_opens_with_no_error_and_markup_stays_text(visit, callback):
         return page.eval_on_selector_all(selector, "links => links.map((link) => link.href)")
 
     open_page("/admin/")
-    assert page.evaluate("Object.keys(Chart.instances).length") == 6
+    assert page.evaluate("Object.keys(Chart.instances).length") == 7
     assert page.viewport_size["height"] == 720
     assert page.eval_on_selector(SIDEBAR + ':has-text("Deployment")', IS_UNCOVERED)
     opened, listings = 0, links(SIDEBAR)[1:]

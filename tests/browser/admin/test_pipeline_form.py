@@ -37,7 +37,7 @@ def test_testing_the_connection_saves_a_new_order_first(visit):
     page = open_form(visit, stages=[{"name": "ignore"}, {"name": "commands"}])
     page.get_by_role("button", name="Move up: Commands").press("Enter")
     page.get_by_role("button", name="Test the connection").click()
-    expect(page.get_by_text("is saved")).to_be_visible()
+    expect(page.get_by_text("“Test” is saved")).to_be_visible()
     assert [stage["name"] for stage in stored(visit, "stages")] == ["commands", "ignore"]
 
 
