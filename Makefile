@@ -3,13 +3,16 @@ BIN := .venv/bin
 # With INSTALLER=pip, pip installs the packages. That takes longer, but follows all of pip's settings.
 INSTALLER ?= uv
 
-.PHONY: run test test-browser test-peers fuzz bench bench-research drill screenshots translations lint lock
+.PHONY: run test test-slow test-browser test-peers fuzz bench bench-research drill screenshots translations lint lock
 
 run: .venv/.runtime
 	@exec $(BIN)/manyroom serve $(ARGS)
 
 test: .venv/.development
-	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/browser $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/browser -m 'not peers and not slow' $(ARGS)
+
+test-slow: .venv/.development
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/browser -m 'slow and not peers' $(ARGS)
 
 test-browser: .venv/.development
 	$(BIN)/pytest -n 2 --dist loadgroup tests/browser $(ARGS)

@@ -45,6 +45,8 @@ hypothesis_settings.load_profile("seeded")
 # These tests start deployments. They are long, so none of them may be left for the end.
 _LONG_TESTS = ("end_to_end", "test_guides.py", "test_stored_data.py")
 _EXPENSIVE_FIXTURES = ("deployment", "pair", "originals", "installed_example")
+# These start a deployment, or serve the tests that visit every route and page in each role.
+_SLOW_FIXTURES = ("deployment", "pair")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -54,6 +56,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := _shared_setup(item):
             item.add_marker(pytest.mark.xdist_group(group))
+        if group in _SLOW_FIXTURES or any(name in item.nodeid for name in _LONG_TESTS):
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.timeout(300))
 
 
 def _shared_setup(item):

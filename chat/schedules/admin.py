@@ -96,9 +96,8 @@ class ScheduleAdmin(TenantAdmin):
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         given = form.cleaned_data
         if change:
-            actions.change_schedule(
-                obj.id, **{n: given[n] for n in EDITED if n in form.changed_data}
-            )
+            if changes := {n: given[n] for n in EDITED if n in form.changed_data}:
+                actions.change_schedule(obj.id, **changes)
         else:
             chat, fields = Chat(given["chat_type"], given["chat_id"]), {n: given[n] for n in EDITED}
             actions.create_schedule(given["bot"], chat, id=obj.id, **fields)
