@@ -146,17 +146,18 @@ class Deployment:
 
     def process(self, name):
         """Return one of the supervisor's children: postgres, valkey, web, worker or scheduler."""
-        return psutil.Process(self._pid(name))
+        return psutil.Process(eventually(lambda: self._pid(name)))
 
     def _pid(self, name):
-        return json.loads((self.data_dir / "processes.json").read_text())[name]["pid"]
+        """Return a process's id, or None while it waits for its restart."""
+        return json.loads((self.data_dir / "processes.json").read_text()).get(name, {}).get("pid")
 
     def kill_and_await(self, *names):
         """Kill some of the supervisor's children, and wait until it has restarted them."""
         killed = {name: self._pid(name) for name in names}
         for pid in killed.values():
             os.kill(pid, signal.SIGKILL)
-        eventually(lambda: all(self._pid(name) != pid for name, pid in killed.items()))
+        eventually(lambda: all(self._pid(n) not in (pid, None) for n, pid in killed.items()))
         eventually(self.is_ready)
 
     def is_ready(self):
